@@ -1,0 +1,25 @@
+"""What can go wrong. Every message names the cause and the remedy."""
+
+import warnings
+
+
+class Error(Exception):
+    """The work failed."""
+
+
+class InputError(Error, ValueError):
+    """An argument, an option or a file is not usable."""
+
+
+class Notice(UserWarning):
+    """The work goes on, but the result may not be what was meant."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, Notice, stacklevel=2)
+
+
+def brief(error: BaseException) -> str:
+    """The first line of another library's error, to quote inside one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300].rstrip(". ") if lines else type(error).__name__

@@ -1,0 +1,79 @@
+"""Reading and writing whole files, so that nothing is lost and failures are explained."""
+
+import codecs
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from cftokens.errors import Error, InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def read_bytes(path: PathLike) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def decode(data: bytes, name: PathLike) -> str:
+    """Text as editors and spreadsheets save it: UTF-8, UTF-16 with a BOM, or Windows-1252."""
+    has_utf16_bom = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    for encoding in ("utf-16",) if has_utf16_bom else ("utf-8-sig", "cp1252"):
+        try:
+            text = data.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return text.replace("\r\n", "\n")
+    raise InputError(f"{name} is not a text file. Save it as UTF-8.")
+
+
+def read_text(path: PathLike) -> str:
+    return decode(read_bytes(path), path)
+
+
+def read_json(path: PathLike) -> Any:
+    try:
+        return orjson.loads(read_text(path))
+    except orjson.JSONDecodeError as error:
+        raise InputError(
+            f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Mend or replace the file."
+        ) from None
+
+
+def check_writable(path: PathLike) -> None:
+    """Refuse a hopeless output path now, rather than after the work is done."""
+    target = Path(path)
+    folder = next(parent for parent in target.absolute().parents if parent.exists())
+    if target.is_dir():
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    if not folder.is_dir() or not os.access(target if target.exists() else folder, os.W_OK):
+        raise InputError(f"Cannot write {path}: {folder} is not a writable folder. Choose another path.")
+
+
+def write_atomically(path: PathLike, *chunks: bytes) -> None:
+    """Afterwards the file holds either all of its old content or all of the new."""
+    target = Path(path)
+    if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
+        check_writable(target)
+        target.write_bytes(b"".join(chunks))
+        return
+    target = target.resolve()
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as file:
+                file.writelines(chunks)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise Error(f"Cannot write {path}: {error.strerror}. Free some space or choose another path.") from None

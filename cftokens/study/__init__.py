@@ -1,0 +1,1 @@
+"""Studies: prompt files, resumable runs, scorers and statistics."""
