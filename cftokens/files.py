@@ -21,9 +21,16 @@ def read_bytes(path: PathLike) -> bytes:
 
 
 def decode(data: bytes, name: PathLike) -> str:
-    """Text as editors and spreadsheets save it: UTF-8, UTF-16 with a BOM, or Windows-1252."""
-    has_utf16_bom = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ("utf-16",) if has_utf16_bom else ("utf-8-sig", "cp1252"):
+    """Text as editors and spreadsheets save it: UTF-8, UTF-16 or Windows-1252."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encodings = ["utf-16"]
+    elif data[1::2].count(0) > len(data) / 4:  # without a BOM, UTF-16 shows in the zeros of its ASCII
+        encodings = ["utf-16-le"]
+    elif data[::2].count(0) > len(data) / 4:
+        encodings = ["utf-16-be"]
+    else:
+        encodings = ["utf-8-sig", "cp1252"]
+    for encoding in encodings:
         try:
             text = data.decode(encoding)
         except UnicodeDecodeError:

@@ -1,0 +1,209 @@
+"""What an evaluation found: each model's mean, each pair's difference, and what coupling bought."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import orjson
+
+from cftokens.errors import InputError
+from cftokens.study import statistics
+from cftokens.study.prompts import Item
+from cftokens.study.scorers import Judge
+from cftokens.study.statistics import Interval
+
+FORMAT = 1
+EXAMPLES = 5
+
+TextOf = Callable[[int, int, int], str]
+
+
+@dataclass(frozen=True)
+class ModelScore:
+    name: str
+    mean: float
+    ci: Interval | None
+    rank: int
+
+
+@dataclass(frozen=True)
+class ErrorPoint:
+    """The standard error of the mean difference, given this many samples per prompt."""
+
+    samples: int
+    coupled: float
+    independent: float
+
+
+@dataclass(frozen=True)
+class Example:
+    """A prompt on which two models differ, and the sample that shows it best."""
+
+    id: str | int
+    prompt: str
+    mean_a: float
+    mean_b: float
+    sample: int
+    text_a: str
+    text_b: str
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """How often b wins, ties and loses against a. `ci` is the interval for win minus loss."""
+
+    win: float
+    tie: float
+    loss: float
+    ci: Interval | None
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two models on shared noise. `difference` is the mean of b minus the mean of a."""
+
+    a: str
+    b: str
+    difference: float
+    ci: Interval | None
+    variance_ratio: float | None
+    variance_ratio_ci: Interval | None
+    samples_saved: float | None
+    identical: float
+    error_curve: tuple[ErrorPoint, ...]
+    most_different: tuple[Example, ...]
+    judge: Judgement | None
+
+    @property
+    def differs(self) -> bool:
+        return statistics.excludes_zero(self.ci)
+
+    @property
+    def verdict(self) -> str:
+        """What coupling bought, in a sentence."""
+        ratio, unknown = self.variance_ratio, "Whether coupling helped cannot be told"
+        if ratio is None:
+            cause = "no score varied between samples" if self.error_curve else "that takes 2 samples a prompt"
+            return f"{unknown}: {cause}."
+        if self.variance_ratio_ci is None:
+            return f"{unknown}: too few scores varied (variance ratio {ratio:.2f}, with no interval)."
+        if ratio == 0:
+            return "Coupling removed all the noise seen here: the scores varied, but never their difference."
+        low, high = (round(bound, 2) for bound in self.variance_ratio_ci)  # judged as they are shown
+        figures = f"variance ratio {ratio:.2f}, 95% interval {low:.2f} to {high:.2f}"
+        if high < 1:
+            return f"Coupling helped: the same precision takes {1 - ratio:.0%} fewer samples ({figures})."
+        if low > 1:
+            return (
+                f"Coupling did not help: the same precision takes {ratio - 1:.0%} more samples ({figures})."
+            )
+        return f"Coupling did not help measurably ({figures})."
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    scorer: str
+    coupling: str
+    prompts: int
+    samples: int
+    models: tuple[ModelScore, ...]
+    pairs: tuple[Pair, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON data, in which a figure that cannot be had is None."""
+        pairs = [{**asdict(pair), "verdict": pair.verdict} for pair in self.pairs]
+        return orjson.loads(orjson.dumps({"format": FORMAT, **asdict(self), "pairs": pairs}))
+
+
+@dataclass(frozen=True)
+class _Outputs:
+    """One model's side of a pair."""
+
+    name: str
+    index: int
+    scores: np.ndarray  # [prompts, samples]
+    text_of: TextOf
+
+    def text(self, prompt: int, sample: int) -> str:
+        return self.text_of(self.index, prompt, sample)
+
+
+def summarise(
+    names: list[str],
+    items: list[Item],
+    scores: np.ndarray,
+    text_of: TextOf,
+    *,
+    scorer: str,
+    coupling: str,
+    judge: Judge | None = None,
+) -> Evaluation:
+    """Summarise scores[models, prompts, samples]. `text_of(model, prompt, sample)` fetches one output."""
+    scores = np.asarray(scores, dtype=float)
+    if scores.ndim != 3 or scores.shape[:2] != (len(names), len(items)) or not scores.size:
+        raise InputError(f"Scores of shape {scores.shape} do not fit. Give [models, prompts, samples].")
+    if not np.isfinite(scores).all():
+        raise InputError("Some scores are missing or infinite. Score every sample first.")
+
+    sides = [_Outputs(name, index, scores[index], text_of) for index, name in enumerate(names)]
+    pairs, differs = [], np.zeros((len(names), len(names)), dtype=bool)
+    for a, b in combinations(sides, 2):
+        pairs.append(_pair(a, b, items, judge))
+        differs[a.index, b.index] = pairs[-1].differs
+    means, intervals = zip(*map(statistics.mean_interval, scores), strict=True)
+    models = map(ModelScore, names, means, intervals, statistics.ranks(means, differs))
+    return Evaluation(scorer, coupling, len(items), scores.shape[2], tuple(models), tuple(pairs))
+
+
+def _pair(a: _Outputs, b: _Outputs, items: list[Item], judge: Judge | None) -> Pair:
+    difference, ci = statistics.mean_interval(b.scores - a.scores)
+    ratio, ratio_ci = statistics.variance_ratio(a.scores, b.scores)
+    identical, outcomes = _compare_texts(a, b, items, judge)
+    return Pair(
+        a=a.name,
+        b=b.name,
+        difference=difference,
+        ci=ci,
+        variance_ratio=ratio,
+        variance_ratio_ci=ratio_ci,
+        samples_saved=None if ratio is None else 1 - ratio,
+        identical=float(identical.mean()),
+        error_curve=tuple(ErrorPoint(*point) for point in statistics.error_curve(a.scores, b.scores)),
+        most_different=_most_different(a, b, items),
+        judge=None if judge is None else _judgement(outcomes),
+    )
+
+
+def _compare_texts(
+    a: _Outputs, b: _Outputs, items: list[Item], judge: Judge | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which outputs are identical, and b's outcome (1, 0 or -1) for each. Identical outputs always tie."""
+    identical, outcomes = np.zeros(a.scores.shape, dtype=bool), np.zeros(a.scores.shape)
+    for prompt, sample in np.ndindex(a.scores.shape):
+        text_a, text_b = a.text(prompt, sample), b.text(prompt, sample)
+        if text_a == text_b:
+            identical[prompt, sample] = True
+        elif judge is not None:
+            outcomes[prompt, sample] = -judge(text_a, text_b, items[prompt])
+    return identical, outcomes
+
+
+def _judgement(outcomes: np.ndarray) -> Judgement:
+    win, tie, loss = (float(np.mean(outcomes == outcome)) for outcome in (1, 0, -1))
+    return Judgement(win, tie, loss, statistics.mean_interval(outcomes)[1])
+
+
+def _most_different(a: _Outputs, b: _Outputs, items: list[Item]) -> tuple[Example, ...]:
+    gaps = np.abs((b.scores - a.scores).mean(axis=1))
+    widest = np.argsort(-gaps, kind="stable")[:EXAMPLES].tolist()
+    return tuple(_example(a, b, prompt, items[prompt]) for prompt in widest if gaps[prompt] > 0)
+
+
+def _example(a: _Outputs, b: _Outputs, prompt: int, item: Item) -> Example:
+    mean_a, mean_b = float(a.scores[prompt].mean()), float(b.scores[prompt].mean())
+    sample = int(np.argmax((b.scores[prompt] - a.scores[prompt]) * np.sign(mean_b - mean_a)))
+    return Example(
+        item.id, item.prompt_text, mean_a, mean_b, sample, a.text(prompt, sample), b.text(prompt, sample)
+    )
