@@ -1,6 +1,7 @@
 """What can go wrong. Every message names the cause and the remedy."""
 
 import warnings
+from typing import Any
 
 
 class Error(Exception):
@@ -9,6 +10,14 @@ class Error(Exception):
 
 class InputError(Error, ValueError):
     """An argument, an option or a file is not usable."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a generation. `trace` holds the text so far."""
+
+    def __init__(self, trace: Any) -> None:
+        super().__init__()
+        self.trace = trace
 
 
 class Notice(UserWarning):

@@ -4,7 +4,7 @@ import codecs
 import os
 import uuid
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import orjson
 
@@ -13,11 +13,16 @@ from cftokens.errors import Error, InputError
 PathLike = str | os.PathLike[str]
 
 
-def read_bytes(path: PathLike) -> bytes:
+def reading(path: PathLike) -> BinaryIO:
     try:
-        return Path(path).read_bytes()
+        return Path(path).open("rb")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def read_bytes(path: PathLike) -> bytes:
+    with reading(path) as file:
+        return file.read()
 
 
 def decode(data: bytes, name: PathLike) -> str:

@@ -92,8 +92,7 @@ def _json_records(text: str, name: str) -> list[Record]:
     if isinstance(document, dict) and all(isinstance(cells, dict) for cells in document.values()):
         rows = dict.fromkeys(row for cells in document.values() for row in cells)
         return [
-            Record(name, f"row {row}", {column: cells.get(row) for column, cells in document.items()})
-            for row in rows
+            Record(name, f"row {row}", {column: cells.get(row) for column, cells in document.items()}) for row in rows
         ]
     return records
 

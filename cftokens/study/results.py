@@ -96,9 +96,7 @@ class Pair:
         if high < 1:
             return f"Coupling helped: the same precision takes {1 - ratio:.0%} fewer samples ({figures})."
         if low > 1:
-            return (
-                f"Coupling did not help: the same precision takes {ratio - 1:.0%} more samples ({figures})."
-            )
+            return f"Coupling did not help: the same precision takes {ratio - 1:.0%} more samples ({figures})."
         return f"Coupling did not help measurably ({figures})."
 
 
@@ -176,9 +174,7 @@ def _pair(a: _Outputs, b: _Outputs, items: list[Item], judge: Judge | None) -> P
     )
 
 
-def _compare_texts(
-    a: _Outputs, b: _Outputs, items: list[Item], judge: Judge | None
-) -> tuple[np.ndarray, np.ndarray]:
+def _compare_texts(a: _Outputs, b: _Outputs, items: list[Item], judge: Judge | None) -> tuple[np.ndarray, np.ndarray]:
     """Which outputs are identical, and b's outcome (1, 0 or -1) for each. Identical outputs always tie."""
     identical, outcomes = np.zeros(a.scores.shape, dtype=bool), np.zeros(a.scores.shape)
     for prompt, sample in np.ndindex(a.scores.shape):
@@ -204,6 +200,4 @@ def _most_different(a: _Outputs, b: _Outputs, items: list[Item]) -> tuple[Exampl
 def _example(a: _Outputs, b: _Outputs, prompt: int, item: Item) -> Example:
     mean_a, mean_b = float(a.scores[prompt].mean()), float(b.scores[prompt].mean())
     sample = int(np.argmax((b.scores[prompt] - a.scores[prompt]) * np.sign(mean_b - mean_a)))
-    return Example(
-        item.id, item.prompt_text, mean_a, mean_b, sample, a.text(prompt, sample), b.text(prompt, sample)
-    )
+    return Example(item.id, item.prompt_text, mean_a, mean_b, sample, a.text(prompt, sample), b.text(prompt, sample))

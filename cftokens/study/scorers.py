@@ -105,9 +105,7 @@ def _answers(item: Item) -> list[str]:
         raise _unusable(item, "text, a number or a list of them")
     answers = [as_text(value).rpartition("####")[2].strip() for value in values]
     if not answers or not all(answers):
-        raise InputError(
-            f"Prompt {item.id!r} has no answer to score against. Add one, or name its --answer-column."
-        )
+        raise InputError(f"Prompt {item.id!r} has no answer to score against. Add one, or name its --answer-column.")
     return answers
 
 

@@ -40,9 +40,7 @@ def variance_ratio(a: ArrayLike, b: ArrayLike) -> tuple[float | None, Interval |
     if len(a) == 1:
         return ratio, _interval_over_samples(ratio, a[0], b[0])
     varying = independent > 0  # the other prompts say nothing about the ratio
-    return ratio, _jackknife(
-        ratio, _sums_without_each(coupled[varying]), _sums_without_each(independent[varying])
-    )
+    return ratio, _jackknife(ratio, _sums_without_each(coupled[varying]), _sums_without_each(independent[varying]))
 
 
 def ranks(means: Sequence[float], differs: ArrayLike) -> list[int]:

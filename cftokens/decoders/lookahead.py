@@ -1,0 +1,116 @@
+"""How far to draft: for as long as the next guess is expected to save more time than it costs."""
+
+import bisect
+import statistics
+from collections import defaultdict, deque
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+# Guesses are sorted by confidence: a draft model's winning margin, or the length of a lookup's match.
+_EDGES = (0.3, 0.8, 1.5, 2.5, 4, 7)
+_PRIOR = (0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
+_DEEPEST = 24
+_MEMORY = 0.98
+
+
+class Rated(Protocol):
+    @property
+    def confidence(self) -> float: ...
+
+
+Guesses = Mapping[int, Sequence[Rated]]
+
+
+class Lookahead:
+    """A fixed number of guesses a round."""
+
+    def __init__(self, depth: int) -> None:
+        self.depth = depth
+
+    def wanted(self, guesses: Guesses, coming: Mapping[int, float] | None = None) -> list[int]:
+        """The rows that should guess once more. `coming` is that guess's confidence, where it is known."""
+        return [row for row, made in guesses.items() if len(made) < self.depth]
+
+    def drafted(self, seconds: float) -> None:
+        """Take note of the time that one step of the draft took."""
+
+    def learn(self, guesses: Guesses, accepted: Mapping[int, int], seconds: float) -> None:
+        """Take note of a round: how many guesses stood, and how long the target took."""
+
+
+class _Record:
+    """How often guesses of each confidence have stood of late."""
+
+    def __init__(self) -> None:
+        self._stood = [2 * chance for chance in _PRIOR] + [4 * 0.8]  # the last is for all guesses together
+        self._tried = [2.0] * len(_PRIOR) + [4.0]
+
+    def chance(self, confidence: float | None) -> float:
+        kind = -1 if confidence is None else bisect.bisect(_EDGES, confidence)
+        return self._stood[kind] / self._tried[kind]
+
+    def add(self, confidence: float, stood: bool) -> None:
+        for kind in (bisect.bisect(_EDGES, confidence), -1):
+            self._stood[kind] = self._stood[kind] * _MEMORY + stood
+            self._tried[kind] = self._tried[kind] * _MEMORY + 1
+
+
+class AutoLookahead(Lookahead):
+    """Costs are in units of one plain step of the target.
+
+    Where the text depends on the lookahead, as under rejection, it must be `repeatable`: then no
+    clock is read, and each row goes by its own record alone.
+    """
+
+    def __init__(self, draft_cost: float, position_cost: float, repeatable: bool = False) -> None:
+        super().__init__(_DEEPEST)
+        self._draft_cost, self._position_cost, self._repeatable = draft_cost, position_cost, repeatable
+        self._records: dict[int | None, _Record] = defaultdict(_Record)
+        self._idle: dict[int, int] = defaultdict(int)  # rounds since a row last guessed
+        self._patience: dict[int, int] = defaultdict(lambda: 16)
+        self._draft_times: deque[float] = deque(maxlen=9)
+        self._rounds: deque[tuple[int, float]] = deque(maxlen=24)
+
+    def wanted(self, guesses: Guesses, coming: Mapping[int, float] | None = None) -> list[int]:
+        cost = self._draft_cost + self._position_cost
+        profits = {}
+        for row in super().wanted(guesses):
+            record = self._record(row)
+            chance = record.chance(coming[row] if coming else None)
+            for guess in guesses[row]:
+                chance *= record.chance(guess.confidence)
+            # A draft that was given up is tried again now and then, ever more rarely.
+            probing = not guesses[row] and self._idle[row] >= self._patience[row]
+            profits[row] = 1 if probing else chance - cost
+        if self._repeatable:
+            return [row for row, profit in profits.items() if profit > 0]
+        # A batch pays for a position in every row or in none.
+        idle_rows = len(self._idle.keys() - guesses.keys()) if coming else 0
+        return list(profits) if sum(profits.values()) > idle_rows * cost else []
+
+    def drafted(self, seconds: float) -> None:
+        self._draft_times.append(seconds)
+
+    def learn(self, guesses: Guesses, accepted: Mapping[int, int], seconds: float) -> None:
+        for row, made in guesses.items():
+            for at, guess in enumerate(made[: accepted[row] + 1]):
+                self._record(row).add(guess.confidence, at < accepted[row])
+            if made and self._idle[row] >= self._patience[row]:
+                self._patience[row] *= 2
+        self._idle = defaultdict(int, {row: 0 if made else self._idle[row] + 1 for row, made in guesses.items()})
+        self._rounds.append((max(map(len, guesses.values())), seconds))
+        if not self._repeatable and len(self._rounds) > 3:
+            self._measure()
+
+    def _record(self, row: int) -> _Record:
+        return self._records[row if self._repeatable else None]
+
+    def _measure(self) -> None:
+        """Fit seconds = step * (1 + position cost * depth) by medians, which a prefill or a stall cannot sway."""
+        slopes = [(t - u) / (d - e) for d, t in self._rounds for e, u in self._rounds if d > e]
+        step = statistics.median(t / (1 + self._position_cost * d) for d, t in self._rounds)
+        if len(slopes) >= 12:
+            measured = min(max(statistics.median(slopes) / step, 0.01), 1)
+            self._position_cost += (measured - self._position_cost) / 4
+        if len(self._draft_times) >= 3:
+            self._draft_cost = statistics.median(self._draft_times) / step

@@ -1,0 +1,94 @@
+"""Making a trace: by sampling a text, or by finding noise for a text that already exists."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Unpack
+
+import torch
+
+from cftokens.engine import couplings
+from cftokens.engine.listening import check_log, listening
+from cftokens.engine.options import read_options
+from cftokens.engine.world import World
+from cftokens.errors import InputError
+from cftokens.files import PathLike
+from cftokens.models.loading import ModelLike, resolve
+from cftokens.models.model import Model
+from cftokens.names import DEFAULT_MODEL
+from cftokens.prompt import Prompt, PromptLike
+from cftokens.settings import Options, check_text
+from cftokens.trace import Trace
+
+
+def generate(
+    prompt: PromptLike | Prompt,
+    model: ModelLike = DEFAULT_MODEL,
+    tokenizer: Any = None,
+    *,
+    system: str | None = None,
+    raw: bool | None = None,
+    on_text: Callable[[str], object] | None = None,
+    log: PathLike | None = None,
+    progress: bool = False,
+    **options: Unpack[Options],
+) -> Trace:
+    """Sample a text from `model`, exactly, with noise that depends on the seed alone.
+
+    `on_text` gets the text piece by piece. Ctrl-C raises `Interrupted`, which holds the trace so far.
+    """
+    settings, machine, draft = read_options(options)
+    asked = Prompt.of(prompt, system, raw)
+    check_log(settings, log)
+    couplings.joint_for(settings, machine)
+    world = World(resolve(model, machine, tokenizer), settings, machine, draft)
+    request = world.request(asked)
+    with listening(settings, on_text, log, progress) as listener:
+        return world.generate_one(request, listener)
+
+
+def observe(
+    prompt: PromptLike | Prompt,
+    text: str,
+    model: ModelLike = DEFAULT_MODEL,
+    tokenizer: Any = None,
+    *,
+    system: str | None = None,
+    raw: bool | None = None,
+    complete: bool = False,
+    **options: Unpack[Options],
+) -> Trace:
+    """A trace of `text`, with noise drawn from its posterior given that `model` wrote it.
+
+    Each seed is another draw. `complete` says that the model stopped at the text's end.
+    """
+    settings, machine, _ = read_options(options)
+    asked = Prompt.of(prompt, system, raw)
+    if not check_text(text, "--observed") and not complete:
+        raise InputError("--observed is empty. Give the text that the model is supposed to have written.")
+    if settings.coupling == "stream" or not settings.follows_noise:
+        raise InputError("--observed cannot go with --coupling stream, --decoder power or --accept rejection. Drop it.")
+    settings = settings.changed({"decoder": "plain"})
+    source, started = resolve(model, machine, tokenizer), time.perf_counter()
+    tokens = source.spell(text, asked) + (_stop_token(source) if complete else [])
+    if "max_new_tokens" not in options or options["max_new_tokens"] is None:
+        settings = replace(settings, max_new_tokens=max(settings.max_new_tokens, len(tokens)))
+    world = World(source, settings, machine)
+    request = world.request(asked)
+
+    with torch.inference_mode():
+        evidence = couplings.weigh(source, settings, request.prompt_ids, tokens)
+        noise = couplings.posterior(settings, evidence).onto(source.columns.keys)
+        steps = []
+        for index, token in enumerate(tokens):
+            p = evidence.probabilities[index].to(source.columns.device, torch.float64)
+            p[evidence.winners[index]] = evidence.chances[index]
+            steps.append(replace(world.sampler.race(p[None], [noise], [index])[0], token_id=token))
+    stats = {"seconds": round(time.perf_counter() - started, 4)}
+    return replace(world.trace(request, steps, "stop" if complete else "length", stats), observed=True)
+
+
+def _stop_token(model: Model) -> list[int]:
+    if not model.table.stop_ids:
+        raise InputError(f"{model.info.label} has no stop token, so it cannot have stopped. Drop --complete.")
+    return [min(model.table.stop_ids)]

@@ -1,0 +1,80 @@
+"""Counterfactuals: the same noise, in a world where something else has changed."""
+
+from collections.abc import Callable
+from typing import Any, Unpack
+
+import torch
+
+from cftokens.comparison import Comparison
+from cftokens.engine import couplings
+from cftokens.engine.editing import Edit
+from cftokens.engine.listening import check_log, listening
+from cftokens.engine.options import read_options
+from cftokens.engine.world import Request, World
+from cftokens.files import PathLike
+from cftokens.models.loading import ModelLike, announce, resolve
+from cftokens.models.model import Model
+from cftokens.prompt import PromptLike
+from cftokens.settings import Options
+from cftokens.stored import TraceLike, as_trace
+from cftokens.trace import Trace
+
+
+def counterfactual(
+    factual: TraceLike,
+    model: ModelLike = None,
+    tokenizer: Any = None,
+    *,
+    prompt: PromptLike | None = None,
+    system: str | None = None,
+    raw: bool | None = None,
+    replace: tuple[str, str] | None = None,
+    replace_at: int | None = None,
+    hold_until: str | None = None,
+    on_text: Callable[[str], object] | None = None,
+    log: PathLike | None = None,
+    progress: bool = False,
+    **options: Unpack[Options],
+) -> Comparison:
+    """What `factual` would have been, under its own noise, with the given things changed.
+
+    Whatever is left out stays as it was, so with no change the text is the factual's. `replace` forces
+    (old, new) into the text, and `hold_until` keeps the factual from there to the end of that text.
+    Another `seed` gives fresh noise: the control.
+    """
+    factual = as_trace(factual)
+    settings, machine, draft = read_options(options, factual.settings)
+    asked = factual.prompt.changed(prompt, system, raw)
+    edit = Edit.of(factual, replace, hold_until, replace_at)
+    check_log(settings, log)
+    announce(model, tokenizer)
+
+    # The noise comes first: it may need the factual's model, which must leave before the other comes.
+    same_noise = (settings.seed, settings.coupling) == (factual.seed, factual.settings.coupling)
+    origin = couplings.origin_for(factual, edit.start) if same_noise else None
+    with torch.inference_mode():
+        noise = couplings.inherited(origin, edit.start, machine) if origin else None
+
+    target = resolve(factual.model if model is None else model, machine, tokenizer)
+    joint = factual.joint_vocabulary if same_noise else None
+    world = World(target, settings, machine, draft or factual.draft, joint_fingerprint=joint)
+    same_ids = asked == factual.prompt and target.info.name == factual.model.name and target.reads(factual)
+    request = Request(
+        asked,
+        factual.prompt_token_ids if same_ids and not target.info.in_memory else target.encode(asked),
+        settings.seed,
+        edit.forced(target, asked),
+        edit.start,
+        origin,
+        noise,
+        _expected(factual, target) if same_noise else {},
+    )
+    with listening(settings, on_text, log, progress) as listener:
+        return Comparison(factual, world.generate_one(request, listener))
+
+
+def _expected(factual: Trace, target: Model) -> dict[int, int]:
+    """The factual as a free draft."""
+    if not (target.reads(factual) and factual.settings.follows_noise):
+        return {}
+    return {step.index: step.token_id for step in factual.steps if not step.forced}

@@ -1,0 +1,1 @@
+"""Loading models, encoding prompts, and one batched interface to logits."""

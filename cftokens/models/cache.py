@@ -1,0 +1,85 @@
+"""A key-value cache that can be rolled back exactly, by a different amount in each row."""
+
+from typing import Any
+
+import torch
+from transformers import cache_utils
+
+_HEADROOM = 32
+
+
+class GrowingLayer(cache_utils.DynamicLayer):
+    """Appends in place, and forgets nothing.
+
+    Sliding-window layers use it too: their masks hide the old positions, and a rollback may need them.
+    """
+
+    keys: torch.Tensor
+    values: torch.Tensor
+
+    def __init__(self, **_: Any) -> None:
+        super().__init__()
+        self._stores: list[torch.Tensor] = []
+        self._length = 0
+
+    def get_seq_length(self) -> int:
+        return self._length
+
+    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> tuple[torch.Tensor, ...]:
+        start, count = self._length, keys.shape[2]
+        if not start:
+            self.dtype, self.device, self.is_initialized = keys.dtype, keys.device, True
+            self._stores = [_with_room(keys), _with_room(values)]
+        else:
+            if start + count > self._stores[0].shape[2]:
+                self._stores = [_with_room(old, count) for old in (self.keys, self.values)]
+            self._stores[0].narrow(2, start, count).copy_(keys)
+            self._stores[1].narrow(2, start, count).copy_(values)
+        self.cut(start + count)
+        return self.keys, self.values
+
+    def cut(self, length: int) -> None:
+        self._length = length
+        self.keys, self.values = self._stores[0].narrow(2, 0, length), self._stores[1].narrow(2, 0, length)
+
+    def rearrange(self, sources: list[int], shifts: list[int], length: int) -> None:
+        """Row i becomes row `sources[i]`, moved right by `shifts[i]` and cut to `length`."""
+        if not self._stores:
+            return
+        if any(shifts) or sources != list(range(len(self.keys))):
+            self._stores = [_moved(old, sources, shifts, length) for old in (self.keys, self.values)]
+        self.cut(length)
+
+
+def _room(like: torch.Tensor, rows: int, length: int) -> torch.Tensor:
+    return like.new_empty(rows, like.shape[1], length + max(_HEADROOM, length // 8), like.shape[3])
+
+
+def _with_room(states: torch.Tensor, more: int = 0) -> torch.Tensor:
+    store = _room(states, len(states), states.shape[2] + more)
+    store[:, :, : states.shape[2]] = states
+    return store
+
+
+def _moved(old: torch.Tensor, sources: list[int], shifts: list[int], length: int) -> torch.Tensor:
+    store = _room(old, len(sources), length)
+    rows = torch.tensor(sources).to(old.device, non_blocking=True)
+    if len(set(shifts)) == 1 and shifts[0] <= 0:
+        store[:, :, :length] = old.narrow(2, -shifts[0], length)[rows]
+    else:  # what a clamped position brings in lies under padding
+        offsets = torch.tensor(shifts).to(old.device, non_blocking=True)[:, None]
+        columns = (torch.arange(length, device=old.device) - offsets).clamp_(0, old.shape[2] - 1)
+        store[:, :, :length] = old[rows[:, None], :, columns].transpose(1, 2)
+    return store
+
+
+def new_cache() -> Any:
+    return cache_utils.Cache(layer_class_to_replicate=GrowingLayer)
+
+
+def holds_only_attention(network: Any) -> bool:
+    """Whether the model's own cache is keys and values alone. A recurrent state cannot be rolled back."""
+    if getattr(network, "_is_stateful", False) or not network._supports_default_dynamic_cache():
+        return False
+    plain = (cache_utils.DynamicLayer, cache_utils.DynamicSlidingWindowLayer)
+    return all(type(layer) in plain for layer in cache_utils.DynamicCache(config=network.config).layers)

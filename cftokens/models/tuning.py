@@ -1,0 +1,2 @@
+def tune(network, info):
+    return False

@@ -1,0 +1,1 @@
+"""The sampling noise: a pure function, and the couplings that decide which draw a step uses."""

@@ -1,0 +1,123 @@
+"""The race that picks a token: probabilities and noise in, a step out."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+import torch
+
+from cftokens.errors import Error
+from cftokens.filters import distribution
+from cftokens.noise import function
+from cftokens.noise.columns import Columns
+from cftokens.noise.coupling import Coupling, clocks_of
+from cftokens.settings import Settings
+from cftokens.trace import Rival, Step
+
+_CPU_ROWS = 4  # rows raced at once on a CPU, so that their arrays stay in its cache
+_BLOCK = 256
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Steps come without their `text`, which depends on the tokens before them."""
+
+    columns: Columns
+    settings: Settings
+    #: How many losers each step records.
+    rivals: int = 1
+
+    def sample(self, logits: torch.Tensor, couplings: Sequence[Coupling], indices: Sequence[int]) -> list[Step]:
+        """One exact sample for each row of `logits`. Each row's coupling advances."""
+        size = _CPU_ROWS if logits.is_cpu else len(logits)
+        parts = [slice(at, at + size) for at in range(0, len(logits), size)]
+        return [
+            step
+            for part in parts
+            for step in self.race(distribution(logits[part], self.settings), couplings[part], indices[part])
+        ]
+
+    def race(self, p: torch.Tensor, couplings: Sequence[Coupling], indices: Sequence[int]) -> list[Step]:
+        """argmax p / r in each row. The device is waited for once."""
+        greedy = not self.settings.temperature
+        merge = couplings[0].merges_twins and not greedy
+        merged = self.columns.merged(p) if merge else p
+        clocks = torch.ones_like(p) if greedy else clocks_of(couplings, indices)
+        top = _top(merged / clocks, self.rivals + 1)
+        parts = [top.double(), merged.gather(1, top), clocks.gather(1, top)]
+        if merge and self.columns.twins:
+            parts.append(self.columns.shares(p, top[:, 0]))
+
+        steps, n = [], top.shape[1]
+        for row, (values, coupling, index) in enumerate(
+            zip(torch.cat(parts, 1).tolist(), couplings, indices, strict=True)
+        ):
+            ids, chances, draws, shares = values[:n], values[n : 2 * n], values[2 * n : 3 * n], values[3 * n :]
+            winner, *losers = self._rivals(ids, chances, draws)
+            if not greedy:
+                coupling.advance(merged[row], winner.token_id, draws[0] / chances[0])
+            token = self._twin(winner.token_id, shares, coupling, index) if shares else winner.token_id
+            margin = _score(winner) - _score(losers[0]) if losers else None
+            steps.append(_step(token, index, winner.logprob, winner.noise, margin, losers))
+        return steps
+
+    def force(self, logits: torch.Tensor, token: int, index: int) -> Step:
+        """A step that was not up to the model. Its rivals are the tokens that the model found likeliest."""
+        p = self.columns.merged(distribution(logits[None], self.settings))
+        top, column = _top(p, self.rivals + 1)[0], self.columns.leader(token)
+        likeliest = self._rivals(top.tolist(), p[0, top].tolist(), [None] * len(top))
+        losers = [rival for rival in likeliest if rival.token_id != column][: self.rivals]
+        chance = float(p[0, column])
+        return replace(_step(token, index, math.log(chance) if chance else None, None, None, losers), forced=True)
+
+    def follow(self, logits: torch.Tensor, coupling: Coupling, step: Step) -> None:
+        """Advance a coupling as it did on a recorded step."""
+        if self.settings.temperature and step.logprob is not None and step.noise is not None:
+            p = self.columns.merged(distribution(logits[None], self.settings))[0]
+            time = math.exp(min(-step.logprob - step.noise, 700))
+            coupling.advance(p, self.columns.leader(step.token_id), time)
+
+    def _rivals(self, ids: list[float], chances: list[float], draws: Sequence[float | None]) -> list[Rival]:
+        if not chances[0] > 0:
+            raise Error("The model's logits are NaN or infinite. Check its weights, or try another dtype (:fp32).")
+        label = self.columns.table.label
+        return [
+            Rival(int(i), label(int(i)), math.log(chance), None if draw is None else 0.0 - math.log(draw))
+            for i, chance, draw in zip(ids, chances, draws, strict=True)
+            if chance > 0
+        ]
+
+    def _twin(self, leader: int, shares: list[float], coupling: Coupling, index: int) -> int:
+        """An independent draw picks among the ids that share the winning entry."""
+        if (twins := self.columns.twins.get(leader)) is None:
+            return leader
+        totals = list(accumulate(shares[: len(twins)]))
+        mark = totals[-1] * function.uniform(coupling.seed, f"{coupling.stream}/twin", index)
+        return next(token for token, total in zip(twins, totals, strict=True) if total >= mark and total)
+
+
+def _step(
+    token: int, index: int, logprob: float | None, noise: float | None, margin: float | None, losers: list[Rival]
+) -> Step:
+    return Step(token, "", index, logprob, noise, margin, losers[0] if losers else None, tuple(losers[1:]))
+
+
+def _score(rival: Rival) -> float:
+    return (rival.logprob or 0) + (rival.noise or 0)
+
+
+def _top(scores: torch.Tensor, count: int) -> torch.Tensor:
+    """The columns of each row's `count` highest scores, best first. The lowest column wins a tie."""
+    rows, width = scores.shape
+    blocks = width // _BLOCK
+    if blocks < 4 * count:
+        return scores.sort(descending=True, stable=True).indices[:, :count]
+    # The best scores lie in the best blocks or the remainder, and a block's maximum is cheap to find.
+    best = scores[:, : blocks * _BLOCK].unflatten(1, (blocks, _BLOCK)).amax(-1).topk(count).indices.sort().values
+    inside = (best[:, :, None] * _BLOCK + torch.arange(_BLOCK, device=scores.device)).flatten(1)
+    columns = torch.cat([inside, torch.arange(blocks * _BLOCK, width, device=scores.device).expand(rows, -1)], 1)
+    candidates = scores.gather(1, columns)
+    finalists = candidates.topk(count).indices.sort().values
+    order = candidates.gather(1, finalists).sort(descending=True, stable=True).indices
+    return columns.gather(1, finalists.gather(1, order))

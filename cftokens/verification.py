@@ -1,0 +1,183 @@
+"""Replay: would this model, under this noise, have written these tokens?"""
+
+import math
+import statistics
+from array import array
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
+
+import torch
+
+from cftokens.engine import couplings
+from cftokens.engine.editing import Edit
+from cftokens.engine.world import Request, World
+from cftokens.errors import InputError, warn
+from cftokens.filters import distribution
+from cftokens.models.loading import ModelLike, announce, resolve
+from cftokens.models.model import Model
+from cftokens.names import Machine, MachineOptions
+from cftokens.noise.coupling import Coupling
+from cftokens.records import to_data
+from cftokens.sampling import Sampler
+from cftokens.stored import TraceLike, as_trace, is_run, read_run
+from cftokens.trace import Step, Trace
+
+#: How far rounding can move a logit between a cached and a full pass.
+_ROUNDING = {"float64": 1e-3, "float32": 1e-3, "float16": 0.1, "bfloat16": 0.5}
+_INT8_ROUNDING = 0.5
+_LISTED = 1000
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    step: int
+    recorded: str
+    chosen: str
+    #: How far the recorded token's score fell short. None if it has no score here.
+    gap: float | None
+    #: Whether rounding can account for it.
+    near_tie: bool
+    id: str | int | None = None
+    sample: int | None = None
+
+
+@dataclass(frozen=True)
+class Replay:
+    #: How many tokens were checked. Forced ones are not.
+    tokens: int
+    #: The share of them that the model chose again.
+    agreement: float
+    #: The step of the first mismatch that is no near-tie.
+    first_mismatch: int | None
+    near_ties: int
+    #: Of the tokens that were chosen again.
+    median_margin: float | None
+    traces: int
+    traces_differing: int
+    #: The first thousand.
+    mismatches: tuple[Mismatch, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return to_data(self)
+
+
+#: What became of one token: a mismatch, or else the margin that it won by.
+_Outcome = Mismatch | float | None
+
+
+def replay(
+    trace: TraceLike, model: ModelLike = None, tokenizer: Any = None, **options: Unpack[MachineOptions]
+) -> Replay:
+    """Check a trace, or every trace of a run. With another `model`, audit whether that one wrote it."""
+    machine = Machine.of(options)
+    announce(model, tokenizer)
+    traces = read_run(trace) if not isinstance(trace, Trace) and is_run(trace) else [as_trace(trace)]
+    return _summary(_check(one, model, tokenizer, machine) for one in traces)
+
+
+@torch.inference_mode()
+def _check(trace: Trace, given: ModelLike, tokenizer: Any, machine: Machine) -> list[_Outcome]:
+    origin = trace if trace.observed else trace.origin
+    noise = couplings.inherited(origin, trace.start, machine) if origin else None
+    model = resolve(trace.model if given is None else given, machine, tokenizer)
+    if trace.joint_vocabulary and model.info.device != trace.model.device:
+        warn(f"Stream noise differs by device, and this trace was made on {trace.model.device}.")
+    settings = trace.settings.changed({"decoder": "plain"}) if trace.settings.follows_noise else trace.settings
+    world = World(model, settings, machine, trace.draft, rivals=1, joint_fingerprint=trace.joint_vocabulary)
+    prompt_ids = trace.prompt_token_ids if model.reads(trace) else model.encode(trace.prompt)
+    forced = Edit.of(trace, None, None, None).forced(model, trace.prompt)
+    request = Request(trace.prompt, prompt_ids, trace.seed, forced, trace.start, origin, noise)
+    steps = _recorded(trace, world, request)
+
+    if not settings.follows_noise:
+        outcomes = list(_run_again(world, request, steps, trace.finish_reason == "interrupted"))
+    else:
+        outcomes = list(_teacher_force(world, request, steps, stepwise=False))
+        # Running clocks add up 16-bit rounding, so there a model is given its own passes before it fails.
+        if settings.coupling == "clock" and not model.steady and any(map(_is_real, outcomes)):
+            outcomes = list(_teacher_force(world, request, steps, stepwise=True))
+    return [replace(o, id=trace.id, sample=trace.sample) if isinstance(o, Mismatch) else o for o in outcomes]
+
+
+def _recorded(trace: Trace, world: World, request: Request) -> list[Step]:
+    """The trace's steps, in the tokens of the model that is to check them."""
+    model = world.model
+    if model.reads(trace):
+        if world.trace(request, trace.steps, trace.finish_reason, {}).text != trace.text:
+            raise InputError("The trace's text is not what its token ids spell. It was altered: restore it.")
+        return trace.steps
+    rest = trace.text[trace.offsets[trace.forced] :]
+    tokens = model.table.spell(rest.encode()) if request.forced else model.spell(rest, trace.prompt)
+    tokens += sorted(model.table.stop_ids)[: trace.finish_reason == "stop"]
+    steps = [Step(token, "", index, None, None, None, None, forced=True) for token, index in request.forced]
+    return steps + [Step(token, "", index, None, None, None, None) for index, token in enumerate(tokens, trace.start)]
+
+
+def _teacher_force(world: World, request: Request, steps: list[Step], stepwise: bool) -> Iterator[_Outcome]:
+    model, sampler, coupling = world.model, world.sampler, world.noise(request)
+    scan = model.scan(request.prompt_ids, [step.token_id for step in steps], stepwise)
+    for at, (logits, step) in enumerate(zip(scan, steps, strict=True)):
+        if step.forced:
+            continue
+        before = coupling.fork()
+        (again,) = sampler.sample(logits[None], [coupling], [step.index])
+        if again.token_id == step.token_id:
+            yield again.margin
+            continue
+        yield _mismatch(model, sampler, logits, before, at, step, again)
+        coupling = before  # the noise goes on as it did for the recorded token
+        sampler.follow(logits, coupling, step if step.noise is not None else replace(again, token_id=step.token_id))
+
+
+def _mismatch(
+    model: Model, sampler: Sampler, logits: torch.Tensor, coupling: Coupling, at: int, step: Step, again: Step
+) -> Mismatch:
+    """A near-tie is a mismatch that goes away when two logits move by no more than rounding moves them."""
+    rounding = _ROUNDING.get(model.info.dtype, 0.5)
+    if model.info.quantization == "8bit" and not model.steady:
+        rounding = _INT8_ROUNDING
+    nudged = logits.to(torch.float64, copy=True)
+    nudged[step.token_id] += rounding
+    nudged[again.token_id] -= rounding
+    near_tie = sampler.sample(nudged[None], [coupling.fork()], [step.index])[0].token_id == step.token_id
+
+    p = distribution(logits[None], sampler.settings)
+    column = model.columns.leader(step.token_id) if coupling.merges_twins else step.token_id
+    speed = float((model.columns.merged(p) if coupling.merges_twins else p)[0, column])
+    speed /= float(coupling.clocks(step.index)[column]) if sampler.settings.temperature else 1
+    gap = (again.logprob or 0) + (again.noise or 0) - math.log(speed) if speed else None
+    return Mismatch(at, model.table.label(step.token_id), model.table.label(again.token_id), gap, near_tie)
+
+
+def _run_again(world: World, request: Request, steps: list[Step], partial: bool) -> Iterator[_Outcome]:
+    """One pass cannot check a chain's moves or a rejection's draws."""
+    if partial and world.settings.decoder == "power":
+        raise InputError("An interrupted power-sampling trace is no final text, so it cannot be replayed.")
+    again, label = world.generate_one(request).steps, world.model.table.label
+    for at, step in enumerate(steps):
+        if step.forced:
+            continue
+        if at < len(again) and again[at].token_id == step.token_id:
+            yield again[at].margin
+        else:
+            yield Mismatch(at, label(step.token_id), label(again[at].token_id) if at < len(again) else "", None, False)
+
+
+def _is_real(outcome: _Outcome) -> bool:
+    return isinstance(outcome, Mismatch) and not outcome.near_tie
+
+
+def _summary(checked: Iterable[list[_Outcome]]) -> Replay:
+    tokens = wrong = near_ties = traces = differing = 0
+    first, listed, margins = None, [], array("f")
+    for outcomes in checked:
+        mismatches = [outcome for outcome in outcomes if isinstance(outcome, Mismatch)]
+        real = [mismatch.step for mismatch in mismatches if not mismatch.near_tie]
+        first = real[0] if real and first is None else first
+        tokens, wrong, traces = tokens + len(outcomes), wrong + len(mismatches), traces + 1
+        near_ties, differing = near_ties + len(mismatches) - len(real), differing + bool(real)
+        listed += mismatches[: _LISTED - len(listed)]
+        margins.extend(outcome for outcome in outcomes if isinstance(outcome, float))
+    median = statistics.median(margins) if margins else None
+    return Replay(tokens, 1 - wrong / max(tokens, 1), first, near_ties, median, traces, differing, tuple(listed))

@@ -1,0 +1,1 @@
+"""What tokens are, apart from any one tokenizer: bytes, entries and the joint vocabulary."""

@@ -1,0 +1,155 @@
+"""Tiny tokenizers and models, built on the spot."""
+
+import itertools
+import math
+from collections import Counter
+
+import torch
+import transformers
+from scipy import stats
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+
+CORPUS = [
+    "Once upon a time Lyra met the captain, and the captain told her a story about the sea.",
+    "Tell me a story. Maeve said that the ship was old, and that the storm was near.",
+    "Name: Lyra. Age: 31. Income: 500. system user assistant",
+]
+TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content }}{{ eos_token }}{% endfor %}"
+    "{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
+)
+SPECIAL = ["<s>", "</s>", "<|turn|>"]
+
+
+def _wrap(backend, template=TEMPLATE):
+    backend.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, bos_token="<s>", eos_token="</s>", pad_token="</s>", chat_template=template
+    )
+
+
+def byte_tokenizer(template=TEMPLATE):
+    """Byte-level BPE, as in GPT-2 and Llama 3."""
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(vocab_size=340, special_tokens=SPECIAL, initial_alphabet=alphabet, show_progress=False)
+    backend.train_from_iterator(CORPUS, trainer)
+    return _wrap(backend, template)
+
+
+def piece_tokenizer():
+    """SentencePiece with byte fallback, as in Mistral: `a` and `<0x61>` are twins."""
+    words = sorted({"▁" + word.strip(".,:") for line in CORPUS for word in line.split()})
+    letters = sorted(set("".join(words)))
+    vocabulary = [(token, 0.0) for token in SPECIAL] + [(f"<0x{byte:02X}>", -20.0) for byte in range(256)]
+    vocabulary += [(letter, -8.0) for letter in letters] + [(word, -2.0) for word in words]
+    backend = Tokenizer(models.Unigram(vocabulary, unk_id=0, byte_fallback=True))
+    backend.add_special_tokens(SPECIAL)
+    backend.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    stages = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1)]
+    backend.decoder = decoders.Sequence(stages)
+    return _wrap(backend)
+
+
+_SHAPE = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
+_GROUPED = {**_SHAPE, "num_key_value_heads": 2, "head_dim": 16}
+ARCHITECTURES = {
+    "llama": _GROUPED,
+    "gpt2": {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 160},
+    "opt": {"hidden_size": 64, "ffn_dim": 128, "num_hidden_layers": 2, "num_attention_heads": 4, "init_std": 0.2},
+    "mistral": {**_GROUPED, "sliding_window": 5},
+    "gemma2": {**_GROUPED, "sliding_window": 5},
+    "qwen2": _GROUPED,
+    "lfm2": {**_GROUPED, "layer_types": ["conv", "full_attention"]},
+    "mamba": {"hidden_size": 64, "num_hidden_layers": 2},
+    "bloom": {"hidden_size": 64, "n_layer": 2, "n_head": 4},
+    "t5": {"d_model": 64, "d_ff": 128, "d_kv": 16, "num_layers": 2, "num_heads": 4, "decoder_start_token_id": 0},
+    "bart": {"d_model": 64, "encoder_layers": 1, "decoder_layers": 2, "init_std": 0.2, "decoder_start_token_id": 0},
+}
+
+
+def tiny(kind="llama", tokenizer=None, seed=0, **changes):
+    """A random-weight model and its tokenizer. The weights are large enough for context to matter."""
+    tokenizer = tokenizer or byte_tokenizer()
+    ids = {"bos_token_id": tokenizer.bos_token_id, "eos_token_id": tokenizer.eos_token_id, "pad_token_id": 1}
+    options = {"vocab_size": len(tokenizer), "initializer_range": 0.2, **ids, **ARCHITECTURES[kind], **changes}
+    config = transformers.AutoConfig.for_model(kind, **options)
+    auto = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
+    torch.manual_seed(seed)
+    return auto.from_config(config).eval(), tokenizer
+
+
+def perturbed(kind="llama", amount=0.05, **changes):
+    """A near copy of `tiny(kind)`, which agrees with it on some tokens only."""
+    model, tokenizer = tiny(kind, **changes)
+    with torch.no_grad():
+        for weight in model.parameters():
+            weight += amount * weight.std().nan_to_num() * torch.randn_like(weight)
+    return model, tokenizer
+
+
+def saved(pair, folder):
+    for part in pair:
+        part.save_pretrained(folder)
+    return str(folder)
+
+
+class Chain(transformers.PreTrainedModel, transformers.GenerationMixin):
+    """A model whose logits depend on the last token alone, so that its every text can be enumerated."""
+
+    config_class = transformers.GPT2Config
+
+    def __init__(self, logits, stop_ids):
+        super().__init__(transformers.GPT2Config(vocab_size=len(logits), bos_token_id=None, eos_token_id=stop_ids))
+        self.table = torch.nn.Embedding.from_pretrained(logits)
+        self.eval()
+
+    def get_input_embeddings(self):
+        return self.table
+
+    def forward(self, input_ids, position_ids=None, **_):
+        return transformers.modeling_outputs.CausalLMOutput(logits=self.table(input_ids))
+
+
+#: Two stop tokens, and two ids for the byte `a`.
+CHAIN_TOKENS = ["</s>", "<end>", "a", "<0x61>", "b"]
+
+
+def chain(seed=0, tokens=CHAIN_TOKENS, spread=0.8, logits=None):
+    backend = Tokenizer(models.BPE({token: i for i, token in enumerate(tokens)}, []))
+    backend.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="</s>")
+    stop_ids = [i for i, token in enumerate(tokens) if token in ("</s>", "<end>")]
+    if logits is None:
+        logits = spread * torch.randn(len(tokens), len(tokens), generator=torch.Generator().manual_seed(seed))
+        logits[:, stop_ids] -= 0.7
+    return Chain(logits, stop_ids), tokenizer
+
+
+def enumerated(pair, length, weight, prompt="b"):
+    """Every text of up to `length` tokens with its probability. `weight` maps logits to each token's factor."""
+    model, tokenizer = pair
+    factors = [weight(row.double()).tolist() for row in model.table.weight]
+    law, open_texts = {}, {(): 1.0}
+    for _ in range(length):
+        longer = {}
+        for (text, mass), token in itertools.product(open_texts.items(), range(len(factors))):
+            last = text[-1] if text else tokenizer.encode(prompt)[-1]
+            (law if token in model.config.eos_token_id else longer)[(*text, token)] = mass * factors[last][token]
+        open_texts = longer
+    total = math.fsum([*law.values(), *open_texts.values()])
+    return {text: mass / total for text, mass in (law | open_texts).items() if mass}
+
+
+def fit(samples, law):
+    """The p-value of a chi-squared test that `samples` come from `law`. Rare outcomes are pooled."""
+    counts = Counter(samples)
+    if counts.keys() - law.keys():
+        return 0.0
+    total = counts.total()
+    common = [outcome for outcome, chance in law.items() if chance * total >= 8]
+    observed, expected = [counts[o] for o in common], [law[o] * total for o in common]
+    if len(common) < len(law):
+        observed, expected = [*observed, total - sum(observed)], [*expected, total - sum(expected)]
+    return stats.chisquare(observed, expected).pvalue
