@@ -134,7 +134,7 @@ def _step(trace: Trace, at: int) -> Step | None:
 
 
 def _chosen(step: Step | None) -> Rival | None:
-    return step and Rival(step.token_id, step.text, step.logprob, step.noise)
+    return Rival(step.token_id, step.text, step.logprob, step.noise) if step else None
 
 
 def _opinion(step: Step | None, other: Step | None, by_id: bool) -> Rival | None:

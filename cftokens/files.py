@@ -3,6 +3,7 @@
 import codecs
 import os
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -68,9 +69,9 @@ def check_writable(path: PathLike) -> None:
         raise InputError(f"Cannot write {path}: {folder} is not a writable folder. Choose another path.")
 
 
-def write_atomically(path: PathLike, *chunks: bytes) -> None:
+def write_atomically(path: PathLike, content: bytes | Iterable[bytes]) -> None:
     """Afterwards the file holds either all of its old content or all of the new."""
-    target = Path(path)
+    target, chunks = Path(path), [content] if isinstance(content, bytes) else content
     if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
         check_writable(target)
         target.write_bytes(b"".join(chunks))

@@ -149,7 +149,7 @@ def _is_folder(name: str | Path) -> bool:
 def _locate(name: str, is_alias: bool, vocab_dir: files.PathLike) -> str:
     """An alias may point at a folder from here, from the vocabulary folder or from its parent."""
     bases = (Path(), Path(vocab_dir), Path(vocab_dir).parent) if is_alias else (Path(),)
-    for path in (name, *(base / name for base in bases)):
+    for path in (base / name for base in bases):
         if _is_folder(path):
             return str(Path(path).expanduser().resolve())
     if name.startswith((".", "~")) or Path(name).is_absolute():

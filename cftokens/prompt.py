@@ -66,7 +66,7 @@ class Prompt:
         return new if raw is None else replace(new, raw=bool(raw))
 
 
-def _messages(prompt: PromptLike) -> tuple[Message, ...]:
+def _messages(prompt: Any) -> tuple[Message, ...]:
     if isinstance(prompt, str):
         return (Message("user", check_text(prompt, "The prompt")),)
     if not (isinstance(prompt, Sequence) and prompt and all(isinstance(item, Mapping) for item in prompt)):

@@ -15,8 +15,7 @@ from cftokens.noise.coupling import Coupling, clocks_of
 from cftokens.settings import Settings
 from cftokens.trace import Rival, Step
 
-_CPU_ROWS = 4  # rows raced at once on a CPU, so that their arrays stay in its cache
-_BLOCK = 256
+_CPU_ROWS = 2  # rows raced at once on a CPU, so that their arrays stay in its cache
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Sampler:
         merge = couplings[0].merges_twins and not greedy
         merged = self.columns.merged(p) if merge else p
         clocks = torch.ones_like(p) if greedy else clocks_of(couplings, indices)
-        top = _top(merged / clocks, self.rivals + 1)
+        top = self._top(merged / clocks)
         parts = [top.double(), merged.gather(1, top), clocks.gather(1, top)]
         if merge and self.columns.twins:
             parts.append(self.columns.shares(p, top[:, 0]))
@@ -65,7 +64,7 @@ class Sampler:
     def force(self, logits: torch.Tensor, token: int, index: int) -> Step:
         """A step that was not up to the model. Its rivals are the tokens that the model found likeliest."""
         p = self.columns.merged(distribution(logits[None], self.settings))
-        top, column = _top(p, self.rivals + 1)[0], self.columns.leader(token)
+        top, column = self._top(p)[0], self.columns.leader(token)
         likeliest = self._rivals(top.tolist(), p[0, top].tolist(), [None] * len(top))
         losers = [rival for rival in likeliest if rival.token_id != column][: self.rivals]
         chance = float(p[0, column])
@@ -77,6 +76,14 @@ class Sampler:
             p = self.columns.merged(distribution(logits[None], self.settings))[0]
             time = math.exp(min(-step.logprob - step.noise, 700))
             coupling.advance(p, self.columns.leader(step.token_id), time)
+
+    def _top(self, scores: torch.Tensor) -> torch.Tensor:
+        """The columns of the winner and its rivals. Only without noise can scores tie: the lowest id wins."""
+        values, columns = scores.topk(min(self.rivals + 1, scores.shape[1]))
+        if self.settings.temperature:
+            return columns
+        columns, order = columns.sort()
+        return columns.gather(1, values.gather(1, order).argsort(descending=True, stable=True))
 
     def _rivals(self, ids: list[float], chances: list[float], draws: Sequence[float | None]) -> list[Rival]:
         if not chances[0] > 0:
@@ -105,19 +112,3 @@ def _step(
 
 def _score(rival: Rival) -> float:
     return (rival.logprob or 0) + (rival.noise or 0)
-
-
-def _top(scores: torch.Tensor, count: int) -> torch.Tensor:
-    """The columns of each row's `count` highest scores, best first. The lowest column wins a tie."""
-    rows, width = scores.shape
-    blocks = width // _BLOCK
-    if blocks < 4 * count:
-        return scores.sort(descending=True, stable=True).indices[:, :count]
-    # The best scores lie in the best blocks or the remainder, and a block's maximum is cheap to find.
-    best = scores[:, : blocks * _BLOCK].unflatten(1, (blocks, _BLOCK)).amax(-1).topk(count).indices.sort().values
-    inside = (best[:, :, None] * _BLOCK + torch.arange(_BLOCK, device=scores.device)).flatten(1)
-    columns = torch.cat([inside, torch.arange(blocks * _BLOCK, width, device=scores.device).expand(rows, -1)], 1)
-    candidates = scores.gather(1, columns)
-    finalists = candidates.topk(count).indices.sort().values
-    order = candidates.gather(1, finalists).sort(descending=True, stable=True).indices
-    return columns.gather(1, finalists.gather(1, order))

@@ -112,6 +112,10 @@ class Settings:
         """Whether every token is the winner of its step under the coupling's noise."""
         return self.decoder != "power" and self.accept == "coupled"
 
+    def options(self) -> dict[str, Any]:
+        """The options that give these settings."""
+        return {name: value for name, value in vars(self).items() if _applies(name, self.decoder)}
+
     def changed(self, options: Mapping[str, Any]) -> "Settings":
         """These settings with `options` applied. None leaves an option as it is."""
         given = given_options(options)

@@ -170,7 +170,8 @@ def _is_real(outcome: _Outcome) -> bool:
 
 def _summary(checked: Iterable[list[_Outcome]]) -> Replay:
     tokens = wrong = near_ties = traces = differing = 0
-    first, listed, margins = None, [], array("f")
+    first, margins = None, array("f")
+    listed: list[Mismatch] = []
     for outcomes in checked:
         mismatches = [outcome for outcome in outcomes if isinstance(outcome, Mismatch)]
         real = [mismatch.step for mismatch in mismatches if not mismatch.near_tie]

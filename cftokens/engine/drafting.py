@@ -29,7 +29,7 @@ def draft_name(draft: Any) -> str | None:
     if isinstance(draft, str) and draft.startswith(_NGRAM):
         return _NGRAM + str(Path(draft.removeprefix(_NGRAM)).expanduser().resolve())
     if draft is None or isinstance(draft, str | Path):
-        return draft and str(draft)
+        return None if draft is None else str(draft)
     return resolve(draft, Machine(), role=None).info.label
 
 

@@ -68,14 +68,14 @@ class World:
         self.sampler = Sampler(model.columns, settings, rivals)
         self._joint = couplings.joint_for(settings, machine, joint_fingerprint)
         self._joint_fingerprint = self._joint.fingerprint if self._joint else None
-        self._fresh_noise = couplings.fresh(model, settings.coupling, self._joint)
+        self.fresh_noise = couplings.fresh(model, settings.coupling, self._joint)
         self._drafter = Drafter(draft or settings.draft, model, settings, machine) if settings.draft else None
 
     def request(self, prompt: Prompt, seed: int | None = None) -> Request:
         return Request(prompt, self.model.encode(prompt), self.settings.seed if seed is None else seed)
 
     def noise(self, request: Request) -> Coupling:
-        return request.coupling.onto(self.model.columns.keys) if request.coupling else self._fresh_noise(request.seed)
+        return request.coupling.onto(self.model.columns.keys) if request.coupling else self.fresh_noise(request.seed)
 
     def generate_one(self, request: Request, listener: Listener | None = None) -> Trace:
         listener, started = listener or Listener(), time.perf_counter()

@@ -23,10 +23,7 @@ def uses_template(table: TokenTable, prompt: Prompt) -> bool:
 
 def encode_prompt(table: TokenTable, prompt: Prompt) -> list[int]:
     typed = [] if prompt.raw else [spelling for spelling in table.controls if spelling in prompt.text]
-    if typed:
-        ids = _restore(table, _encode(table, _disguise(prompt, typed)), typed)
-    else:
-        ids = _encode(table, prompt)
+    ids = _restore(table, _encode(table, _disguise(prompt, typed)), typed) if typed else _encode(table, prompt)
     _warn_of_losses(table, prompt, ids)
     return ids
 

@@ -55,6 +55,13 @@ def announce(model: ModelLike, tokenizer: Any) -> None:
         resolve(model, Machine(), tokenizer)
 
 
+def would_load(name: ModelName, info: ModelInfo, machine: Machine) -> bool:
+    """Whether `name` is surely what was asked for when `info` was loaded. It needs no network."""
+    same_weights = not name.is_folder or hub.folder_fingerprint(name.name) == info.revision
+    same_threshold = (info.int8_threshold or 0) == (machine.int8_threshold or 0) or name.quantization != "8bit"
+    return (name.label, name.name) == (info.label, info.name) and same_weights and same_threshold
+
+
 def name_of(info: ModelInfo) -> ModelName:
     quantization = info.quantization if info.quantization in QUANTIZATIONS else None
     if info.dtype not in ("float32", "float64", "bfloat16", "float16"):

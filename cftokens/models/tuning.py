@@ -1,2 +1,117 @@
-def tune(network, info):
-    return False
+"""Faster and steadier kernels on a CPU, for models that we loaded ourselves.
+
+The model's code stays transformers' own. Only the `forward` of some leaf modules is replaced, by one that
+computes the same float32 function. Whatever a kernel cannot do, or this build of torch lacks, stays stock.
+"""
+
+import contextlib
+import ctypes
+import os
+from collections.abc import Callable
+from typing import Any
+
+import psutil
+import torch
+import transformers
+from torch import nn
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import AttentionMaskInterface, sdpa_mask
+from transformers.pytorch_utils import Conv1D
+
+from cftokens.models.kernels import Kernel, dense_weight, packed_kernel
+from cftokens.models.network import Network
+from cftokens.trace import ModelInfo
+
+# Layers of one module that, in these architectures, are called in this order on one input.
+_SIBLINGS = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
+_PLAIN_NORMS = ("LlamaRMSNorm", "MistralRMSNorm", "Qwen2RMSNorm", "Qwen3RMSNorm")
+# These call their linear layers and never read the weights, so the unpacked weights can go.
+_FUSABLE = ("llama", "mistral", "qwen2", "qwen3", "gemma2", "gemma3_text")
+_PACKABLE = (*_FUSABLE, "gpt2", "opt", "gpt_neox", "phi3", "t5", "mt5")
+_WIDE_ATTENTION = "cftokens_float64"
+
+
+def tune(network: Network, info: ModelInfo) -> bool:
+    """Returns whether an 8-bit model's logits have been made independent of the batch."""
+    model = network.core
+    known = model.config.model_type in _PACKABLE and type(model).__module__.startswith("transformers.models")
+    if os.environ.get("CFTOKENS_STOCK") or not known or (info.device, info.dtype) != ("cpu", "float32"):
+        return False
+    shared = model.get_input_embeddings().weight
+    unpack = info.quantization == "4bit" and 8 * network.size < psutil.virtual_memory().available
+    for module in list(model.modules()):
+        if type(module).__name__ in _PLAIN_NORMS:
+            module.forward = _norm(module)
+        layers = {name: child for name, child in module.named_children() if _is_dense(child, unpack)}
+        for names in _SIBLINGS if model.config.model_type in _FUSABLE else ():
+            if layers.keys() >= set(names):
+                _pack([layers.pop(name) for name in names], shared)
+        for layer in layers.values():
+            _pack([layer], shared)
+    _return_freed_memory()
+    return info.quantization == "8bit" and not info.int8_threshold and _widen_attention(model)
+
+
+def _is_dense(module: nn.Module, unpack: bool) -> bool:
+    return type(module) in (nn.Linear, Conv1D) or (unpack and type(module).__name__ == "Linear4bit")
+
+
+def _pack(layers: list[Any], shared: torch.Tensor) -> None:
+    """Give layers that read one input a single product with packed weights."""
+    if len({layer.bias is None for layer in layers}) > 1:
+        return
+    weights = [dense_weight(layer) for layer in layers]
+    bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
+    kernel = packed_kernel(torch.cat(weights) if weights[1:] else weights[0], bias)
+    forwards = _split(kernel, [len(weight) for weight in weights]) if layers[1:] else [kernel]
+    for layer, forward in zip(layers, forwards, strict=True):
+        layer.forward = forward
+        if layer.weight is not shared:
+            layer.weight = nn.Parameter(torch.empty(0), requires_grad=False)
+
+
+def _split(kernel: Kernel, sizes: list[int]) -> list[Kernel]:
+    """One function for each part of the output. The first one called on an input computes all."""
+    held: list[Any] = [None, None]
+
+    def part(number: int) -> Kernel:
+        def forward(x: torch.Tensor) -> torch.Tensor:
+            source, outputs = held
+            if source is not x:
+                outputs = kernel(x).split_with_sizes(sizes, -1)
+            held[:] = (None, None) if number == len(sizes) - 1 else (x, outputs)
+            return outputs[number]
+
+        return forward
+
+    return [part(number) for number in range(len(sizes))]
+
+
+def _norm(module: Any) -> Callable[[torch.Tensor], torch.Tensor]:
+    shape, weight, epsilon = module.weight.shape, module.weight, module.variance_epsilon
+    return lambda x: torch.rms_norm(x, shape, weight, epsilon)
+
+
+def _widen_attention(model: Any) -> bool:
+    """Rounding activations to 8 bits turns a last-bit difference into a visible one.
+
+    Attention is the one sum whose order depends on the batch. In float64 that order is lost in the
+    rounding back to float32.
+    """
+    if model.config._attn_implementation != "sdpa" or model.config.model_type not in _FUSABLE:
+        return False
+    transformers.AttentionInterface.register(_WIDE_ATTENTION, _wide_attention)
+    AttentionMaskInterface.register(_WIDE_ATTENTION, sdpa_mask)
+    model.set_attn_implementation(_WIDE_ATTENTION)
+    return True
+
+
+def _wide_attention(module: Any, query: Any, key: Any, value: Any, *more: Any, **options: Any) -> tuple[Any, None]:
+    output, _ = sdpa_attention_forward(module, query.double(), key.double(), value.double(), *more, **options)
+    return output.to(query.dtype), None
+
+
+def _return_freed_memory() -> None:
+    """glibc would keep the pages of the unpacked weights."""
+    with contextlib.suppress(OSError, AttributeError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)

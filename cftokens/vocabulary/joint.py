@@ -29,7 +29,7 @@ class JointVocabulary:
         if not path.exists():
             return None
         ids, info = files.read_json(path), files.read_json(info_path) if info_path.exists() else {}
-        numbers = list(ids.values()) if isinstance(ids, dict) else [None]
+        numbers: list = list(ids.values()) if isinstance(ids, dict) else [None]
         if any(type(n) is not int for n in numbers) or sorted(numbers) != list(range(len(numbers))):
             raise InputError(f"{path} must map tokens to the ids 0, 1, 2 and so on. Restore it or build anew.")
         info = info if isinstance(info, dict) else {}

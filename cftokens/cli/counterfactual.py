@@ -1,0 +1,178 @@
+"""The counterfactual command: find or make a factual, then ask what it would have been."""
+
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import cftokens
+from cftokens import home
+from cftokens.cli import asking
+from cftokens.cli import options as o
+from cftokens.cli.output import (
+    check_outputs,
+    keep,
+    keeping_partial,
+    note,
+    show,
+    show_json,
+    show_text,
+    styled,
+    ticker,
+    write_page,
+)
+from cftokens.errors import InputError
+from cftokens.names import DEFAULT_MODEL, DEFAULT_VOCAB_DIR, parse_name, with_variant
+from cftokens.prompt import Prompt
+from cftokens.report.terminal import comparison_view, line
+from cftokens.settings import Settings, split_options
+from cftokens.stored import as_trace
+from cftokens.trace import Trace
+
+
+def counterfactual(
+    prompt: o.PromptArgument = None,
+    *,
+    trace: Annotated[str | None, typer.Option(help="Take the factual from a trace's file, or `last`.")] = None,
+    first: Annotated[str | None, typer.Option("--from", "--model", help=f"The factual's model. {o.MODEL_HELP}")] = None,
+    to: Annotated[str | None, typer.Option(help="The counterfactual's model, if it is another.")] = None,
+    variant: o.Variant,
+    replace: Annotated[tuple[str, str] | None, typer.Option(metavar="OLD NEW", help="Force an edit.")] = None,
+    hold_until: Annotated[str | None, typer.Option(help="Keep the factual from the edit through this text.")] = None,
+    observed: Annotated[str | None, typer.Option(help="A text that --from is supposed to have written.")] = None,
+    complete: Annotated[bool, typer.Option("--complete", help="The model stopped at the observed text's end.")] = False,
+    samples: Annotated[int, typer.Option(min=1, help="Repeat with this many seeds, counting up from --seed.")] = 1,
+    output: o.Output = None,
+    html: o.Html = None,
+    json: o.Json = False,
+    twins: o.Twins,
+    source: o.Source,
+    chat: o.Chat,
+    sampling: o.Sampling,
+    decoder: o.Decoder,
+    log: o.Log = None,
+    machine: o.Machine,
+) -> None:
+    """Ask what a text would have been, under the same noise, had something else been different."""
+    given = asking.given_prompt(prompt, source)
+    _refuse(
+        {
+            "--trace holds the factual's prompt. Use --to-prompt to change it.": trace and given is not None,
+            "--trace holds the factual's model. Use --to to change it.": trace and (first or variant),
+            "--observed and --trace both give the factual. Use one of them.": trace and observed is not None,
+            "--samples draws new factuals, so it cannot go with --trace. Give a prompt.": trace and samples > 1,
+            "--complete describes an observed text. Give --observed, or drop it.": complete and observed is None,
+            "-o and --log take one trace, so they cannot go with --samples. Use --json.": samples > 1
+            and (output or log),
+        }
+    )
+    check_outputs(output, html, log)
+    if to:
+        parse_name(to, machine.get("vocab_dir", DEFAULT_VOCAB_DIR))
+    stored, given = (as_trace(trace), None) if trace else _starting_point(given)
+    worlds = _Worlds.of(sampling | decoder, twins, stored.settings if stored else Settings(), log)
+
+    if stored and (
+        trace or not (first or variant or chat or sampling or decoder or observed is not None or samples > 1)
+    ):
+        factuals, shared = [stored], chat | machine
+    else:
+        model = _first_model(first, variant, stored)
+        asked = Prompt.of(stored.prompt if stored else given or "", **chat)
+        options = [worlds.first(number) | machine for number in range(samples)]
+        factuals, shared = [_factual(asked, model, observed, complete, one) for one in options], machine
+
+    comparisons = []
+    for number, factual in enumerate(factuals):
+        changes = shared | worlds.second(number) | {"replace": replace, "hold_until": hold_until}
+        comparisons.append(comparison := _counterfactual(factual, to, changes, output))
+        if json:
+            show_json(comparison.to_dict())
+        else:
+            show(comparison_view(comparison, styled()))
+            show_text("\n" * (samples > 1))
+    if samples > 1 and not json:
+        show(line(_spread(comparisons), "bold"))
+    write_page(html, *comparisons)
+
+
+@dataclass(frozen=True)
+class _Worlds:
+    """The options of each world. Samples count up from each world's seed."""
+
+    before: o.Given
+    after: o.Given
+
+    @classmethod
+    def of(cls, both: o.Given, twins: o.Given, base: Settings, log: Path | None) -> "_Worlds":
+        changes = {name.removeprefix("to_"): value for name, value in twins.items()}
+        asked = {name: changes.pop(name) for name in ("prompt", "system") if name in changes}
+        before, after = split_options(both, changes, base)
+        first = base.changed(before)
+        second = first.changed(after)
+        if base != Settings():
+            before = first.options()
+        if log and "power" not in (first.decoder, second.decoder):
+            raise InputError("--log records power sampling. Drop it, or use --decoder power or --to-decoder power.")
+        (after if second.decoder == "power" else before)["log"] = log
+        return cls(before | {"seed": first.seed}, after | asked | {"seed": second.seed})
+
+    def first(self, sample: int) -> o.Given:
+        return self.before | {"seed": self.before["seed"] + sample}
+
+    def second(self, sample: int) -> o.Given:
+        return self.after | {"seed": self.after["seed"] + sample}
+
+
+def _refuse(conflicts: dict[str, Any]) -> None:
+    for message, found in conflicts.items():
+        if found:
+            raise InputError(message)
+
+
+def _starting_point(given: Any) -> tuple[Trace | None, Any]:
+    """The prompt, or else the newest trace to take it from."""
+    path = home.newest()
+    if given is None:
+        given = asking.piped(patience=1) if path else asking.ask()
+    if path is None or given is not None:
+        return None, given
+    trace = Trace.load(path)
+    note(f"Taking the prompt {trace.prompt.text[-60:]!r}, seed {trace.seed} and settings of the newest trace, {path}.")
+    return trace, None
+
+
+def _first_model(name: str | None, variant: o.Given, stored: Trace | None) -> Any:
+    if stored and not (name or variant):
+        return stored.model
+    name = name or (stored.model.name if stored else DEFAULT_MODEL)
+    return with_variant(name, variant.get("quantize"), variant.get("dtype"))
+
+
+def _factual(prompt: Prompt, model: Any, observed: str | None, complete: bool, options: o.Given) -> Trace:
+    with keeping_partial("", None), ticker("Factual") as tick:
+        if observed is None:
+            trace = cftokens.generate(prompt, model, on_text=tick, progress=True, **options)
+        else:
+            options.pop("log", None)
+            trace = cftokens.observe(prompt, observed, model, complete=complete, **options)
+    keep(trace, "Factual")
+    return trace
+
+
+def _counterfactual(factual: Trace, model: str | None, changes: o.Given, output: Path | None) -> cftokens.Comparison:
+    with keeping_partial("", output), ticker("Counterfactual") as tick:
+        comparison = cftokens.counterfactual(factual, model, on_text=tick, progress=True, **changes)
+    keep(comparison.counterfactual, "Counterfactual", output)
+    return comparison
+
+
+def _spread(comparisons: list[cftokens.Comparison]) -> str:
+    distances = [comparison.edit_distance for comparison in comparisons]
+    distinct = len({comparison.counterfactual.text for comparison in comparisons})
+    return (
+        f"{len(distances)} samples gave {distinct} distinct counterfactuals. Edit distance: mean"
+        f" {statistics.fmean(distances):.3f}, from {min(distances):.3f} to {max(distances):.3f}."
+    )

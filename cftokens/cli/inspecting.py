@@ -1,0 +1,105 @@
+"""The commands that look at traces and vocabularies."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import cftokens
+from cftokens.cli import options as o
+from cftokens.cli.output import check_outputs, show, show_json, show_text, styled, write_page
+from cftokens.errors import InputError
+from cftokens.names import DEFAULT_MODEL, with_variant
+from cftokens.report.terminal import comparison_view, line, replay_view, runs_view, vocabulary_view
+from cftokens.stored import as_trace, is_run
+
+Audited = Annotated[str | None, typer.Option("--model", help="Audit whether this model wrote it.")]
+
+
+def replay(
+    trace: Annotated[str, typer.Argument(help="A trace's file, a run's, or `last`.")],
+    *,
+    model: Audited = None,
+    variant: o.Variant,
+    json: o.Json = False,
+    machine: o.Machine,
+) -> None:
+    """Check that a model, under a trace's noise, writes the trace's tokens. Exits with 3 if not."""
+    if variant and not model:
+        raise InputError("--quantize and --dtype describe --model. Give that too.")
+    name = model and with_variant(model, variant.get("quantize"), variant.get("dtype"))
+    source = trace if is_run(trace) else as_trace(trace)
+    result = cftokens.replay(source, name, **machine)
+    if json:
+        show_json(result.to_dict())
+    else:
+        show(replay_view(result))
+    if result.first_mismatch is not None:
+        raise typer.Exit(3)
+
+
+def compare(
+    traces: Annotated[list[str], typer.Argument(help="Files of traces or of runs, or `last`.")],
+    *,
+    html: o.Html = None,
+    json: o.Json = False,
+) -> None:
+    """Compare stored traces, or whole runs, each with the first. No model is loaded."""
+    if len(traces) < 2:
+        raise InputError("There is nothing to compare with. Give two or more traces, or two or more runs.")
+    check_outputs(html)
+    results = [cftokens.compare(traces[0], other) for other in traces[1:]]
+    for number, (other, result) in enumerate(zip(traces[1:], results, strict=True)):
+        if json:
+            show_json(result.to_dict())
+            continue
+        if len(results) > 1:
+            show_text("\n" * bool(number))
+            show(line(f"{traces[0]} against {other}", "reverse"))
+        show(comparison_view(result, styled()) if isinstance(result, cftokens.Comparison) else runs_view(result))
+    write_page(html, *results)
+
+
+def noise(
+    trace: o.TraceArgument,
+    *,
+    output: Annotated[Path, typer.Option("--output", "-o", help="A safetensors file.")] = Path("noise.safetensors"),
+    json: o.Json = False,
+    machine: o.Machine,
+) -> None:
+    """Export a trace's noise as a matrix of steps by joint vocabulary."""
+    source = as_trace(trace)
+    steps, entries = cftokens.export_noise(source, output, **machine)[0].shape
+    if json:
+        show_json({"path": str(output), "steps": steps, "entries": entries})
+    else:
+        show(line(f"{output}: {steps:,} steps by {entries:,} entries."))
+
+
+def explore(
+    *,
+    models: o.Models = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8765,
+    machine: o.Machine,
+) -> None:
+    """Branch and compare generations in a local web page."""
+    from cftokens.explore.server import serve
+
+    serve(models or [DEFAULT_MODEL], port, **machine)
+
+
+def build_vocab(
+    *,
+    models: o.Models = None,
+    match: Annotated[
+        str | None, typer.Option(help="bytes (the default), or string as in the published script.")
+    ] = None,
+    json: o.Json = False,
+    folders: o.Folders,
+) -> None:
+    """Write the joint vocabulary of some models' tokenizers, and show how they overlap."""
+    info = cftokens.build_vocab(models, match=match, **folders)
+    if json:
+        show_json(info)
+    else:
+        show(vocabulary_view(info))

@@ -1,0 +1,106 @@
+"""Results go to standard output, and everything else to standard error."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import orjson
+from rich.console import Console, RenderableType
+from rich.control import Control
+from rich.segment import ControlType
+
+from cftokens import files, home
+from cftokens.errors import Error, Interrupted, Notice
+from cftokens.report.terminal import harmless, line
+from cftokens.trace import Trace
+
+
+def note(message: str) -> None:
+    print(harmless(message), file=sys.stderr)
+
+
+def show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+    """Ours alone: a library's deprecation notes are nothing that a user of the command can act on."""
+    if issubclass(category, Notice):
+        note(f"Warning: {message}")
+
+
+def styled() -> bool:
+    return Console().is_terminal
+
+
+def show(view: RenderableType) -> None:
+    console = Console(highlight=False, emoji=False, markup=False, width=None if styled() else 100_000)
+    console.print(view)
+
+
+def show_json(data: Any) -> None:
+    sys.stdout.flush()
+    sys.stdout.buffer.write(orjson.dumps(data, option=orjson.OPT_APPEND_NEWLINE))
+    sys.stdout.buffer.flush()
+
+
+def show_text(text: str) -> None:
+    """A pipe gets the very text. A terminal gets it without escape sequences."""
+    print(harmless(text) if sys.stdout.isatty() else text, end="", flush=True)
+
+
+@contextlib.contextmanager
+def ticker(label: str) -> Iterator[Callable[[str], None]]:
+    """At a terminal, one passing line that shows the end of a text while it is being written."""
+    console, text = Console(stderr=True), ""
+
+    def erase() -> None:
+        if console.is_terminal and text:
+            console.control(Control(ControlType.CARRIAGE_RETURN, (ControlType.ERASE_IN_LINE, 2)))
+
+    def tick(piece: str) -> None:
+        nonlocal text
+        text += piece
+        erase()
+        if console.is_terminal:
+            tail = " ".join(text.split())[-max(console.width - len(label) - 8, 1) :]
+            console.print(line(f"{label}: {tail}", "dim"), end="", no_wrap=True, overflow="crop")
+
+    try:
+        yield tick
+    finally:
+        erase()
+
+
+def keep(trace: Trace, role: str = "Trace", copy: Path | None = None) -> None:
+    """Store a trace in the runs folder. Failing at that must not cost the user the result."""
+    path = home.new_path()
+    try:
+        trace.save(path)
+        note(f"{role}: {path}")
+    except Error as error:
+        note(f"Warning: {error} CFTOKENS_HOME sets where traces are kept.")
+    if copy:
+        trace.save(copy)
+
+
+def check_outputs(*paths: Path | None) -> None:
+    for path in filter(None, paths):
+        files.check_writable(path)
+
+
+def write_page(path: Path | None, *results: Any) -> None:
+    if path:
+        from cftokens.report.html import to_html
+
+        files.write_atomically(path, to_html(*results).encode())
+        note(f"Page: {path}")
+
+
+@contextlib.contextmanager
+def keeping_partial(line_end: str, output: Path | None) -> Iterator[None]:
+    """Ctrl-C keeps the trace so far."""
+    try:
+        yield
+    except Interrupted as interrupted:
+        show_text(line_end)
+        keep(interrupted.trace, "Interrupted. The trace so far", output)
+        raise

@@ -1,0 +1,172 @@
+"""Results at a terminal. Text from users and models is always shown as text, never obeyed."""
+
+import math
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from cftokens.comparison import Comparison, RunComparison, Side, align
+from cftokens.trace import Rival, Trace
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_SIDES = (("factual", "red", "[-", "-]"), ("counterfactual", "green", "{+", "+}"))
+
+
+def harmless(text: str) -> str:
+    """Escape sequences and direction overrides, spelled out."""
+    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def line(text: str, style: str = "") -> Text:
+    return Text(harmless(text), style)
+
+
+def table(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> Table:
+    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name in header:
+        made.add_column(line(name), overflow="fold")
+    for row in rows:
+        made.add_row(*(line(str(cell)) for cell in row))
+    return made
+
+
+def comparison_view(comparison: Comparison, styled: bool) -> RenderableType:
+    """Without styles, differences are marked as in a word diff."""
+    traces = comparison.factual, comparison.counterfactual
+    spans = align(traces[0].text, traces[1].text)
+    parts: list[RenderableType] = []
+    for trace, other, (side, colour, opening, closing) in zip(traces, traces[::-1], _SIDES, strict=True):
+        text = Text()
+        for span in spans:
+            at = getattr(span, side)
+            piece = harmless(trace.text[at.start : at.stop])
+            if span.same or not piece:
+                text.append(piece)
+            else:
+                text.append(piece if styled else opening + piece + closing, f"underline {colour}")
+        parts += [line(f"{side.capitalize()}: {_world(trace, other)}", "bold"), text, Text()]
+    if comparison.rivals is None:
+        return Group(*parts, line("The texts are identical."))
+    summary = (
+        f"Edit distance {comparison.edit_distance:.3f}. First divergence at character {comparison.first_divergence}"
+    )
+    before = traces[0].text[: traces[0].offsets[comparison.rivals[0].step]]
+    return Group(*parts, line(f"{summary}, after {before[-30:]!r}:" if before else f"{summary}:"), _rivals(comparison))
+
+
+def _world(trace: Trace, other: Trace) -> str:
+    """A trace's model, and whatever else sets it apart from the other."""
+    theirs = vars(other.settings)
+    notes = [
+        f"{name.replace('_', ' ')} {value}" for name, value in vars(trace.settings).items() if value != theirs[name]
+    ]
+    if trace.prompt.system != other.prompt.system:
+        notes.append(f"system {_short(trace.prompt.system or '')}")
+    if (asked := trace.prompt.changed(system="").text) != other.prompt.changed(system="").text:
+        notes.append(f"prompt {_short(asked)}")
+    flags = {"observed": trace.observed, "edited": trace.forced, "interrupted": trace.finish_reason == "interrupted"}
+    return ", ".join([trace.model.label, *notes, *(name for name, holds in flags.items() if holds)])
+
+
+def _short(text: str) -> str:
+    return repr(text if len(text) <= 70 else text[:69] + "…")
+
+
+def _rivals(comparison: Comparison) -> Table:
+    assert comparison.rivals
+    traces, sides = (comparison.factual, comparison.counterfactual), comparison.rivals
+    rows = [
+        [
+            _token(trace, side),
+            *(_thought(t, s, s.own if s is side else s.other) for t, s in zip(traces, sides, strict=True)),
+        ]
+        for trace, side in zip(traces, sides, strict=True)
+    ]
+    return table(("Token", "Factual", "Counterfactual"), rows)
+
+
+def _token(trace: Trace, side: Side) -> str:
+    if side.own is None:
+        return "(cut off)"
+    ended = side.step == len(trace.steps) - 1 and trace.finish_reason.startswith("stop")
+    return repr(side.own.text) if side.own.text else "(end of text)" if ended else f"(token {side.own.token_id})"
+
+
+def _thought(trace: Trace, side: Side, token: Rival | None) -> str:
+    if side.own is None:
+        return ""
+    step = trace.steps[side.step]
+    if token is None:
+        return f"not in its top {len(step.rivals) + 1}"
+    chance = "ruled out" if token.logprob is None else f"p {math.exp(token.logprob):.3g}"
+    noise = "" if token.noise is None or not trace.settings.temperature else f", noise {token.noise:+.2f}"
+    won = "forced" if step.forced else "chosen" if step.margin is None else f"won by {step.margin:.2f}"
+    return chance + noise + (f", {won}" if token is side.own else "")
+
+
+def runs_view(runs: RunComparison) -> RenderableType:
+    text = f"{runs.rows:,} rows in common: {runs.identical:.1%} identical, mean edit distance {runs.edit_distance:.3f}."
+    if runs.first_divergence is not None:
+        text += f" The others part at character {runs.first_divergence} (median)."
+    return line(text + (f" {runs.unmatched:,} rows are in one run only." if runs.unmatched else ""))
+
+
+def replay_view(replay: Any) -> RenderableType:
+    verdict = "reproduced" if replay.first_mismatch is None else "DIFFERS"
+    parts: list[RenderableType] = [
+        line(f"Replay {verdict}: {replay.agreement:.2%} of {replay.tokens:,} tokens agree.", "bold")
+    ]
+    if replay.traces > 1:
+        parts.append(line(f"{replay.traces_differing:,} of {replay.traces:,} traces differ."))
+    if replay.median_margin is not None:
+        parts.append(line(f"Those that agree won by a median margin of {replay.median_margin:.2f}."))
+    if replay.near_ties:
+        parts.append(line(f"Near-ties, which rounding can account for: {replay.near_ties:,}."))
+    if replay.first_mismatch is not None:
+        parts.append(line(f"The first real mismatch is at step {replay.first_mismatch}."))
+    rows = [
+        (
+            m.step if m.sample is None else f"{m.step} (id {m.id}, sample {m.sample})",
+            repr(m.recorded),
+            repr(m.chosen),
+            ("" if m.gap is None else f"{m.gap:.3g}") + " (near-tie)" * m.near_tie,
+        )
+        for m in replay.mismatches[:10]
+    ]
+    return Group(*parts, *[table(("Step", "Recorded", "Chosen now", "Short by"), rows)] * bool(rows))
+
+
+def vocabulary_view(info: dict[str, Any]) -> RenderableType:
+    lengths, common = info["vocab_length"], info["common_tokens"]
+    rows = [[a, *(f"{common[a].get(b, lengths[a]):,}" for b in lengths)] for a in lengths]
+    summary = f"{info['joint_length']:,} joint entries, matched by {info['match']}."
+    return Group(table(("Entries in common", *lengths), rows), Text(), line(summary))
+
+
+def evaluation_view(evaluation: Any) -> RenderableType:
+    e = evaluation
+    ranks = [model.rank for model in e.models]
+    models = [
+        (f"{m.rank}{'=' * (ranks.count(m.rank) > 1)}", m.name, f"{m.mean:.4g}", _interval(m.ci))
+        for m in sorted(e.models, key=lambda m: -m.mean)
+    ]
+    heading = f"{e.prompts:,} prompts, {e.samples} samples each, scorer {e.scorer}, coupling {e.coupling}"
+    parts: list[RenderableType] = [line(heading, "bold"), table(("Rank", "Model", "Mean", "95% interval"), models)]
+    for pair in e.pairs:
+        parts += [Text(), line(f"{pair.b} minus {pair.a}: {pair.difference:+.4g} ({_interval(pair.ci)})", "bold")]
+        parts.append(line(f"{pair.identical:.0%} of outputs are identical. {pair.verdict}"))
+        if judge := pair.judge:
+            rates = f"wins {judge.win:.1%}, ties {judge.tie:.1%} and loses {judge.loss:.1%}"
+            parts.append(line(f"Judged, {pair.b} {rates} (wins minus losses: {_interval(judge.ci)})."))
+        if examples := [f"{x.id} ({x.mean_a:.3g} and {x.mean_b:.3g})" for x in pair.most_different]:
+            parts.append(line(f"Prompts that differ most: {', '.join(examples)}."))
+    return Group(*parts)
+
+
+def _interval(interval: tuple[float, float] | None) -> str:
+    return "no interval" if interval is None else f"{interval[0]:.3g} to {interval[1]:.3g}"

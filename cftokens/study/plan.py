@@ -1,0 +1,92 @@
+"""What a run is to hold: its rows, their seeds, and whose share each one is."""
+
+import hashlib
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from cftokens.errors import InputError
+from cftokens.prompt import Prompt
+from cftokens.settings import Settings, flag
+from cftokens.study.prompts import Item
+from cftokens.trace import Trace
+
+_MOST_ROWS = 10**8
+
+
+def sample_seed(base: int, prompt_id: str | int, sample: int) -> int:
+    """53 bits, so that every JSON reader keeps the seed whole. Stored runs rely on it never changing."""
+    digest = hashlib.blake2b(f"{base}/{sample}/{prompt_id}".encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little") >> 11
+
+
+def check_count(value: Any, name: str) -> int:
+    if type(value) is not int or value < 1:
+        raise InputError(f"{flag(name)} must be a whole number, 1 or more, not {value!r}.")
+    return value
+
+
+@dataclass(frozen=True)
+class Shard:
+    index: int = 0
+    count: int = 1
+
+    @classmethod
+    def of(cls, text: str | None) -> "Shard":
+        """This process's share, from `--shard I/N` and from a launcher's environment."""
+        found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", "0/1" if text is None else str(text))
+        index, count = map(int, found.groups()) if found else (0, 0)
+        if not count or index > count:
+            raise InputError(f"--shard must be I/N, with I from 0 to N - 1 or from 1 to N, not {text!r}.")
+        rank, workers = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+        return cls(index % count + count * rank, count * workers)
+
+
+class Plan:
+    """Row `sample` of prompt number `n` has the slot `n * samples + sample`."""
+
+    def __init__(
+        self, items: Sequence[Item], samples: int, settings: Settings, system: str | None, raw: bool | None
+    ) -> None:
+        self.items, self.samples, self.settings = items, check_count(samples, "samples"), settings
+        self.rows = len(items) * samples
+        if self.rows > _MOST_ROWS:
+            raise InputError(f"That makes {self.rows:,} rows, and a run holds {_MOST_ROWS:,}. Lower --samples.")
+        self._prompts = [Prompt.of(item.prompt, system, raw) for item in items]
+        self._numbers = {str(item.id): number for number, item in enumerate(items)}
+        #: The day of the first row, which a run that goes on tomorrow keeps.
+        self.date: str | None = None
+
+    def prompt(self, number: int) -> Prompt:
+        return replace(self._prompts[number], date=self.date or self._prompts[0].date)
+
+    def seed(self, number: int, sample: int) -> int:
+        return sample_seed(self.settings.seed, self.items[number].id, sample)
+
+    def slots(self, number: int, shard: Shard) -> list[int]:
+        """A prompt's samples stay together, to share its prefill, unless there are too few prompts."""
+        slots = range(number * self.samples, (number + 1) * self.samples)
+        whole = len(self.items) >= shard.count
+        return [slot for slot in slots if (number if whole else slot) % shard.count == shard.index]
+
+    def difference(self, row: Trace) -> str | None:
+        """How a stored row differs from the one planned."""
+        if row.sample is None or row.sample < 0:
+            return "it holds a trace that is no row of a run"
+        if (number := self._numbers.get(str(row.id))) is None:
+            return f"it has a prompt with the id {row.id!r}, which the prompts now lack"
+        then, now = row.prompt, self._prompts[number]
+        if (then.raw, then.system) != (now.raw, now.system):
+            return f"it was made with another {'--raw' if then.raw != now.raw else 'system prompt (--system)'}"
+        if then.messages != now.messages:
+            return f"the prompt with the id {row.id!r} has changed"
+        for name in sorted(vars(self.settings), key=lambda name: name not in ("decoder", "alpha")):
+            if name != "seed" and (old := getattr(row.settings, name)) != (new := getattr(self.settings, name)):
+                return f"it was made with {flag(name)} {old}, not {new}"
+        return "it was made with another --seed" if row.seed != self.seed(number, row.sample) else None
+
+    def slot(self, row: Trace) -> int | None:
+        sample = row.sample or 0
+        return self._numbers[str(row.id)] * self.samples + sample if sample < self.samples else None

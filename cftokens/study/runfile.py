@@ -1,0 +1,112 @@
+"""A run on disk: JSON lines that any number of workers append to, under one lock."""
+
+import contextlib
+import os
+from array import array
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from pathlib import Path
+
+import filelock
+import orjson
+
+from cftokens import files
+from cftokens.errors import Error
+from cftokens.stored import is_torn, parse_line
+from cftokens.trace import Trace
+
+
+class RunFile:
+    """Each planned row has a slot. All that is kept of a finished row is where its line starts."""
+
+    def __init__(self, path: files.PathLike, slots: int, place: Callable[[Trace], int | None]) -> None:
+        """`place` gives a stored row's slot, or None if it is not wanted now, and refuses a foreign row."""
+        files.check_writable(path)
+        self.path, self._slots, self._place = Path(path).resolve(), slots, place
+        self._lock = filelock.FileLock(self.path.with_name(f".{self.path.name}.lock"))
+        self._inode: int | None = None
+        self._forget(None)
+
+    def has(self, slot: int) -> bool:
+        return self._offsets[slot] >= 0
+
+    def refresh(self) -> None:
+        with self._locked():
+            self._catch_up()
+
+    def append(self, slot: int, trace: Trace) -> None:
+        line = orjson.dumps(trace.to_dict(), option=orjson.OPT_APPEND_NEWLINE)
+        with self._locked():
+            self._catch_up()
+            if self.has(slot):  # another worker was quicker
+                return
+            with self.path.open("ab") as file:
+                file.write(line)
+                file.flush()
+                self._inode = os.fstat(file.fileno()).st_ino
+            self._note(slot, line)
+
+    def text(self, slot: int) -> str:
+        with self.path.open("rb") as file:
+            if os.fstat(file.fileno()).st_ino == self._inode:
+                file.seek(self._offsets[slot])
+                return orjson.loads(file.readline())["text"]
+        self.refresh()  # another worker has sorted the file
+        return self.text(slot)
+
+    def sort(self) -> None:
+        """Put a complete run in the order of its slots, so that it shows no trace of batches or workers."""
+        with self._locked():
+            self._catch_up()
+            if self.done == self._lines == self._slots and any(a > b for a, b in pairwise(self._offsets)):
+                with contextlib.suppress(Error):  # without room for a copy, the run is whole as it is
+                    files.write_atomically(self.path, self._lines_in_order())
+
+    def _lines_in_order(self) -> Iterator[bytes]:
+        with self.path.open("rb") as file:
+            for offset in self._offsets:
+                file.seek(offset)
+                yield file.readline()
+
+    def _catch_up(self) -> None:
+        """Read what others have added. A torn last line is cut off: its writer no longer holds the lock."""
+        status = self.path.stat() if self.path.exists() else None
+        if status is None or status.st_ino != self._inode or status.st_size < self._end:
+            self._forget(status.st_ino if status else None)
+        if status is None or status.st_size == self._end:
+            return
+        with self.path.open("r+b") as file:
+            file.seek(self._end)
+            while line := file.readline():
+                if is_torn(line):
+                    file.truncate(self._end)
+                    return
+                where = f"{self.path}, line {self._lines + 1}"
+                slot = self._place(parse_line(line, where)) if line.strip() else None
+                if not line.endswith(b"\n"):
+                    file.write(b"\n")
+                    line += b"\n"
+                self._note(slot, line)
+
+    def _note(self, slot: int | None, line: bytes) -> None:
+        if slot is not None and not self.has(slot):
+            self._offsets[slot] = self._end
+            self.done += 1
+        self._end += len(line)
+        self._lines += 1
+
+    def _forget(self, inode: int | None) -> None:
+        self._inode, self._offsets = inode, array("q", [-1]) * self._slots
+        self.done = self._end = self._lines = 0
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self._lock:
+                yield
+        except OSError as error:
+            raise Error(
+                f"Cannot write {self.path}: {error.strerror}. Its finished rows are safe: make room, then run"
+                " the same command to resume."
+            ) from None

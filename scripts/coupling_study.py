@@ -1,0 +1,136 @@
+"""How much of its noise does each coupling keep shared once two texts have parted?
+
+    python scripts/coupling_study.py [--samples 8] [--out DIR]
+
+It prints the tables of docs/couplings.md. Runs are kept in DIR, so it can be stopped and started again.
+The prompts and their keywords are model-written.
+"""
+
+import argparse
+import json
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from rapidfuzz.distance import Levenshtein, Prefix
+
+import cftokens
+from cftokens.engine import couplings
+from cftokens.engine.world import Request, World
+from cftokens.names import Machine
+from cftokens.noise.coupling import StepCoupling
+from cftokens.study.statistics import mean_interval, variance_ratio
+
+PROMPTS = [json.loads(line) for line in (Path(__file__).parent / "data/coupling-prompts.jsonl").open(encoding="utf-8")]
+BASE = ("smol-135m", "prompt")
+#: Each change as two worlds: a model, and the column that holds its prompt.
+CHANGES = {
+    "one word of the prompt": (BASE, ("smol-135m", "edited")),
+    "NF4 weights": (BASE, ("smol-135m:4bit", "prompt")),
+    "SmolLM2-360M": (BASE, ("smol", "prompt")),
+    "GPT-2 (another tokenizer)": (("smol-135m", "raw"), ("gpt2", "raw")),
+}
+COUPLINGS = ("step", "clock")
+TOKENS = 64
+Texts = list[list[str]]  # [prompt][sample]
+
+
+def traces(out: Path, model: str, column: str, coupling: str, samples: int) -> list[cftokens.Trace]:
+    path = out / f"{model.replace(':', '-')}-{column}-{coupling}.jsonl"
+    options = {"raw": column == "raw", "prompt_column": column, "samples": samples, "batch_size": 64}
+    cftokens.run(PROMPTS, model, output=path, coupling=coupling, max_new_tokens=TOKENS, progress=True, **options)
+    return [trace for trace in cftokens.read_run(path) if trace.sample < samples]
+
+
+def texts(run: list[cftokens.Trace]) -> Texts:
+    return [[trace.text for trace in run if trace.id == prompt["id"]] for prompt in PROMPTS]
+
+
+def words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.lower()))
+
+
+def unshared_words(a: str, b: str) -> int:
+    return len(words(a) ^ words(b))
+
+
+def ratio(distance: Callable[[str, str], float], a: Texts, b: Texts) -> str:
+    """Mean distance under shared noise over that between different samples, with a bootstrap over prompts."""
+    tables = np.array([[[distance(x, y) for y in bs] for x in xs] for xs, bs in zip(a, b, strict=True)])
+    same = np.eye(tables.shape[1], dtype=bool)
+    shared, independent = tables[:, same].mean(1), tables[:, ~same].mean(1)
+    draws = np.random.default_rng(0).integers(len(shared), size=(4000, len(shared)))
+    spread = (shared[draws].mean(1) / independent[draws].mean(1)).std()
+    return f"{shared.mean() / independent.mean():.3f} ± {1.96 * spread:.3f}"
+
+
+def keyword_scores(run: Texts) -> np.ndarray:
+    """The task score: the share of a prompt's keywords that the answer mentions."""
+    pairs = zip(PROMPTS, run, strict=True)
+    return np.array([[np.mean([k in text.lower() for k in p["keywords"]]) for text in row] for p, row in pairs])
+
+
+def change_row(a: Texts, b: Texts) -> list[str]:
+    score, (low, high) = variance_ratio(keyword_scores(a), keyword_scores(b))
+    prefix = np.mean(
+        [Prefix.similarity(x, y) for xs, ys in zip(a, b, strict=True) for x, y in zip(xs, ys, strict=True)]
+    )
+    distances = [ratio(distance, a, b) for distance in (unshared_words, Levenshtein.normalized_distance)]
+    return [*distances, f"{prefix:.0f}", f"{score:.2f} ({low:.2f} to {high:.2f})"]
+
+
+@torch.inference_mode()
+def replacement_row(run: list[cftokens.Trace]) -> list[str]:
+    """Chatzi et al.: put another token in one place, and measure how far the next 32 tokens move."""
+    model, rest = cftokens.load(BASE[0]), 32
+    world = World(model, replace(run[0].settings, max_new_tokens=rest), Machine(), rivals=1)
+    run = [trace for trace in run if len(trace.token_ids) == TOKENS]
+    places = np.random.default_rng(0).integers(TOKENS - rest, size=len(run)).tolist()
+    shared, fresh, old = [], [], []
+    for trace, at in zip(run, places, strict=True):
+        *_, logits = model.scan(trace.prompt_token_ids, trace.token_ids[: at + 1])
+        logits[[trace.token_ids[at], *model.table.stop_ids]] = -torch.inf
+        (other,) = world.sampler.sample(logits[None], [StepCoupling(trace.seed, model.columns.keys, "other")], [0])
+        ids = [*trace.prompt_token_ids, *trace.token_ids[:at], other.token_id]
+        noise = couplings.inherited(trace, at + 1, Machine())
+        shared.append(Request(trace.prompt, ids, trace.seed, start=at + 1, coupling=noise))
+        fresh.append(Request(trace.prompt, ids, trace.seed + 1))
+        old.append("".join(step.text for step in trace.steps[at + 1 : at + 1 + rest]))
+
+    def distances(requests: list[Request]) -> np.ndarray:
+        made = {at + n: t.text for at in range(0, len(old), 64) for n, t in world.generate(requests[at : at + 64])}
+        return np.array([[Levenshtein.normalized_distance(text, made[n])] for n, text in enumerate(old)])
+
+    a, b = distances(shared), distances(fresh)
+    return [f"{mean:.3f} ± {high - mean:.3f}" for mean, (_, high) in map(mean_interval, (a, b, b - a))]
+
+
+def show(*cells: str) -> None:
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--samples", type=int, default=8)
+    parser.add_argument("--out", type=Path, default=Path("build/coupling-study"))
+    options = parser.parse_args()
+    worlds = dict.fromkeys(world for pair in CHANGES.values() for world in pair)
+    runs = {(w, c): traces(options.out, *w, c, options.samples) for w in worlds for c in COUPLINGS}
+
+    show("Change", "Coupling", "Word variance ratio", "Edit distance ratio", "Common prefix", "Score variance ratio")
+    show(*["---"] * 6)
+    for change, (a, b) in CHANGES.items():
+        for coupling in COUPLINGS:
+            show(change, coupling, *change_row(texts(runs[a, coupling]), texts(runs[b, coupling])))
+    print()
+    show("Coupling", "Shared noise", "Fresh noise", "Difference")
+    show(*["---"] * 4)
+    for coupling in COUPLINGS:
+        show(coupling, *replacement_row(runs[BASE, coupling]))
+
+
+if __name__ == "__main__":
+    main()
