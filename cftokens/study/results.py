@@ -114,6 +114,11 @@ class Evaluation:
         pairs = [{**asdict(pair), "verdict": pair.verdict} for pair in self.pairs]
         return orjson.loads(orjson.dumps({"format": FORMAT, **asdict(self), "pairs": pairs}))
 
+    def _repr_html_(self) -> str:
+        from cftokens.report.html import notebook_view
+
+        return notebook_view(self)
+
 
 @dataclass(frozen=True)
 class _Outputs:

@@ -1,0 +1,119 @@
+"""The explorer's routes. They are private to its page."""
+
+import contextlib
+import functools
+import json
+import socket
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from fastapi import APIRouter, FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, Response, StreamingResponse
+
+from cftokens.comparison import Comparison
+from cftokens.errors import Error
+from cftokens.explore import tree
+from cftokens.explore.choices import choice_at
+from cftokens.explore.growing import Order, grow
+from cftokens.explore.guard import Guard, failure
+from cftokens.explore.jobs import Event, Jobs
+from cftokens.explore.shelf import Shelf, split
+from cftokens.report.html import render
+
+_HERE = Path(__file__).parent
+_SHARED = [_HERE.parent / "report" / "templates" / name for name in ("base.css", "views.css", "tokens.js")]
+_FILES = {path.name: path for path in (*(_HERE / "static").iterdir(), *_SHARED)}
+# Some systems' own tables call JavaScript plain text, and browsers then refuse it.
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+_POLICY = "default-src 'self'; style-src-attr 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
+_HEADERS = [("Content-Security-Policy", _POLICY), ("X-Content-Type-Options", "nosniff"), ("Cache-Control", "no-store")]
+
+routes = APIRouter()
+
+
+class Server(uvicorn.Server):
+    def __init__(self, shelf: Shelf) -> None:
+        self._jobs = Jobs()
+        app = FastAPI(openapi_url=None, exception_handlers={Error: _explain, RequestValidationError: _explain_order})
+        app.state.shelf, app.state.jobs = shelf, self._jobs
+        app.include_router(routes)
+        super().__init__(uvicorn.Config(Guard(app), log_level="warning", lifespan="off", ws="none", headers=_HEADERS))
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._jobs.cancel_all()  # uvicorn waits for open responses
+        await super().shutdown(sockets)
+
+
+@routes.get("/api/branches")
+def list_branches(request: Request) -> dict[str, Any]:
+    branches = [
+        {"id": id, "parent": branch.parent, "label": branch.label, "excerpt": branch.excerpt}
+        for id, branch in tree.branches().items()
+    ]
+    return {"models": list(request.app.state.shelf.models.items()), "branches": branches}
+
+
+@routes.post("/api/branches")
+def grow_branch(order: Order, request: Request) -> Response:
+    events = request.app.state.jobs.run(functools.partial(grow, order, request.app.state.shelf))
+    return StreamingResponse(_lines(events), media_type="application/x-ndjson")
+
+
+@routes.get("/api/branches/{id}")
+def show_branch(id: str) -> dict[str, Any]:
+    """The branch beside its parent, and the settings that made it."""
+    trace, parent = tree.trace(id), tree.branch(id).parent
+    model, quantization = split(trace.model.label)
+    settings = {name: getattr(trace.settings, name) for name in ("temperature", "coupling", "max_new_tokens")}
+    settings |= {"prompt": trace.prompt.text, "model": model, "quantization": quantization}
+    if parent:
+        with contextlib.suppress(tree.Missing):
+            html = render("comparison.html", results=[Comparison(tree.trace(parent), trace)])
+            return {"shown": [parent, id], "html": html, "settings": settings}
+    return {"shown": [id], "html": render("trace.html", results=[trace]), "settings": settings}
+
+
+@routes.get("/api/branches/{id}/steps/{number}")
+def show_rivals(id: str, number: int) -> dict[str, str]:
+    trace = tree.trace(id)
+    choice = choice_at(trace, tree.branch(id), number)
+    return {"html": render("rivals.html", choice=choice, step=trace.steps[number])}
+
+
+@routes.get("/api/branches/{id}/trace")
+def download_trace(id: str) -> Response:
+    return FileResponse(tree.trace_path(id), filename=f"{id}.json")
+
+
+@routes.delete("/api/jobs/{id}", status_code=204)
+async def cancel_job(id: str, request: Request) -> None:
+    request.app.state.jobs.cancel(id)
+
+
+@routes.get("/")
+def page() -> Response:
+    return static_file("index.html")
+
+
+@routes.get("/static/{name}")
+def static_file(name: str) -> Response:
+    if path := _FILES.get(name):
+        return FileResponse(path, media_type=_MEDIA_TYPES.get(path.suffix))
+    return failure(404, "There is no such file. Open the address that the explorer printed.")
+
+
+async def _lines(events: AsyncIterator[Event]) -> AsyncIterator[str]:
+    async for event in events:
+        yield json.dumps(event) + "\n"
+
+
+async def _explain(_: Request, error: Error) -> Response:
+    return failure(404 if isinstance(error, tree.Missing) else 400, str(error))
+
+
+async def _explain_order(_: Request, error: RequestValidationError) -> Response:
+    fault = error.errors()[0]
+    return failure(400, f"The request's {fault['loc'][-1]!r} is not usable: {fault['msg']}. Correct it and try again.")

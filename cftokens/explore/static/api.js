@@ -1,0 +1,36 @@
+// Talking to the server. Every failure is an Error whose message is fit to show.
+
+const UNREACHABLE = "The explorer does not answer. Start it again with `cftokens explore`, then reload this page.";
+
+function unreachable() {
+  throw new Error(UNREACHABLE);
+}
+
+async function request(path, options) {
+  const response = await fetch(`/api/${path}`, options).catch(unreachable);
+  if (response.ok) return response;
+  const { message } = await response.json().catch(() => ({}));
+  throw new Error(message ?? `The explorer failed with status ${response.status}. Its terminal has the details.`);
+}
+
+export async function get(path) {
+  return (await request(path)).json();
+}
+
+export function cancel(job) {
+  return request(`jobs/${job}`, { method: "DELETE" });
+}
+
+// Yields the events of one generation. Its caller stops at the last, so a stream that ends was cut.
+export async function* grow(order) {
+  const options = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(order) };
+  const reader = (await request("branches", options)).body.pipeThrough(new TextDecoderStream()).getReader();
+  let unfinished = "";
+  while (true) {
+    const { value, done } = await reader.read().catch(unreachable);
+    if (done) unreachable();
+    const lines = (unfinished + value).split("\n");
+    unfinished = lines.pop();
+    yield* lines.map((line) => JSON.parse(line));
+  }
+}

@@ -1,0 +1,48 @@
+// The tree of branches: one tab stop, walked with the arrow keys.
+
+const tree = document.getElementById("tree");
+
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+function link({ id, label, excerpt }) {
+  const lines = [element("span", {}, label), element("span", { className: "note" }, excerpt)];
+  return element("a", { href: `#${id}`, title: label, tabIndex: -1 }, ...lines);
+}
+
+// Parents come before their children. The newest tree goes on top, and a branch without its parent is a root.
+export function drawTree(branches, selected) {
+  const hadFocus = tree.contains(document.activeElement);
+  const childrenOf = new Map();
+  tree.replaceChildren();
+  for (const branch of branches) {
+    const children = element("ul", {});
+    const item = element("li", {}, link(branch), children);
+    if (childrenOf.has(branch.parent)) childrenOf.get(branch.parent).append(item);
+    else tree.prepend(item);
+    childrenOf.set(branch.id, children);
+  }
+  const current = childrenOf.get(selected)?.previousSibling;
+  current?.setAttribute("aria-current", "page");
+  (current ?? tree.querySelector("a"))?.setAttribute("tabindex", "0");
+  if (hadFocus) current?.focus();
+}
+
+tree.addEventListener("keydown", (event) => {
+  const links = [...tree.querySelectorAll("a")];
+  const at = links.indexOf(event.target);
+  const destinations = {
+    ArrowUp: links[at - 1],
+    ArrowDown: links[at + 1],
+    ArrowLeft: event.target.closest("ul").closest("li")?.firstChild,
+    ArrowRight: event.target.nextSibling?.querySelector("a"),
+    Home: links[0],
+    End: links.at(-1),
+  };
+  if (!(event.key in destinations) || event.altKey || event.metaKey) return;
+  event.preventDefault();
+  destinations[event.key]?.focus();
+});

@@ -1,0 +1,73 @@
+"""The tree of branches. Each is an ordinary trace in the runs folder, and a small file beside that folder."""
+
+import contextlib
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import orjson
+
+from cftokens import files, home
+from cftokens.errors import InputError
+from cftokens.records import Malformed, from_data, to_data
+from cftokens.trace import Trace
+
+_ID = re.compile(r"[0-9a-f-]{1,64}")
+
+
+class Missing(InputError):
+    """There is no such branch."""
+
+
+@dataclass(frozen=True)
+class Branch:
+    parent: str | None
+    #: A root's prompt, or what a branch changed.
+    label: str
+    #: The first words that the parent does not have.
+    excerpt: str
+    # The rest comes from the tokenizer, and is kept so that showing rivals loads no model.
+    #: The rivals that are stop or control tokens, or parts of a character.
+    not_text: list[int]
+    #: Whether the space before the first word is the tokenizer's.
+    strips_space: bool
+
+
+def add(trace: Trace, branch: Branch) -> str:
+    """Store a branch, and return its id."""
+    path = home.new_path()
+    trace.save(path)
+    files.write_atomically(_folder() / path.name, orjson.dumps(to_data(branch)))
+    return path.stem
+
+
+def branches() -> dict[str, Branch]:
+    """Oldest first. One that is damaged, or whose trace was deleted, is left out."""
+    found = {}
+    for path in sorted(_folder().glob("*.json")):
+        with contextlib.suppress(InputError):
+            found[path.stem] = branch(path.stem)
+    return found
+
+
+def branch(id: str) -> Branch:
+    path = _folder() / trace_path(id).name
+    try:
+        return from_data(Branch, files.read_json(path))
+    except Malformed as error:
+        raise InputError(f"{path} is damaged: {error}. Delete it.") from None
+
+
+def trace(id: str) -> Trace:
+    return Trace.load(trace_path(id))
+
+
+def trace_path(id: str) -> Path:
+    path = home.folder() / f"{id}.json"
+    if not (_ID.fullmatch(id) and path.is_file() and (_folder() / path.name).is_file()):
+        raise Missing("There is no such branch: its trace may have been deleted. Choose another from the tree.")
+    return path
+
+
+def _folder() -> Path:
+    return home.folder().with_name("branches")

@@ -1,0 +1,66 @@
+"""Results as HTML: a page that stands alone, or a fragment for a notebook."""
+
+import base64
+import functools
+from typing import Any
+
+import jinja2
+
+from cftokens.comparison import Comparison, RunComparison
+from cftokens.errors import InputError
+from cftokens.report import columns, phrases
+from cftokens.report.plot import error_plot
+from cftokens.study.results import Evaluation
+from cftokens.trace import Trace
+
+Result = Trace | Comparison | RunComparison | Evaluation
+
+_KINDS = {Trace: "trace", Comparison: "comparison", RunComparison: "runs", Evaluation: "evaluation"}
+
+
+def to_html(*results: Result) -> str:
+    """One page, which needs no other file and no network, for one result or for several comparisons."""
+    return render("page.html", kind=_kind(results), results=results)
+
+
+def notebook_view(result: Result) -> str:
+    """A fragment whose styles stay inside it, and which can do without its script."""
+    return render("notebook.html", kind=_kind((result,)), results=[result])
+
+
+def render(template: str, **values: Any) -> str:
+    return _templates().get_template(template).render(values)
+
+
+def _kind(results: tuple[Result, ...]) -> str:
+    kinds = [_KINDS.get(type(result)) for result in results]
+    if kinds and kinds[0] and (len(kinds) == 1 or set(kinds) == {"comparison"}):
+        return kinds[0]
+    given = ", ".join(type(result).__name__ for result in results) or "nothing"
+    raise InputError(
+        f"Cannot make a report of {given}. Give one trace, one evaluation, one comparison of runs,"
+        " or comparisons of traces as separate arguments."
+    )
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("cftokens.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals.update(columns=columns, phrases=phrases, plot_address=_plot_address, reach=_reach)
+    return templates
+
+
+def _plot_address(evaluation: Evaluation) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(error_plot(evaluation, "svg")).decode()
+
+
+def _reach(evaluation: Evaluation) -> float:
+    """How far from zero the axis of differences has to go."""
+    ends = [abs(end) for pair in evaluation.pairs for end in (pair.difference, *(pair.ci or ()))]
+    return max(ends, default=0) or 1
