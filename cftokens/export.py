@@ -78,7 +78,7 @@ def _fill(matrix: torch.Tensor, trace: Trace, joint: JointVocabulary, machine: M
             matrix[at] = -coupling.clocks(step.index).log()
         return
 
-    model = resolve(trace.model, machine)  # how far clocks have run depends on its probabilities
+    model = resolve(trace.model, machine).under("clock")  # how far clocks have run depends on its probabilities
     own = noise.onto(model.columns.keys) if noise else couplings.fresh(model, "clock")(trace.seed)
     sampler, columns = Sampler(model.columns, trace.settings), positions(keys, model.columns.keys)
     idle, inside = own.onto(keys).clocks(0), columns < model.columns.width

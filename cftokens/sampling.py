@@ -9,7 +9,6 @@ import torch
 
 from cftokens.errors import Error
 from cftokens.filters import distribution
-from cftokens.noise import function
 from cftokens.noise.columns import Columns
 from cftokens.noise.coupling import Coupling, clocks_of
 from cftokens.settings import Settings
@@ -71,11 +70,12 @@ class Sampler:
         return replace(_step(token, index, math.log(chance) if chance else None, None, None, losers), forced=True)
 
     def follow(self, logits: torch.Tensor, coupling: Coupling, step: Step) -> None:
-        """Advance a coupling as it did on a recorded step."""
+        """Advance a coupling as it did on a recorded step. The recorded time keeps rounding from adding up."""
         if self.settings.temperature and step.logprob is not None and step.noise is not None:
             p = self.columns.merged(distribution(logits[None], self.settings))[0]
-            time = math.exp(min(-step.logprob - step.noise, 700))
-            coupling.advance(p, self.columns.leader(step.token_id), time)
+            winner, time = self.columns.leader(step.token_id), math.exp(min(-step.logprob - step.noise, 700))
+            own = float(coupling.clocks(step.index)[winner] / p[winner])  # the same, with its last bits
+            coupling.advance(p, winner, own if math.isclose(own, time, rel_tol=1e-12) else time)
 
     def _top(self, scores: torch.Tensor) -> torch.Tensor:
         """The columns of the winner and its rivals. Only without noise can scores tie: the lowest id wins."""
@@ -100,7 +100,7 @@ class Sampler:
         if (twins := self.columns.twins.get(leader)) is None:
             return leader
         totals = list(accumulate(shares[: len(twins)]))
-        mark = totals[-1] * function.uniform(coupling.seed, f"{coupling.stream}/twin", index)
+        mark = totals[-1] * coupling.twin_draw(index)
         return next(token for token, total in zip(twins, totals, strict=True) if total >= mark and total)
 
 

@@ -94,8 +94,8 @@ def _check(trace: Trace, given: ModelLike, tokenizer: Any, machine: Machine) -> 
         outcomes = list(_run_again(world, request, steps, trace.finish_reason == "interrupted"))
     else:
         outcomes = list(_teacher_force(world, request, steps, stepwise=False))
-        # Running clocks add up 16-bit rounding, so there a model is given its own passes before it fails.
-        if settings.coupling == "clock" and not model.steady and any(map(_is_real, outcomes)):
+        # Running clocks add up rounding, so a model is given its own passes before it fails.
+        if settings.coupling == "clock" and not world.model.steady and any(map(_is_real, outcomes)):
             outcomes = list(_teacher_force(world, request, steps, stepwise=True))
     return [replace(o, id=trace.id, sample=trace.sample) if isinstance(o, Mismatch) else o for o in outcomes]
 
@@ -120,14 +120,11 @@ def _teacher_force(world: World, request: Request, steps: list[Step], stepwise: 
     for at, (logits, step) in enumerate(zip(scan, steps, strict=True)):
         if step.forced:
             continue
-        before = coupling.fork()
-        (again,) = sampler.sample(logits[None], [coupling], [step.index])
-        if again.token_id == step.token_id:
-            yield again.margin
-            continue
-        yield _mismatch(model, sampler, logits, before, at, step, again)
-        coupling = before  # the noise goes on as it did for the recorded token
-        sampler.follow(logits, coupling, step if step.noise is not None else replace(again, token_id=step.token_id))
+        (again,) = sampler.sample(logits[None], [coupling.fork()], [step.index])
+        agrees = again.token_id == step.token_id
+        yield again.margin if agrees else _mismatch(model, sampler, logits, coupling, at, step, again)
+        if world.settings.coupling == "clock":  # the clocks go on as they did for the recorded token
+            sampler.follow(logits, coupling, step if step.noise is not None else replace(again, token_id=step.token_id))
 
 
 def _mismatch(

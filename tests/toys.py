@@ -1,5 +1,6 @@
 """Tiny tokenizers and models, built on the spot."""
 
+import dataclasses
 import itertools
 import math
 from collections import Counter
@@ -8,6 +9,11 @@ import torch
 import transformers
 from scipy import stats
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+
+import cftokens
+from cftokens.engine.options import read_options
+from cftokens.engine.world import World
+from cftokens.prompt import Prompt
 
 CORPUS = [
     "Once upon a time Lyra met the captain, and the captain told her a story about the sea.",
@@ -33,7 +39,9 @@ def byte_tokenizer(template=TEMPLATE):
     backend = Tokenizer(models.BPE())
     backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(vocab_size=340, special_tokens=SPECIAL, initial_alphabet=alphabet, show_progress=False)
+    trainer = trainers.BpeTrainer(
+        vocab_size=340, special_tokens=SPECIAL, initial_alphabet=alphabet, show_progress=False
+    )
     backend.train_from_iterator(CORPUS, trainer)
     return _wrap(backend, template)
 
@@ -151,5 +159,25 @@ def fit(samples, law):
     common = [outcome for outcome, chance in law.items() if chance * total >= 8]
     observed, expected = [counts[o] for o in common], [law[o] * total for o in common]
     if len(common) < len(law):
-        observed, expected = [*observed, total - sum(observed)], [*expected, total - sum(expected)]
+        observed, expected = [*observed, total - sum(observed)], [*expected, max(total - sum(expected), 1e-9)]
     return stats.chisquare(observed, expected).pvalue
+
+
+def world(model, draft=None, **options):
+    settings, machine, draft = read_options({"draft": draft, **options})
+    return World(cftokens.load(model), settings, machine, draft, rivals=1)
+
+
+def batch(model, prompts, seeds, **options):
+    """Traces from one batch, in the order of the prompts."""
+    made = world(model, **options)
+    requests = [made.request(Prompt.of(prompt), seed) for prompt, seed in zip(prompts, seeds, strict=True)]
+    return [trace for _, trace in sorted(made.generate(requests), key=lambda pair: pair[0])]
+
+
+def sampled(model, count, **options):
+    """The token ids of `count` texts, with the seeds 0, 1, 2 and so on."""
+    made = world(model, **options)
+    request = made.request(Prompt.of("b"))
+    rows = dict(made.generate([dataclasses.replace(request, seed=seed) for seed in range(count)]))
+    return [tuple(rows[seed].token_ids) for seed in range(count)]

@@ -12,7 +12,7 @@ from cftokens.models.model import Model
 from cftokens.names import Machine
 from cftokens.noise.clock import ClockCoupling
 from cftokens.noise.coupling import Coupling, StepCoupling
-from cftokens.noise.hindsight import Evidence, HindsightStepCoupling, hindsight_clocks
+from cftokens.noise.hindsight import Evidence, HindsightClockCoupling, HindsightStepCoupling
 from cftokens.noise.stream import StreamCoupling, joint_positions
 from cftokens.sampling import Sampler
 from cftokens.settings import Settings
@@ -74,7 +74,7 @@ def inherited(origin: Trace, start: int, machine: Machine) -> Coupling:
     if coupling and (origin.settings.coupling != "clock" or start <= origin.start):
         return coupling
 
-    model = resolve(origin.model, machine)
+    model = resolve(origin.model, machine).under(origin.settings.coupling)
     coupling = coupling.onto(model.columns.keys) if coupling else fresh(model, origin.settings.coupling)(origin.seed)
     sampler = Sampler(model.columns, origin.settings)
     scan = model.scan(origin.prompt_token_ids, origin.token_ids[: len(used)], stepwise=not model.steady)
@@ -85,26 +85,29 @@ def inherited(origin: Trace, start: int, machine: Machine) -> Coupling:
 
 def posterior(settings: Settings, evidence: Evidence) -> Coupling:
     if settings.coupling == "clock":
-        return hindsight_clocks(settings.seed, evidence)
+        return HindsightClockCoupling(settings.seed, evidence)
     return HindsightStepCoupling(settings.seed, evidence.keys, evidence)
 
 
 def weigh(model: Model, settings: Settings, prompt_ids: list[int], tokens: list[int]) -> Evidence:
     """What `model` thought at each step of a text, which must be one that it could have written."""
     _evidence.clear()
-    columns = model.columns
+    model, columns = model.under(settings.coupling), model.columns
     probabilities = torch.empty(len(tokens), columns.width)
-    winners, chances = [columns.leader(token) for token in tokens], []
+    winners, chances, twin_ranges = [columns.leader(token) for token in tokens], [], {}
     for at, logits in enumerate(model.scan(prompt_ids, tokens, stepwise=not model.steady)):
-        p = columns.merged(distribution(logits[None], settings))[0]
-        probabilities[at] = p
+        own, token = distribution(logits[None], settings), tokens[at]
+        probabilities[at] = p = columns.merged(own)[0]
         chances.append(float(p[winners[at]]))
-        if not chances[-1] > 1e-280 or not (settings.temperature or columns.leader(int(p.argmax())) == winners[at]):
+        if not own[0, token] > 1e-280 or not (settings.temperature or own.argmax() == token):
             raise InputError(
                 f"{model.info.label} cannot have written token {at + 1}, {model.table.label(tokens[at])!r},"
                 " under these sampling settings. Raise --temperature, or loosen --top-k, --top-p or --min-p."
             )
-    evidence = Evidence(columns.keys.cpu(), probabilities, winners, chances)
+        if twins := columns.twins.get(winners[at]):
+            low = float(own[0, twins[: twins.index(token)]].sum()) / chances[-1]
+            twin_ranges[at] = (low, min(low + float(own[0, token]) / chances[-1], 1))
+    evidence = Evidence(columns.keys.cpu(), probabilities, winners, chances, twin_ranges)
     _evidence[model.info, replace(settings, seed=0), tuple(prompt_ids), tuple(tokens)] = evidence
     return evidence
 

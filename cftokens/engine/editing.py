@@ -36,6 +36,8 @@ class Edit:
             stop = begin + len(old)
             first = _boundary_before(factual, begin)
             last = max(_boundary_after(factual, stop), first)
+            if begin == len(text):  # text put at the very end takes the place of the stop token
+                last = len(factual.steps)
             written = text[offsets[first] : begin] + new + text[stop : offsets[last]]
         end = last
         if hold_until is not None:

@@ -64,7 +64,7 @@ class World:
         rivals: int = RIVALS,
         joint_fingerprint: str | None = None,
     ) -> None:
-        self.model, self.settings = model, settings
+        self.model, self.settings = model.under(settings.coupling), settings
         self.sampler = Sampler(model.columns, settings, rivals)
         self._joint = couplings.joint_for(settings, machine, joint_fingerprint)
         self._joint_fingerprint = self._joint.fingerprint if self._joint else None
@@ -79,7 +79,7 @@ class World:
 
     def generate_one(self, request: Request, listener: Listener | None = None) -> Trace:
         listener, started = listener or Listener(), time.perf_counter()
-        row, writer = self._row(request), self.writer(request.prompt)
+        row, writer = self.row(request), self.writer(request.prompt)
         streams = listener.text if self.settings.decoder != "power" else None  # a chain rewrites its text
         try:
             for event in self._decode([request], [row]):
@@ -89,11 +89,11 @@ class World:
                     writer.write(row.steps)
                     if news := writer.news():
                         streams(news)
+            trace = self.trace(request, row.steps, row.finish_reason or "length", _stats(row, started), writer)
+            if listener.text and (news := writer.news()):
+                listener.text(news)
         except KeyboardInterrupt:
             raise Interrupted(self.trace(request, row.steps, "interrupted", _stats(row, started))) from None
-        trace = self.trace(request, row.steps, row.finish_reason or "length", _stats(row, started), writer)
-        if listener.text and (news := writer.news()):
-            listener.text(news)
         return trace
 
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Trace]]:
@@ -101,7 +101,7 @@ class World:
         if self.settings.decoder == "power":  # chains cut at different places, so a batch would save nothing
             yield from enumerate(map(self.generate_one, requests))
             return
-        started, rows = time.perf_counter(), [self._row(request) for request in requests]
+        started, rows = time.perf_counter(), [self.row(request) for request in requests]
         waiting = dict(enumerate(rows))
         for _ in self._decode(requests, rows):
             for number, row in list(waiting.items()):
@@ -139,7 +139,7 @@ class World:
             draft=draft.info if draft else None,
         )
 
-    def _row(self, request: Request) -> Row:
+    def row(self, request: Request) -> Row:
         model, settings = self.model, self.settings
         room = model.room(request.prompt_ids)
         ending = Ending(model.table, settings.stop, model.strips_space(request.prompt), settings.max_new_tokens, room)

@@ -15,6 +15,7 @@ from cftokens.vocabulary.table import TokenTable
 # Stands in for a control token's spelling while the template and the tokenizer do their work.
 _STAND_IN = "qzcftoken{}qz"
 _STAND_INS = re.compile(_STAND_IN.format(r"(\d+)").encode())
+_TODAY = re.compile(r"""\bstrftime_now\(\s*(["'])(.*?)\1\s*\)""")
 
 
 def uses_template(table: TokenTable, prompt: Prompt) -> bool:
@@ -42,7 +43,7 @@ def _render(table: TokenTable, prompt: Prompt) -> str:
             [vars(message).copy() for message in prompt.messages],
             tokenize=False,
             add_generation_prompt=True,
-            strftime_now=datetime.datetime.fromisoformat(prompt.date).strftime,
+            chat_template=_dated(table.tokenizer.get_chat_template(), prompt.date),
         )
 
     def attempt(prompt: Prompt) -> str | Exception:
@@ -59,6 +60,12 @@ def _render(table: TokenTable, prompt: Prompt) -> str:
     if isinstance(text, Exception):
         raise InputError(f"The model's chat template refused the messages ({brief(text)}). Change them, or use --raw.")
     return text
+
+
+def _dated(template: str, date: str) -> str:
+    """The template with its calls for today's date answered. It cannot be handed a function."""
+    day = datetime.datetime.fromisoformat(date)
+    return _TODAY.sub(lambda call: repr(day.strftime(call[2])), template)
 
 
 def _disguise(prompt: Prompt, typed: list[str]) -> Prompt:

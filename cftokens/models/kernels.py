@@ -1,11 +1,14 @@
 """Matrix products on a CPU, with weights packed once and float32 arithmetic."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from transformers.pytorch_utils import Conv1D
+
+from cftokens.models import invariance
 
 Kernel = Callable[[torch.Tensor], torch.Tensor]
 
@@ -49,4 +52,17 @@ def _half_stored(weight: torch.Tensor, bias: torch.Tensor | None) -> Kernel:
 def _transposed(weight: torch.Tensor, bias: torch.Tensor | None) -> Kernel:
     """BLAS multiplies a few rows by weights stored [inputs, outputs] up to twice as fast."""
     stored = weight.T.contiguous().T
-    return lambda x: torch.nn.functional.linear(x, stored, bias)
+    blocked = functools.cache(lambda: _blocked(stored, bias))
+    return lambda x: blocked()(x) if invariance.ACTIVE.get() else torch.nn.functional.linear(x, stored, bias)
+
+
+def _blocked(weight: torch.Tensor, bias: torch.Tensor | None) -> Kernel:
+    """oneDNN is slower on one row, but gives a row the same bits in any batch of two or more."""
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 16)
+
+    def product(x: torch.Tensor) -> torch.Tensor:
+        if x.numel() == x.shape[-1]:
+            return product(torch.cat([x, x]))[:1]
+        return torch.ops.mkldnn._linear_pointwise.default(x, packed, bias, "none", [], "")
+
+    return product

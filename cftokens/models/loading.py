@@ -103,7 +103,8 @@ def _named(name: ModelName, machine: Machine, role: str | None) -> Model:
         table = hub.load_table(name, machine, source)
         network = Network(weights.load_weights(name, machine, source))
         info = _describe(network, table, name.label, name.name, revision)
-        model = Model(network, table, info, steady=tune(network, info) or _is_steady(info))
+        tune(network, info)
+        model = Model(network, table, info)
         # It answers to what was asked for, and to what its traces will say.
         _alive[*key, name.dtype, name.quantization] = _alive[*key, info.dtype, info.quantization] = model
     if role:
@@ -125,7 +126,7 @@ def _borrow(module: Any, tokenizer: Any) -> Model:
     handle, table, _ = _lent[module]
     network, name = Network(module), core.name_or_path or type(core).__name__
     info = replace(_describe(network, table, name, name, _sample(module)), in_memory=True, handle=handle)
-    return Model(network, table, info, steady=_is_steady(info))
+    return Model(network, table, info)
 
 
 def _describe(network: Network, table: TokenTable, label: str, name: str, revision: str) -> ModelInfo:
@@ -134,10 +135,6 @@ def _describe(network: Network, table: TokenTable, label: str, name: str, revisi
         weights.hush_bitsandbytes()
     dtype = str(network.dtype).removeprefix("torch.")
     return ModelInfo(label, name, revision, dtype, quantization, threshold, network.device.type, table.fingerprint)
-
-
-def _is_steady(info: ModelInfo) -> bool:
-    return info.dtype in ("float32", "float64") and info.quantization in (None, "4bit")
 
 
 def _sample(module: Any) -> str:

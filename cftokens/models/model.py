@@ -1,5 +1,6 @@
 """A model that is ready to sample from."""
 
+import copy
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -19,16 +20,28 @@ _SCAN = 128  # positions whose logits are held at once
 class Model:
     """What `cftokens.load` returns. Pass it wherever a model is asked for; only `info` is public."""
 
-    def __init__(self, network: Network, table: TokenTable, info: ModelInfo, steady: bool) -> None:
+    def __init__(self, network: Network, table: TokenTable, info: ModelInfo) -> None:
         self.network, self.table, self.info = network, table, info
-        #: Whether logits barely depend on how the work is cut into passes. In 16 bits they do.
-        self.steady = steady
+        if info.quantization == "8bit":  # rounding activations turns a last-bit difference into a visible one
+            self.network = network.invariant()
+        fine = info.dtype in ("float32", "float64") and info.quantization in (None, "4bit")
+        #: Whether tokens, near-ties apart, do not depend on how the work is cut into passes.
+        self.steady = fine or self.network.is_invariant
         # The race needs float64, which MPS lacks.
         device = network.device if network.device.type == "cuda" else torch.device("cpu")
         self.columns = Columns(table, network.width, device)
 
     def __repr__(self) -> str:
         return f"Model({self.info.label!r})"
+
+    def under(self, coupling: str) -> "Model":
+        """The model as a coupling needs it. Running clocks magnify a last-bit difference, step by step."""
+        if coupling != "clock":
+            return self
+        model = copy.copy(self)
+        model.network = self.network.invariant()
+        model.steady = model.network.is_invariant
+        return model
 
     def encode(self, prompt: Prompt) -> Tokens:
         ids = encode_prompt(self.table, prompt)

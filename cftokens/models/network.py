@@ -1,8 +1,9 @@
 """Calling a transformers model: what its forward pass is named, takes and can do."""
 
 import contextlib
+import copy
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -51,13 +52,23 @@ class Network:
         self.device = torch.device("cpu") if embeddings.is_meta else embeddings.device
         self.dtype: torch.dtype = embeddings.dtype
         self.size: int = core.num_parameters()
+        #: Set by tuning: a context in which a row's logits have the same bits in any batch and any pass.
+        self.invariance: Callable[[], contextlib.AbstractContextManager] | None = None
+        self.is_invariant = False
+
+    def invariant(self) -> "Network":
+        """This network, slower but with logits that do not depend on the batch, if it can be so."""
+        network = copy.copy(self)
+        network.is_invariant = self.invariance is not None
+        return network
 
     def forward(self, cache: Any, **inputs: Any) -> tuple[torch.Tensor, Any]:
         """Logits and the cache. Inputs that the model does not take are left out."""
         inputs = {name: value for name, value in inputs.items() if name in self._takes}
         if self.cache_name:
             inputs |= {self.cache_name: cache, "use_cache": True}
-        with self._inference():
+        mode = self.invariance() if self.invariance and self.is_invariant else contextlib.nullcontext()
+        with self._inference(), mode:
             output = self.module(**inputs, return_dict=True)
         kept = (output.get(name) for name in (self.cache_name, "past_key_values"))
         return output.logits, next((found for found in kept if found is not None), cache)

@@ -6,18 +6,17 @@ computes the same float32 function. Whatever a kernel cannot do, or this build o
 
 import contextlib
 import ctypes
+import functools
 import os
 from collections.abc import Callable
 from typing import Any
 
 import psutil
 import torch
-import transformers
 from torch import nn
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
-from transformers.masking_utils import AttentionMaskInterface, sdpa_mask
 from transformers.pytorch_utils import Conv1D
 
+from cftokens.models import invariance
 from cftokens.models.kernels import Kernel, dense_weight, packed_kernel
 from cftokens.models.network import Network
 from cftokens.trace import ModelInfo
@@ -28,15 +27,13 @@ _PLAIN_NORMS = ("LlamaRMSNorm", "MistralRMSNorm", "Qwen2RMSNorm", "Qwen3RMSNorm"
 # These call their linear layers and never read the weights, so the unpacked weights can go.
 _FUSABLE = ("llama", "mistral", "qwen2", "qwen3", "gemma2", "gemma3_text")
 _PACKABLE = (*_FUSABLE, "gpt2", "opt", "gpt_neox", "phi3", "t5", "mt5")
-_WIDE_ATTENTION = "cftokens_float64"
 
 
-def tune(network: Network, info: ModelInfo) -> bool:
-    """Returns whether an 8-bit model's logits have been made independent of the batch."""
+def tune(network: Network, info: ModelInfo) -> None:
     model = network.core
     known = model.config.model_type in _PACKABLE and type(model).__module__.startswith("transformers.models")
     if os.environ.get("CFTOKENS_STOCK") or not known or (info.device, info.dtype) != ("cpu", "float32"):
-        return False
+        return
     shared = model.get_input_embeddings().weight
     unpack = info.quantization == "4bit" and 8 * network.size < psutil.virtual_memory().available
     for module in list(model.modules()):
@@ -49,7 +46,9 @@ def tune(network: Network, info: ModelInfo) -> bool:
         for layer in layers.values():
             _pack([layer], shared)
     _return_freed_memory()
-    return info.quantization == "8bit" and not info.int8_threshold and _widen_attention(model)
+    all_ours = info.quantization is None or unpack or (info.quantization == "8bit" and not info.int8_threshold)
+    if all_ours and invariance.is_possible(model.config):
+        network.invariance = functools.partial(invariance.invariant, model.config)
 
 
 def _is_dense(module: nn.Module, unpack: bool) -> bool:
@@ -90,25 +89,6 @@ def _split(kernel: Kernel, sizes: list[int]) -> list[Kernel]:
 def _norm(module: Any) -> Callable[[torch.Tensor], torch.Tensor]:
     shape, weight, epsilon = module.weight.shape, module.weight, module.variance_epsilon
     return lambda x: torch.rms_norm(x, shape, weight, epsilon)
-
-
-def _widen_attention(model: Any) -> bool:
-    """Rounding activations to 8 bits turns a last-bit difference into a visible one.
-
-    Attention is the one sum whose order depends on the batch. In float64 that order is lost in the
-    rounding back to float32.
-    """
-    if model.config._attn_implementation != "sdpa" or model.config.model_type not in _FUSABLE:
-        return False
-    transformers.AttentionInterface.register(_WIDE_ATTENTION, _wide_attention)
-    AttentionMaskInterface.register(_WIDE_ATTENTION, sdpa_mask)
-    model.set_attn_implementation(_WIDE_ATTENTION)
-    return True
-
-
-def _wide_attention(module: Any, query: Any, key: Any, value: Any, *more: Any, **options: Any) -> tuple[Any, None]:
-    output, _ = sdpa_attention_forward(module, query.double(), key.double(), value.double(), *more, **options)
-    return output.to(query.dtype), None
 
 
 def _return_freed_memory() -> None:

@@ -50,10 +50,11 @@ class ClockCoupling(Coupling):
 
     def onto(self, keys: torch.Tensor) -> Coupling:
         moved = ClockCoupling(self.seed, keys)
-        old_keys = torch.cat([self.keys, self._spare[0]]).to(keys.device)
-        old = torch.cat([self.remaining, self._spare[1]]).to(keys.device)
+        old_keys = torch.cat([part.to(keys.device) for part in (self.keys, self._spare[0])])
+        old = torch.cat([part.to(keys.device) for part in (self.remaining, self._spare[1])])
         at = positions(keys, old_keys)
         moved.remaining = torch.where(at < len(old), old[at.clamp(max=len(old) - 1)], moved.remaining)
         left = positions(old_keys, keys) == len(keys)
         moved.wins, moved.known, moved._spare = dict(self.wins), self.known, (old_keys[left], old[left])
+        moved.twin_ranges = self.twin_ranges
         return moved

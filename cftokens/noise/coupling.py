@@ -22,6 +22,13 @@ class Coupling:
 
     def __init__(self, seed: int, keys: torch.Tensor) -> None:
         self.seed, self.keys = seed, keys
+        #: Where the draw among twins must lie, at the steps whose token is known in hindsight.
+        self.twin_ranges: dict[int, tuple[float, float]] = {}
+
+    def twin_draw(self, index: int) -> float:
+        """The uniform that picks among the ids of a winning entry."""
+        low, high = self.twin_ranges.get(index, (0, 1))
+        return low + (high - low) * function.uniform(self.seed, f"{self.stream}/twin", index)
 
     def clocks(self, index: int) -> torch.Tensor:
         """[entries]: the clocks of the next step, which is step `index`. Callers must not alter them."""
