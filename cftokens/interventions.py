@@ -58,10 +58,10 @@ def counterfactual(
     target = resolve(factual.model if model is None else model, machine, tokenizer)
     joint = factual.joint_vocabulary if same_noise else None
     world = World(target, settings, machine, draft or factual.draft, joint_fingerprint=joint)
-    same_ids = asked == factual.prompt and target.info.name == factual.model.name and target.reads(factual)
+    same_ids = asked == factual.prompt and target.info == factual.model and not target.info.in_memory
     request = Request(
         asked,
-        factual.prompt_token_ids if same_ids and not target.info.in_memory else target.encode(asked),
+        factual.prompt_token_ids if same_ids else target.encode(asked),
         settings.seed,
         edit.forced(target, asked),
         edit.start,

@@ -70,8 +70,8 @@ class Network:
         mode = self.invariance() if self.invariance and self.is_invariant else contextlib.nullcontext()
         with self._inference(), mode:
             output = self.module(**inputs, return_dict=True)
-        kept = (output.get(name) for name in (self.cache_name, "past_key_values"))
-        return output.logits, next((found for found in kept if found is not None), cache)
+        # A cache that was passed in has been updated in place.
+        return output.logits, output.get(self.cache_name) if cache is None and self.cache_name else cache
 
     def encode(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         with self._inference():

@@ -10,8 +10,7 @@ from cftokens.vocabulary.table import TokenTable
 class Columns:
     def __init__(self, table: TokenTable, width: int, device: torch.device) -> None:
         self.table, self.width, self.device = table, width, device
-        keys = [entries.key(table.entries[i]) if i in table.entries else 0 for i in range(width)]
-        self.keys = torch.tensor(keys, device=device)
+        self.keys = self._tensor([table.keys.get(i, 0) for i in range(width)])
         #: Columns that no token has.
         self.void = self._tensor([i for i in range(width) if i not in table.entries])
 

@@ -46,6 +46,10 @@ class TokenTable:
         return dict(groups)
 
     @cached_property
+    def keys(self) -> dict[int, int]:
+        return {i: entries.key(entry) for i, entry in self.entries.items()}
+
+    @cached_property
     def fingerprint(self) -> str:
         """Equal for models that share a tokenizer, though they may stop at different ids."""
         listing = b"".join(b"%d %d %b" % (i, len(piece), piece) for i, piece in self.pieces.items())

@@ -1,0 +1,39 @@
+"""cftokens beside its peers, interleaved in one run. Trust the ratios more than the rates.
+
+    python scripts/benchmark.py [SECTION ...] [--repeats 3]
+
+It prints the tables of docs/performance.md. `shapes` is meant for a GPU, and is not run by default.
+"""
+
+import argparse
+
+from benchmarks import decoders, decoding, memory, shapes
+
+SECTIONS = {
+    "single": decoding.single,
+    "batch": decoding.batch,
+    "quantized": decoding.quantized,
+    "overhead": decoding.overhead,
+    "memory": memory.peaks,
+    "run-memory": memory.long_run,
+    "speculative": decoders.speculative,
+    "lookup": decoders.lookup,
+    "power": decoders.power,
+    "shapes": shapes.llamas,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    if unknown := set(options.sections) - SECTIONS.keys():
+        parser.error(f"there is no section {unknown.pop()}")
+    for name in options.sections or [name for name in SECTIONS if name != "shapes"]:
+        print(f"\n## {name}", flush=True)
+        SECTIONS[name](options.repeats)
+
+
+if __name__ == "__main__":
+    main()

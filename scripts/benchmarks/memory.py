@@ -1,0 +1,66 @@
+"""Peak resident memory, each figure from a process of its own."""
+
+import multiprocessing
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import transformers
+
+import cftokens
+from benchmarks.timing import STORY, ours, stock, theirs
+from cftokens.names import parse_name
+
+MODEL = "smol-135m"
+
+
+def peaks(repeats: int) -> None:
+    for name, rows in ((MODEL, 1), (MODEL, 32), (f"{MODEL}:4bit", 1), ("gpt2", 1)):
+        stock_peak, our_peak = (_peak(work, name, rows) for work in (_theirs, _ours))
+        print(f"| {name}, batch {rows} | {stock_peak} MB | {our_peak} MB | {our_peak / stock_peak:.2f}x |", flush=True)
+    for tokens in (256, 2560):
+        print(f"| teacher forcing of {tokens} tokens | {_peak(_scan, tokens)} MB |", flush=True)
+
+
+def long_run(repeats: int) -> None:
+    """The model is tiny, so that any memory kept for each row would show."""
+    for samples in (30, 300):
+        print(f"| run of {500 * samples:,} rows | {_peak(_run, samples)} MB |", flush=True)
+
+
+def _theirs(name: str, rows: int) -> None:
+    nf4 = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
+    network = stock(name, **{"quantization_config": nf4} if name.endswith("4bit") else {})
+    tokenizer = transformers.AutoTokenizer.from_pretrained(parse_name(name).name)
+    theirs(network, tokenizer.encode(STORY * 4), 32, rows)
+
+
+def _ours(name: str, rows: int) -> None:
+    ours(cftokens.load(name), [f"{row}. {STORY}" for row in range(rows)], 32)
+
+
+def _scan(tokens: int) -> None:
+    for _ in cftokens.load(MODEL).scan([1], list(range(100, 100 + tokens))):
+        pass
+
+
+def _run(samples: int) -> None:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(parse_name("gpt2").name)
+    tokenizer = tokenizer.train_new_from_iterator([STORY], 300, show_progress=False)
+    config = transformers.GPT2Config(vocab_size=len(tokenizer), n_embd=16, n_layer=1, n_head=1, eos_token_id=0)
+    network, prompts = transformers.GPT2LMHeadModel(config), [f"{n}. {STORY}" for n in range(500)]
+    with tempfile.TemporaryDirectory() as folder:
+        cftokens.run(prompts, network, tokenizer, output=Path(folder, "run.jsonl"), samples=samples, max_new_tokens=2)
+
+
+def _peak(work: Callable[..., None], *arguments: object) -> int:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_measured, work, *arguments).result()
+
+
+def _measured(work: Callable[..., None], *arguments: object) -> int:
+    """Linux only. Unlike getrusage's figure, this one is not inherited from the parent."""
+    work(*arguments)
+    line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
+    return int(line.split()[1]) // 1024
