@@ -6,7 +6,7 @@ import toys
 
 import cftokens
 from cftokens.decoders.drafts import Guess
-from cftokens.decoders.lookahead import AutoLookahead
+from cftokens.decoders.lookahead import MODEL_PRIOR, AutoLookahead
 
 PROMPTS = ["Tell me a story about the sea.", "Hi", "Once upon a time, once upon a time"]
 
@@ -91,12 +91,12 @@ def rounds(lookahead, stands, count):
 
 
 def test_auto_lookahead_gives_up_a_useless_draft_and_leans_on_a_good_one():
-    assert 0 < sum(rounds(AutoLookahead(0.3, 0.05), False, 200)[20:]) < 10
-    assert min(rounds(AutoLookahead(0.3, 0.05), True, 30)[20:]) > 8
+    assert 0 < sum(rounds(AutoLookahead(MODEL_PRIOR, 0.3), False, 200)[20:]) < 10
+    assert min(rounds(AutoLookahead(MODEL_PRIOR, 0.3), True, 30)[20:]) > 8
 
 
 def test_auto_lookahead_goes_by_the_margin():
-    lookahead = AutoLookahead(0.4, 0.05)
+    lookahead = AutoLookahead(MODEL_PRIOR, 0.4)
     assert lookahead.wanted({0: [Guess(0, 9.0)]}) and not lookahead.wanted({0: [Guess(0, 0.1)]})
 
 
@@ -119,6 +119,13 @@ def test_power_sampling_logs_and_replays(model):
     trace.save("t.json")
     assert cftokens.replay("t.json").agreement == 1
     assert cftokens.counterfactual("t.json").first_divergence is None
+
+
+def test_guessing_ahead_in_a_chain_changes_no_result():
+    model, options = cftokens.load(toys.tiny()), {"decoder": "power", "block_size": 15, "max_new_tokens": 30}
+    guessing = toys.batch(model, PROMPTS, range(3), **options)
+    model.steady = False
+    assert ids(toys.batch(model, PROMPTS, range(3), **options)) == ids(guessing)
 
 
 def test_power_sampling_generates_less_than_a_block(model):

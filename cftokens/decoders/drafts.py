@@ -76,7 +76,7 @@ class LookupDraft:
     def propose(self, rows: Mapping[int, Row]) -> dict[int, list[Guess]]:
         guesses: dict[int, list[Guess]] = {n: [] for n in rows}
         texts = {n: self.prompts[n] + row.tokens for n, row in rows.items()}
-        matches = {n: match for n, text in texts.items() if (match := _longest_match(text))}
+        matches = {n: match for n, text in texts.items() if (match := longest_match(text))}
         going, depth = list(matches), 0
         while True:
             coming = {n: matches[n][0] + depth for n in going if depth + 1 < rows[n].room}
@@ -88,7 +88,7 @@ class LookupDraft:
             depth += 1
 
 
-def _longest_match(text: list[int]) -> tuple[int, int] | None:
+def longest_match(text: list[int]) -> tuple[int, int] | None:
     """The length and the end of the longest, then the latest, earlier copy of the text's last tokens."""
 
     def length(end: int) -> int:

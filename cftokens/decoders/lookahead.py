@@ -8,7 +8,10 @@ from typing import Protocol
 
 # Guesses are sorted by confidence: a draft model's winning margin, or the length of a lookup's match.
 _EDGES = (0.3, 0.8, 1.5, 2.5, 4, 7)
-_PRIOR = (0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
+#: The chance that a guess of each kind stands, before any has been tried.
+MODEL_PRIOR = (0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
+COUNTING_PRIOR = (0.05, 0.05, 0.1, 0.3, 0.5, 0.75, 0.9)
+_POSITION_COST = 0.08  # of one more position in a pass, until it is measured
 _DEEPEST = 24
 _MEMORY = 0.98
 
@@ -41,18 +44,24 @@ class Lookahead:
 class _Record:
     """How often guesses of each confidence have stood of late."""
 
-    def __init__(self) -> None:
-        self._stood = [2 * chance for chance in _PRIOR] + [4 * 0.8]  # the last is for all guesses together
-        self._tried = [2.0] * len(_PRIOR) + [4.0]
+    def __init__(self, prior: Sequence[float]) -> None:
+        self._prior = prior
+        self._stood, self._tried = [0.0] * len(prior), [0.0] * len(prior)
 
     def chance(self, confidence: float | None) -> float:
-        kind = -1 if confidence is None else bisect.bisect(_EDGES, confidence)
-        return self._stood[kind] / self._tried[kind]
+        """For a guess whose confidence is not yet known, the chance of any guess."""
+        if confidence is None:
+            return (sum(self._stood) + 3 * self._prior[-3]) / (sum(self._tried) + 3)
+        # A draft that has let us down at one confidence is trusted less at all of them.
+        expected = sum(chance * tried for chance, tried in zip(self._prior, self._tried, strict=True))
+        trust = min((sum(self._stood) + 1) / (expected + 1), 1)
+        kind = bisect.bisect(_EDGES, confidence)
+        return (self._stood[kind] + 3 * trust * self._prior[kind]) / (self._tried[kind] + 3)
 
     def add(self, confidence: float, stood: bool) -> None:
-        for kind in (bisect.bisect(_EDGES, confidence), -1):
-            self._stood[kind] = self._stood[kind] * _MEMORY + stood
-            self._tried[kind] = self._tried[kind] * _MEMORY + 1
+        kind = bisect.bisect(_EDGES, confidence)
+        self._stood[kind] = self._stood[kind] * _MEMORY + stood
+        self._tried[kind] = self._tried[kind] * _MEMORY + 1
 
 
 class AutoLookahead(Lookahead):
@@ -62,10 +71,10 @@ class AutoLookahead(Lookahead):
     clock is read, and each row goes by its own record alone.
     """
 
-    def __init__(self, draft_cost: float, position_cost: float, repeatable: bool = False) -> None:
+    def __init__(self, prior: Sequence[float], draft_cost: float, repeatable: bool = False) -> None:
         super().__init__(_DEEPEST)
-        self._draft_cost, self._position_cost, self._repeatable = draft_cost, position_cost, repeatable
-        self._records: dict[int | None, _Record] = defaultdict(_Record)
+        self._draft_cost, self._position_cost, self._repeatable = draft_cost, _POSITION_COST, repeatable
+        self._records: dict[int | None, _Record] = defaultdict(lambda: _Record(prior))
         self._idle: dict[int, int] = defaultdict(int)  # rounds since a row last guessed
         self._patience: dict[int, int] = defaultdict(lambda: 16)
         self._draft_times: deque[float] = deque(maxlen=9)

@@ -8,7 +8,7 @@ from typing import Any
 from cftokens import files
 from cftokens.decoders import rejection
 from cftokens.decoders.drafts import Draft, LookupDraft, SampledDraft
-from cftokens.decoders.lookahead import AutoLookahead, Lookahead
+from cftokens.decoders.lookahead import COUNTING_PRIOR, MODEL_PRIOR, AutoLookahead, Lookahead
 from cftokens.errors import InputError
 from cftokens.models.loading import resolve
 from cftokens.models.model import Model
@@ -20,8 +20,6 @@ from cftokens.sampling import Sampler
 from cftokens.settings import Settings
 
 _NGRAM = "ngram:"
-# What one more position in a pass costs, as a share of a pass, until it is measured.
-_POSITION_COST = 0.06
 
 
 def draft_name(draft: Any) -> str | None:
@@ -75,4 +73,4 @@ class Drafter:
     def _lookahead(self, draft_cost: float) -> Lookahead:
         if isinstance(self._settings.lookahead, int):
             return Lookahead(self._settings.lookahead)
-        return AutoLookahead(draft_cost, _POSITION_COST, repeatable=self.rejects)
+        return AutoLookahead(MODEL_PRIOR if self.model else COUNTING_PRIOR, draft_cost, repeatable=self.rejects)

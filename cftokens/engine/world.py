@@ -11,6 +11,7 @@ import torch
 
 from cftokens.decoders import plain, power, rejection, speculative
 from cftokens.decoders.drafts import FactualDraft
+from cftokens.decoders.foresight import Foresight
 from cftokens.decoders.row import Row
 from cftokens.engine import couplings
 from cftokens.engine.drafting import Drafter
@@ -159,16 +160,20 @@ class World:
     def _rounds(self, requests: Sequence[Request], rows: list[Row]) -> Iterator[power.Proposal | None]:
         prompt_ids, first = [request.prompt_ids for request in requests], requests[0]
         reader = self.model.reader(prompt_ids)
+        # Unasked, we guess ahead only where that is cheap to undo and cannot change a token.
+        may_guess = self.model.steady and self.model.network.rewinds
         if first.forced:
             self._force(reader, first, rows[0])
             yield None
         if self.settings.decoder == "power":
-            yield from power.Chain(reader, self.sampler, rows[0]).run()
+            yield from power.Chain(
+                Foresight(reader, rows[0].limit) if may_guess else reader, self.sampler, rows[0]
+            ).run()
         elif self._drafter:
             draft = self._drafter.for_rows([request.prompt for request in requests], prompt_ids)
             rule = rejection.rule if self._drafter.rejects else speculative.coupled
             yield from speculative.decode(reader, self.sampler, rows, draft, rule)
-        elif first.expected and self.model.steady and self.model.network.rewinds:
+        elif first.expected and may_guess:
             factual = FactualDraft(first.expected, first.start)
             yield from speculative.decode(reader, self.sampler, rows, factual, speculative.coupled)
         else:

@@ -39,16 +39,15 @@ class GrowingLayer(cache_utils.DynamicLayer):
         return self.keys, self.values
 
     def cut(self, length: int) -> None:
-        self._length = length
-        self.keys, self.values = self._stores[0].narrow(2, 0, length), self._stores[1].narrow(2, 0, length)
+        if self._stores:
+            self.keys, self.values = self._stores[0].narrow(2, 0, length), self._stores[1].narrow(2, 0, length)
+            self._length = length
 
     def rearrange(self, sources: list[int], shifts: list[int], length: int) -> None:
         """Row i becomes row `sources[i]`, moved right by `shifts[i]` and cut to `length`."""
-        if not self._stores:
-            return
-        if any(shifts) or sources != list(range(len(self.keys))):
+        if self._stores:
             self._stores = [_moved(old, sources, shifts, length) for old in (self.keys, self.values)]
-        self.cut(length)
+            self.cut(length)
 
 
 def _room(like: torch.Tensor, rows: int, length: int) -> torch.Tensor:

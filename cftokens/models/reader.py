@@ -104,8 +104,12 @@ class BatchReader:
         return new_cache()
 
     def _rearrange(self, sources: list[int], shifts: list[int], length: int) -> None:
+        moves = any(shifts) or sources != list(range(len(self._held)))
         for layer in getattr(self._cache, "self_attention_cache", self._cache).layers:
-            layer.rearrange(sources, shifts, length)
+            if moves:
+                layer.rearrange(sources, shifts, length)
+            elif length < self._width:
+                layer.cut(length)
 
 
 class EncoderDecoderReader(BatchReader):

@@ -8,7 +8,6 @@ import contextlib
 import ctypes
 import functools
 import os
-from collections.abc import Callable
 from typing import Any
 
 import psutil
@@ -45,6 +44,9 @@ def tune(network: Network, info: ModelInfo) -> None:
                 _pack([layers.pop(name) for name in names], shared)
         for layer in layers.values():
             _pack([layer], shared)
+    if model.config.model_type in _FUSABLE:
+        for block in model.get_decoder().layers:
+            _call_directly(block)
     _return_freed_memory()
     all_ours = info.quantization is None or unpack or (info.quantization == "8bit" and not info.int8_threshold)
     if all_ours and invariance.is_possible(model.config):
@@ -86,9 +88,25 @@ def _split(kernel: Kernel, sizes: list[int]) -> list[Kernel]:
     return [part(number) for number in range(len(sizes))]
 
 
-def _norm(module: Any) -> Callable[[torch.Tensor], torch.Tensor]:
-    shape, weight, epsilon = module.weight.shape, module.weight, module.variance_epsilon
-    return lambda x: torch.rms_norm(x, shape, weight, epsilon)
+def _norm(module: Any) -> Kernel:
+    """x / sqrt(mean(x^2) + epsilon) * weight, in half the operators. At one row, their number is the cost."""
+    size, stock = len(module.weight), module.forward
+    scale, floor = module.weight.detach() * size**0.5, torch.tensor(size * module.variance_epsilon).sqrt()
+
+    def forward(x: torch.Tensor) -> torch.Tensor:
+        if invariance.ACTIVE.get():  # hypot rounds by a row's place in the batch
+            return stock(x)
+        return (x / torch.linalg.vector_norm(x, 2, -1, True).hypot_(floor)).mul_(scale)
+
+    return forward
+
+
+def _call_directly(module: nn.Module) -> None:
+    """Let a module and its parts call their parts' `forward`, without torch's look-ups and checks for hooks."""
+    for name, child in module.named_children():
+        _call_directly(child)
+        if not isinstance(child, nn.ModuleList):
+            vars(module)[name] = child.forward
 
 
 def _return_freed_memory() -> None:

@@ -12,6 +12,7 @@ import torch
 
 import cftokens
 from benchmarks.timing import STORY, Work, length, ours, report, stock, theirs
+from cftokens.decoders.foresight import Foresight
 from cftokens.decoders.power import Chain
 from cftokens.engine.world import World
 from cftokens.models.model import Model
@@ -114,7 +115,8 @@ def power(repeats: int) -> None:
         request = world.request(Prompt.of(prompt), seed)
         for clever in seconds:
             row, started = world.row(request), time.perf_counter()
-            reader = model.reader([request.prompt_ids]) if clever else _Forgetful(model, request.prompt_ids)
+            ids = request.prompt_ids
+            reader = Foresight(model.reader([ids]), row.limit) if clever else _Forgetful(model, ids)
             list(Chain(reader, world.sampler, row, clever).run())
             seconds[clever] += time.perf_counter() - started
             assert texts.setdefault(seed, (request.prompt_ids, row.tokens))[1] == row.tokens
