@@ -1,6 +1,7 @@
 """Making a trace: by sampling a text, or by finding noise for a text that already exists."""
 
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Unpack
@@ -10,8 +11,8 @@ import torch
 from cftokens.engine import couplings
 from cftokens.engine.listening import check_log, listening
 from cftokens.engine.options import read_options
-from cftokens.engine.world import World
-from cftokens.errors import InputError
+from cftokens.engine.world import Request, World
+from cftokens.errors import InputError, warn
 from cftokens.files import PathLike
 from cftokens.models.loading import ModelLike, resolve
 from cftokens.models.model import Model
@@ -68,13 +69,17 @@ def observe(
         raise InputError("--observed is empty. Give the text that the model is supposed to have written.")
     if settings.coupling == "stream" or not settings.follows_noise:
         raise InputError("--observed cannot go with --coupling stream, --decoder power or --accept rejection. Drop it.")
+    if stop := next((stop for stop in settings.stop if stop in text), None):
+        raise InputError(f"The observed text holds {stop!r}, where --stop would have ended it. Drop that --stop.")
     settings = settings.changed({"decoder": "plain"})
     source, started = resolve(model, machine, tokenizer), time.perf_counter()
-    tokens = source.spell(text, asked) + (_stop_token(source) if complete else [])
-    if "max_new_tokens" not in options or options["max_new_tokens"] is None:
-        settings = replace(settings, max_new_tokens=max(settings.max_new_tokens, len(tokens)))
-    world = World(source, settings, machine)
-    request = world.request(asked)
+    prompt_ids, tokens = source.encode(asked), source.spell(text, asked)
+    if complete:
+        tokens.append(_stop_token(source, prompt_ids, tokens))
+    if options.get("max_new_tokens") and len(tokens) > settings.max_new_tokens:
+        warn(f"The observed text has {len(tokens)} tokens, which is more than --max-new-tokens.")
+    settings = replace(settings, max_new_tokens=max(settings.max_new_tokens, len(tokens)))
+    world, request = World(source, settings, machine), Request(asked, prompt_ids, settings.seed)
 
     with torch.inference_mode():
         evidence = couplings.weigh(source, settings, request.prompt_ids, tokens)
@@ -88,7 +93,11 @@ def observe(
     return replace(world.trace(request, steps, "stop" if complete else "length", stats), observed=True)
 
 
-def _stop_token(model: Model) -> list[int]:
-    if not model.table.stop_ids:
+@torch.inference_mode()
+def _stop_token(model: Model, prompt_ids: list[int], tokens: list[int]) -> int:
+    """The stop id that the model finds likeliest after the text."""
+    stops = sorted(token for token in model.table.stop_ids if token < model.columns.width)
+    if not stops:
         raise InputError(f"{model.info.label} has no stop token, so it cannot have stopped. Drop --complete.")
-    return [min(model.table.stop_ids)]
+    (logits,) = deque(model.scan(prompt_ids, [*tokens, stops[0]]), maxlen=1)
+    return stops[int(logits[stops].argmax())]

@@ -11,11 +11,12 @@ from cftokens.engine.editing import Edit
 from cftokens.engine.listening import check_log, listening
 from cftokens.engine.options import read_options
 from cftokens.engine.world import Request, World
+from cftokens.errors import InputError
 from cftokens.files import PathLike
 from cftokens.models.loading import ModelLike, announce, resolve
 from cftokens.models.model import Model
 from cftokens.prompt import PromptLike
-from cftokens.settings import Options
+from cftokens.settings import Options, Settings
 from cftokens.stored import TraceLike, as_trace
 from cftokens.trace import Trace
 
@@ -47,6 +48,7 @@ def counterfactual(
     asked = factual.prompt.changed(prompt, system, raw)
     edit = Edit.of(factual, replace, hold_until, replace_at)
     check_log(settings, log)
+    _check_hindsight(factual, settings)
     announce(model, tokenizer)
 
     # The noise comes first: it may need the factual's model, which must leave before the other comes.
@@ -71,6 +73,19 @@ def counterfactual(
     )
     with listening(settings, on_text, log, progress) as listener:
         return Comparison(factual, world.generate_one(request, listener))
+
+
+def _check_hindsight(factual: Trace, settings: Settings) -> None:
+    """An observation lives in its noise alone, so a world that does not use that noise would ignore it."""
+    source: Trace | None = factual
+    while source and not source.observed:
+        source = source.origin
+    ignores = settings.coupling != factual.settings.coupling or not settings.follows_noise
+    if source and ignores and settings.seed == factual.seed:
+        raise InputError(
+            f"The observed text's noise was drawn for --coupling {factual.settings.coupling}. It cannot go with"
+            " another coupling, --decoder power or --accept rejection. Drop that change."
+        )
 
 
 def _expected(factual: Trace, target: Model) -> dict[int, int]:

@@ -1,9 +1,9 @@
 """How a text is sampled: the noise, the filters and the decoder."""
 
 import difflib
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from numbers import Integral, Real
 from typing import Any
 
 from cftokens.errors import InputError
@@ -164,9 +164,8 @@ def check_text(text: object, what: str) -> str:
 
 
 def _is_number(value: Any, kind: type) -> bool:
-    if isinstance(value, bool):
-        return False
-    return hasattr(value, "__index__") or (kind is float and isinstance(value, float) and math.isfinite(value))
+    fits = isinstance(value, Integral if kind is int else Real) and not isinstance(value, bool)
+    return fits and abs(value) < 1e300
 
 
 def _decoder_of(given: Mapping[str, Any], current: str) -> str:

@@ -1,9 +1,10 @@
 """Replay: would this model, under this noise, have written these tokens?"""
 
+import functools
 import math
 import statistics
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
@@ -11,6 +12,7 @@ import torch
 
 from cftokens.engine import couplings
 from cftokens.engine.editing import Edit
+from cftokens.engine.identity import rounding
 from cftokens.engine.world import Request, World
 from cftokens.errors import InputError, warn
 from cftokens.filters import distribution
@@ -19,13 +21,9 @@ from cftokens.models.model import Model
 from cftokens.names import Machine, MachineOptions
 from cftokens.noise.coupling import Coupling
 from cftokens.records import to_data
-from cftokens.sampling import Sampler
 from cftokens.stored import TraceLike, as_trace, is_run, read_run
-from cftokens.trace import Step, Trace
+from cftokens.trace import ModelInfo, Step, Trace
 
-#: How far rounding can move a logit between a cached and a full pass.
-_ROUNDING = {"float64": 1e-3, "float32": 1e-3, "float16": 0.1, "bfloat16": 0.5}
-_INT8_ROUNDING = 0.5
 _LISTED = 1000
 
 
@@ -73,19 +71,23 @@ def replay(
     machine = Machine.of(options)
     announce(model, tokenizer)
     traces = read_run(trace) if not isinstance(trace, Trace) and is_run(trace) else [as_trace(trace)]
-    return _summary(_check(one, model, tokenizer, machine) for one in traces)
+    # The rows of a run share a model, which is looked for once.
+    find = functools.lru_cache(1)(lambda info: resolve(info if model is None else model, machine, tokenizer))
+    return _summary(_check(one, find, machine) for one in traces)
 
 
 @torch.inference_mode()
-def _check(trace: Trace, given: ModelLike, tokenizer: Any, machine: Machine) -> list[_Outcome]:
+def _check(trace: Trace, find: Callable[[ModelInfo], Model], machine: Machine) -> list[_Outcome]:
     origin = trace if trace.observed else trace.origin
     noise = couplings.inherited(origin, trace.start, machine) if origin else None
-    model = resolve(trace.model if given is None else given, machine, tokenizer)
+    model = find(trace.model)
     if trace.joint_vocabulary and model.info.device != trace.model.device:
         warn(f"Stream noise differs by device, and this trace was made on {trace.model.device}.")
     settings = trace.settings.changed({"decoder": "plain"}) if trace.settings.follows_noise else trace.settings
     world = World(model, settings, machine, trace.draft, rivals=1, joint_fingerprint=trace.joint_vocabulary)
     prompt_ids = trace.prompt_token_ids if model.reads(trace) else model.encode(trace.prompt)
+    if model.info == trace.model and model.encode(trace.prompt) != prompt_ids:
+        warn("The trace's prompt no longer gives its prompt_token_ids. It is the ids that are replayed.")
     forced = Edit.of(trace, None, None, None).forced(model, trace.prompt)
     request = Request(trace.prompt, prompt_ids, trace.seed, forced, trace.start, origin, noise)
     steps = _recorded(trace, world, request)
@@ -93,10 +95,11 @@ def _check(trace: Trace, given: ModelLike, tokenizer: Any, machine: Machine) -> 
     if not settings.follows_noise:
         outcomes = list(_run_again(world, request, steps, trace.finish_reason == "interrupted"))
     else:
-        outcomes = list(_teacher_force(world, request, steps, stepwise=False))
+        slack = rounding(world.model, trace)
+        outcomes = list(_teacher_force(world, request, steps, slack, stepwise=False))
         # Running clocks add up rounding, so a model is given its own passes before it fails.
         if settings.coupling == "clock" and not world.model.steady and any(map(_is_real, outcomes)):
-            outcomes = list(_teacher_force(world, request, steps, stepwise=True))
+            outcomes = list(_teacher_force(world, request, steps, slack, stepwise=True))
     return [replace(o, id=trace.id, sample=trace.sample) if isinstance(o, Mismatch) else o for o in outcomes]
 
 
@@ -114,29 +117,31 @@ def _recorded(trace: Trace, world: World, request: Request) -> list[Step]:
     return steps + [Step(token, "", index, None, None, None, None) for index, token in enumerate(tokens, trace.start)]
 
 
-def _teacher_force(world: World, request: Request, steps: list[Step], stepwise: bool) -> Iterator[_Outcome]:
+def _teacher_force(
+    world: World, request: Request, steps: list[Step], slack: float, stepwise: bool
+) -> Iterator[_Outcome]:
     model, sampler, coupling = world.model, world.sampler, world.noise(request)
     scan = model.scan(request.prompt_ids, [step.token_id for step in steps], stepwise)
     for at, (logits, step) in enumerate(zip(scan, steps, strict=True)):
         if step.forced:
             continue
         (again,) = sampler.sample(logits[None], [coupling.fork()], [step.index])
-        agrees = again.token_id == step.token_id
-        yield again.margin if agrees else _mismatch(model, sampler, logits, coupling, at, step, again)
+        # A text that we spelled ourselves may have any of an entry's ids.
+        spelled = step.noise is None and model.columns.leader(again.token_id) == model.columns.leader(step.token_id)
+        agrees = spelled or again.token_id == step.token_id
+        yield again.margin if agrees else _mismatch(world, logits, coupling, at, step, again, slack)
         if world.settings.coupling == "clock":  # the clocks go on as they did for the recorded token
             sampler.follow(logits, coupling, step if step.noise is not None else replace(again, token_id=step.token_id))
 
 
 def _mismatch(
-    model: Model, sampler: Sampler, logits: torch.Tensor, coupling: Coupling, at: int, step: Step, again: Step
+    world: World, logits: torch.Tensor, coupling: Coupling, at: int, step: Step, again: Step, slack: float
 ) -> Mismatch:
     """A near-tie is a mismatch that goes away when two logits move by no more than rounding moves them."""
-    rounding = _ROUNDING.get(model.info.dtype, 0.5)
-    if model.info.quantization == "8bit" and not model.steady:
-        rounding = _INT8_ROUNDING
+    model, sampler = world.model, world.sampler
     nudged = logits.to(torch.float64, copy=True)
-    nudged[step.token_id] += rounding
-    nudged[again.token_id] -= rounding
+    nudged[step.token_id] += slack
+    nudged[again.token_id] -= slack
     near_tie = sampler.sample(nudged[None], [coupling.fork()], [step.index])[0].token_id == step.token_id
 
     p = distribution(logits[None], sampler.settings)

@@ -7,10 +7,11 @@ It prints the tables of docs/performance.md. `shapes` is meant for a GPU, and is
 
 import argparse
 
-from benchmarks import decoders, decoding, memory, shapes
+from benchmarks import decoders, decoding, llama_cpp, memory, shapes
 
 SECTIONS = {
     "single": decoding.single,
+    "llama-cpp": llama_cpp.compare,
     "batch": decoding.batch,
     "quantized": decoding.quantized,
     "overhead": decoding.overhead,

@@ -75,6 +75,19 @@ def test_a_plain_option_sets_both_worlds_and_its_twin_the_second(cli):
     assert pair["counterfactual"]["settings"]["alpha"] == 2 and Path("moves.csv").read_text().count("\n") == 9
 
 
+def test_quantize_sets_both_worlds_unless_the_second_has_its_own(cli):
+    for to, expected in (("b", "4bit"), ("b:8bit", "8bit")):
+        (pair,) = cli(f"counterfactual Hi --from a --to {to} --quantize 4 --max-new-tokens 2 --json").json
+        assert [pair[side]["model"]["quantization"] for side in ("factual", "counterfactual")] == ["4bit", expected]
+
+
+def test_an_output_never_replaces_an_input_or_a_run(cli):
+    cli(f"{GENERATE} Hi -o t.json")
+    cli("run - --model a --max-new-tokens 2 -o r.jsonl", stdin="Hi")
+    assert "an input" in cli("noise t.json -o t.json", status=2).err
+    assert "a run" in cli(f"{GENERATE} Hi -o r.jsonl", status=2).err
+
+
 def test_samples_of_an_observed_text(cli):
     line = "counterfactual Hi --observed Maeve --from a --to b --samples 3 --max-new-tokens 9"
     pairs = cli(f"{line} --json").json

@@ -218,3 +218,39 @@ def test_exported_noise_is_the_noise_that_was_used(folders, coupling):
     spellings = toys.byte_tokenizer().convert_ids_to_tokens(trace.token_ids)
     used = [noise[at, columns.index(spelled)].item() for at, spelled in enumerate(spellings)]
     assert used == pytest.approx([step.noise for step in trace.steps], abs=1e-3)
+
+
+def test_noise_is_never_worked_out_from_a_model_that_has_changed():
+    network, tokenizer = toys.tiny()
+    factual = cftokens.generate("Hi", network, tokenizer, coupling="clock", **SHORT)
+    observed = cftokens.observe("Hi", "Once upon a time", network, tokenizer)
+    cftokens.observe("Hi", "Something else", network, tokenizer)
+    with network.model.layers[0].register_forward_hook(lambda _, __, output: output + 1):
+        for trace, options in ((factual, {"hold_until": factual.text[10:13]}), (observed, {})):
+            with pytest.raises(cftokens.InputError, match="changed since"):
+                cftokens.counterfactual(trace, network, tokenizer, **options)
+
+
+def test_a_complete_text_ends_with_the_stop_id_that_the_model_prefers():
+    model = toys.chain(logits=torch.tensor([-9.0, 0, 0, -9, 0]).repeat(5, 1))
+    assert cftokens.observe("b", "b", model, complete=True, top_p=0.9).token_ids == [4, 1]
+
+
+def test_an_observation_is_never_dropped_silently(model):
+    observed = cftokens.observe("Hi", "Lyra met the captain", model)
+    for change in ({"coupling": "clock"}, {"decoder": "power"}):
+        with pytest.raises(cftokens.InputError, match="observed text's noise"):
+            cftokens.counterfactual(observed, **change)
+    with pytest.raises(cftokens.InputError, match="--stop"):
+        cftokens.observe("Hi", "Lyra met the captain", model, stop="met")
+
+
+def test_a_16_bit_trace_passes_an_audit_in_32_bits(folders):
+    audit = cftokens.replay(cftokens.generate("Hi", folders["a"] + ":bf16", max_new_tokens=200), folders["a"])
+    assert audit.first_mismatch is None and audit.agreement > 0.8
+
+
+def test_replay_warns_of_a_prompt_that_was_altered(model):
+    trace = cftokens.generate("Hi", model, max_new_tokens=3)
+    with pytest.warns(UserWarning, match="prompt"):
+        cftokens.replay(dataclasses.replace(trace, prompt=trace.prompt.changed("Ho")))

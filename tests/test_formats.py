@@ -60,6 +60,7 @@ def test_a_newer_or_damaged_trace_is_refused(change, message):
         cftokens.Trace.load("t.json")
 
 
+@pytest.mark.filterwarnings("ignore::cftokens.errors.Notice")
 def test_any_damage_ends_in_our_own_error_or_in_a_result():
     chance, model, refused = random.Random(0), cftokens.load(fixture_model()), 0
     for _ in range(300):

@@ -187,3 +187,12 @@ def test_eval_finds_no_difference_between_a_model_and_itself_and_scores_again_wi
     texts = [trace.text for trace in cftokens.read_run(next(Path("e/runs").glob("*-b.jsonl")))]
     assert again.models[2].mean == pytest.approx(sum("a" in text.lower() for text in texts) / 15)
     assert again.pairs[0].judge.tie == 1
+
+
+def test_rows_of_a_model_object_that_has_been_steered_since_are_not_reused():
+    network, tokenizer = toys.tiny()
+    cftokens.run(PROMPTS, network, tokenizer, output="r.jsonl", **JOB)
+    assert cftokens.run(PROMPTS, network, tokenizer, output="r.jsonl", **JOB).generated == 0
+    network.model.layers[0].register_forward_hook(lambda _, __, output: output + 1)
+    with pytest.raises(cftokens.InputError, match="no longer"):
+        cftokens.run(PROMPTS, network, tokenizer, output="r.jsonl", **JOB)

@@ -60,7 +60,7 @@ def counterfactual(
     _refuse(
         {
             "--trace holds the factual's prompt. Use --to-prompt to change it.": trace and given is not None,
-            "--trace holds the factual's model. Use --to to change it.": trace and (first or variant),
+            "--trace holds the factual's model. Use --to to change it.": trace and (first or (variant and not to)),
             "--observed and --trace both give the factual. Use one of them.": trace and observed is not None,
             "--samples draws new factuals, so it cannot go with --trace. Give a prompt.": trace and samples > 1,
             "--complete describes an observed text. Give --observed, or drop it.": complete and observed is None,
@@ -68,11 +68,12 @@ def counterfactual(
             and (output or log),
         }
     )
-    check_outputs(output, html, log)
-    if to:
-        parse_name(to, machine.get("vocab_dir", DEFAULT_VOCAB_DIR))
+    check_outputs(output, html, log, inputs=[trace])
+    to = to and _second_model(to, variant, machine)
     stored, given = (as_trace(trace), None) if trace else _starting_point(given)
     worlds = _Worlds.of(sampling | decoder, twins, stored.settings if stored else Settings(), log)
+    if 0 < abs(worlds.before["seed"] - worlds.after["seed"]) < samples:
+        raise InputError("One sample's fresh noise would be another's factual. Set --to-seed further from --seed.")
 
     if stored and (
         trace or not (first or variant or chat or sampling or decoder or observed is not None or samples > 1)
@@ -149,6 +150,14 @@ def _first_model(name: str | None, variant: o.Given, stored: Trace | None) -> An
         return stored.model
     name = name or (stored.model.name if stored else DEFAULT_MODEL)
     return with_variant(name, variant.get("quantize"), variant.get("dtype"))
+
+
+def _second_model(name: str, variant: o.Given, machine: o.Given) -> str:
+    """--quantize and --dtype set both worlds, unless --to says otherwise."""
+    own = parse_name(name, machine.get("vocab_dir", DEFAULT_VOCAB_DIR))
+    return with_variant(
+        name, None if own.quantization else variant.get("quantize"), None if own.dtype else variant.get("dtype")
+    )
 
 
 def _factual(prompt: Prompt, model: Any, observed: str | None, complete: bool, options: o.Given) -> Trace:

@@ -25,7 +25,7 @@ def generate(
     """Generate a text, and keep its trace."""
     Settings().changed(sampling | decoder)
     name = with_variant(model, variant.get("quantize"), variant.get("dtype"))
-    check_outputs(output)
+    check_outputs(output, log)
     given = asking.given_prompt(prompt, source)
     asked = asking.ask() if given is None else given
     options = chat | sampling | decoder | machine

@@ -47,7 +47,7 @@ def compare(
     """Compare stored traces, or whole runs, each with the first. No model is loaded."""
     if len(traces) < 2:
         raise InputError("There is nothing to compare with. Give two or more traces, or two or more runs.")
-    check_outputs(html)
+    check_outputs(html, inputs=traces)
     results = [cftokens.compare(traces[0], other) for other in traces[1:]]
     for number, (other, result) in enumerate(zip(traces[1:], results, strict=True)):
         if json:
@@ -68,6 +68,7 @@ def noise(
     machine: o.Machine,
 ) -> None:
     """Export a trace's noise as a matrix of steps by joint vocabulary."""
+    check_outputs(output, inputs=[trace])
     source = as_trace(trace)
     steps, entries = cftokens.export_noise(source, output, **machine)[0].shape
     if json:

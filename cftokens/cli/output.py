@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,9 @@ from rich.control import Control
 from rich.segment import ControlType
 
 from cftokens import files, home
-from cftokens.errors import Error, Interrupted, Notice
+from cftokens.errors import Error, InputError, Interrupted, Notice
 from cftokens.report.terminal import harmless, line
+from cftokens.stored import is_run
 from cftokens.trace import Trace
 
 
@@ -82,9 +83,12 @@ def keep(trace: Trace, role: str = "Trace", copy: Path | None = None) -> None:
         trace.save(copy)
 
 
-def check_outputs(*paths: Path | None) -> None:
+def check_outputs(*paths: Path | None, inputs: Iterable[str | None] = ()) -> None:
+    sources = {Path(source).resolve() for source in inputs if source}
     for path in filter(None, paths):
         files.check_writable(path)
+        if path.resolve() in sources or is_run(path):
+            raise InputError(f"Writing {path} would destroy {'a run' if is_run(path) else 'an input'}. Choose another.")
 
 
 def write_page(path: Path | None, *results: Any) -> None:

@@ -76,7 +76,7 @@ def evaluate(
     machine: o.Machine,
 ) -> None:
     """Is B better than A, and how sure is that? Runs the models on shared noise and scores them."""
-    check_outputs(html)
+    check_outputs(html, inputs=[prompts])
     options: o.Given = columns | chat | sampling | decoder | machine | {"samples": samples, "batch_size": batch_size}
     with _resumable():
         result = cftokens.evaluate(

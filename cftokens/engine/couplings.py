@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import torch
 
+from cftokens.engine.identity import still_writes
 from cftokens.errors import InputError
 from cftokens.filters import distribution
 from cftokens.models.loading import resolve
@@ -74,7 +75,7 @@ def inherited(origin: Trace, start: int, machine: Machine) -> Coupling:
     if coupling and (origin.settings.coupling != "clock" or start <= origin.start):
         return coupling
 
-    model = resolve(origin.model, machine).under(origin.settings.coupling)
+    model = _writer(origin, machine)
     coupling = coupling.onto(model.columns.keys) if coupling else fresh(model, origin.settings.coupling)(origin.seed)
     sampler = Sampler(model.columns, origin.settings)
     scan = model.scan(origin.prompt_token_ids, origin.token_ids[: len(used)], stepwise=not model.steady)
@@ -116,4 +117,14 @@ def _evidence_of(trace: Trace, machine: Machine) -> Evidence:
     key = (trace.model, replace(trace.settings, seed=0), tuple(trace.prompt_token_ids), tuple(trace.token_ids))
     if key in _evidence:
         return _evidence[key]
-    return weigh(resolve(trace.model, machine), trace.settings, trace.prompt_token_ids, trace.token_ids)
+    return weigh(_writer(trace, machine), trace.settings, trace.prompt_token_ids, trace.token_ids)
+
+
+def _writer(trace: Trace, machine: Machine) -> Model:
+    model = resolve(trace.model, machine).under(trace.settings.coupling)
+    if not still_writes(model, trace):
+        raise InputError(
+            f"This noise must be worked out from {trace.model.label} as it was for the factual, and that object has"
+            " changed since. Leave it as it was, and make the change to a copy."
+        )
+    return model

@@ -26,6 +26,8 @@ class Edit:
     def of(cls, factual: Trace, replace: tuple[str, str] | None, hold_until: str | None, at: int | None) -> "Edit":
         """`at` is where OLD stands in the text, if its first occurrence is not the one that is meant."""
         text, offsets = factual.text, factual.offsets
+        if replace is None and at is not None:
+            raise InputError("`replace_at` says where to replace. Give `replace` too.")
         if replace is None:  # an edit that the factual has already stays
             begin = stop = 0
             first = last = factual.forced

@@ -62,14 +62,19 @@ def _with_room(states: torch.Tensor, more: int = 0) -> torch.Tensor:
 
 def _moved(old: torch.Tensor, sources: list[int], shifts: list[int], length: int) -> torch.Tensor:
     store = _room(old, len(sources), length)
-    rows = torch.tensor(sources).to(old.device, non_blocking=True)
+    rows = on_device(sources, old.device)
     if len(set(shifts)) == 1 and shifts[0] <= 0:
         store[:, :, :length] = old.narrow(2, -shifts[0], length)[rows]
     else:  # what a clamped position brings in lies under padding
-        offsets = torch.tensor(shifts).to(old.device, non_blocking=True)[:, None]
+        offsets = on_device(shifts, old.device)[:, None]
         columns = (torch.arange(length, device=old.device) - offsets).clamp_(0, old.shape[2] - 1)
         store[:, :, :length] = old[rows[:, None], :, columns].transpose(1, 2)
     return store
+
+
+def on_device(values: list, device: torch.device) -> torch.Tensor:
+    """Only CUDA is done with the source by the time that an unblocking copy returns."""
+    return torch.tensor(values).to(device, non_blocking=device.type == "cuda")
 
 
 def new_cache() -> Any:

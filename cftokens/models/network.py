@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from cftokens.errors import Error, brief
-from cftokens.models.cache import holds_only_attention
+from cftokens.models.cache import holds_only_attention, on_device
 
 # Their decoders see relative positions only, so left padding moves nothing.
 _RELATIVE = ("t5", "mt5", "umt5")
@@ -78,7 +78,7 @@ class Network:
             return self.core.get_encoder()(input_ids=ids, attention_mask=mask)[0]
 
     def tensor(self, values: list) -> torch.Tensor:
-        return torch.tensor(values).to(self.device, non_blocking=True)
+        return on_device(values, self.device)
 
     @contextlib.contextmanager
     def _inference(self) -> Iterator[None]:

@@ -40,12 +40,12 @@ def evaluate(
 
     `models` are names, loaded models or (model, tokenizer) pairs, or a dict that gives them labels.
     """
-    if scorer is None and judge is None:
-        raise InputError("Give a --scorer (exact, contains, choice, number, length and more) or a --judge.")
+    if scorer is None:
+        raise InputError("Give a --scorer, such as exact, contains, choice or number. With a --judge, length will do.")
     if not options.get("coupling") and options.get("accept") != "rejection":
         options["coupling"] = COUPLING
     plan, machine, draft = make_plan(prompts, samples, options)
-    items, scorer = list(plan.items), scorer or "length"
+    items, samples = list(plan.items), plan.samples
     score, judging = make_scorer(scorer, items), make_judge(judge) if judge else None
 
     labelled, folder = _labelled(models), Path(output)

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 from cftokens.errors import InputError
@@ -23,9 +24,9 @@ def sample_seed(base: int, prompt_id: str | int, sample: int) -> int:
 
 
 def check_count(value: Any, name: str) -> int:
-    if type(value) is not int or value < 1:
+    if not isinstance(value, Integral) or int(value) < 1:
         raise InputError(f"{flag(name)} must be a whole number, 1 or more, not {value!r}.")
-    return value
+    return int(value)
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Plan:
         self, items: Sequence[Item], samples: int, settings: Settings, system: str | None, raw: bool | None
     ) -> None:
         self.items, self.samples, self.settings = items, check_count(samples, "samples"), settings
-        self.rows = len(items) * samples
+        self.rows = len(items) * self.samples
         if self.rows > _MOST_ROWS:
             raise InputError(f"That makes {self.rows:,} rows, and a run holds {_MOST_ROWS:,}. Lower --samples.")
         self._prompts = [Prompt.of(item.prompt, system, raw) for item in items]

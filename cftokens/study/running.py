@@ -9,6 +9,7 @@ from typing import Any, Unpack
 
 import torch
 
+from cftokens.engine.identity import still_writes
 from cftokens.engine.options import read_options
 from cftokens.engine.world import Request, World
 from cftokens.errors import InputError, warn
@@ -91,7 +92,7 @@ class Job:
         self._batch_size = check_count(batch_size, "batch_size")
         self._name = parse_name(model, machine.vocab_dir) if isinstance(model, str) else None
         self._info: ModelInfo | None = None  # of the model that wrote the rows so far
-        self._joint: str | None = None
+        self._example: Trace | None = None  # the longest of them
         self.file = RunFile(output, plan.rows, self._place)
         self.file.refresh()
         if self._name and self._info:
@@ -143,7 +144,10 @@ class Job:
     def _world(self) -> World:
         model = resolve(self._model, self._machine)
         self._check_model(vars(model.info), _IDENTITY)
-        return World(model, self._plan.settings, self._machine, self._draft, rivals=1, joint_fingerprint=self._joint)
+        if self._example and not still_writes(model, self._example):
+            raise self._refusal("the model object no longer gives its rows the same probabilities")
+        joint = self._example.joint_vocabulary if self._example else None
+        return World(model, self._plan.settings, self._machine, self._draft, rivals=1, joint_fingerprint=joint)
 
     def _request(self, world: World, number: int) -> Request:
         try:
@@ -155,7 +159,8 @@ class Job:
         if difference := self._plan.difference(row):
             raise self._refusal(difference)
         self._check_model(vars(row.model), _IDENTITY)
-        self._plan.date, self._joint = self._plan.date or row.prompt.date, row.joint_vocabulary
+        self._plan.date = self._plan.date or row.prompt.date
+        self._example = max(self._example or row, row, key=lambda trace: len(trace.steps))
         return self._plan.slot(row)
 
     def _check_model(self, model: dict[str, Any], names: Iterable[str]) -> None:

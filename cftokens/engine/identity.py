@@ -1,0 +1,35 @@
+"""Is a model object still the one that wrote a trace? A hook changes it without changing a weight."""
+
+import math
+
+import torch
+
+from cftokens.models.model import Model
+from cftokens.sampling import Sampler
+from cftokens.trace import Trace
+
+#: How far rounding can move a logit between a cached and a full pass.
+_ROUNDING = {"float64": 1e-3, "float32": 1e-3, "float16": 0.1}
+_COARSE = 0.5
+
+
+def rounding(model: Model, trace: Trace) -> float:
+    """The coarser of the model's rounding and the trace's."""
+    if model.info.quantization == "8bit" and not model.steady:
+        return _COARSE
+    return max(_ROUNDING.get(info.dtype, _COARSE) for info in (model.info, trace.model))
+
+
+@torch.inference_mode()
+def still_writes(model: Model, trace: Trace) -> bool:
+    """Whether a caller's own model gives the trace's tokens the probabilities that the trace records."""
+    if not model.info.in_memory:
+        return True
+    sampler, gaps = Sampler(model.columns, trace.settings), []
+    for logits, step in zip(model.scan(trace.prompt_token_ids, trace.token_ids), trace.steps, strict=True):
+        if step.logprob is not None:
+            now = sampler.force(logits, step.token_id, step.index).logprob
+            gaps.append(math.inf if now is None else abs(now - step.logprob))
+    # A few steps may differ for rounding's sake alone, at the edge of a filter.
+    allowed = rounding(model, trace) / (trace.settings.temperature or 1)
+    return sum(gap > allowed for gap in gaps) <= len(gaps) / 4
