@@ -46,30 +46,28 @@ class GrowingLayer(cache_utils.DynamicLayer):
     def rearrange(self, sources: list[int], shifts: list[int], length: int) -> None:
         """Row i becomes row `sources[i]`, moved right by `shifts[i]` and cut to `length`."""
         if self._stores:
-            self._stores = [_moved(old, sources, shifts, length) for old in (self.keys, self.values)]
+            self._stores = [_moved(store, self._length, sources, shifts, length) for store in self._stores]
             self.cut(length)
 
 
-def _room(like: torch.Tensor, rows: int, length: int) -> torch.Tensor:
-    return like.new_empty(rows, like.shape[1], length + max(_HEADROOM, length // 8), like.shape[3])
+def _capacity(length: int) -> int:
+    return length + max(_HEADROOM, length // 8)
 
 
 def _with_room(states: torch.Tensor, more: int = 0) -> torch.Tensor:
-    store = _room(states, len(states), states.shape[2] + more)
-    store[:, :, : states.shape[2]] = states
+    rows, heads, length, size = states.shape
+    store = states.new_empty(rows, heads, _capacity(length + more), size)
+    store[:, :, :length] = states
     return store
 
 
-def _moved(old: torch.Tensor, sources: list[int], shifts: list[int], length: int) -> torch.Tensor:
-    store = _room(old, len(sources), length)
-    rows = on_device(sources, old.device)
-    if len(set(shifts)) == 1 and shifts[0] <= 0:
-        store[:, :, :length] = old.narrow(2, -shifts[0], length)[rows]
-    else:  # what a clamped position brings in lies under padding
-        offsets = on_device(shifts, old.device)[:, None]
-        columns = (torch.arange(length, device=old.device) - offsets).clamp_(0, old.shape[2] - 1)
-        store[:, :, :length] = old[rows[:, None], :, columns].transpose(1, 2)
-    return store
+def _moved(store: torch.Tensor, used: int, sources: list[int], shifts: list[int], length: int) -> torch.Tensor:
+    """One gather of whole vectors. What a clamped position brings in lies under padding, or past the end."""
+    _, heads, capacity, size = store.shape
+    rows, offsets = (on_device(values, store.device)[:, None, None] for values in (sources, shifts))
+    columns = (torch.arange(_capacity(length), device=store.device) - offsets).clamp_(0, max(used - 1, 0))
+    vectors = (rows * heads + torch.arange(heads, device=store.device)[:, None]) * capacity + columns
+    return store.view(-1, size).index_select(0, vectors.flatten()).view(*vectors.shape, size)
 
 
 def on_device(values: list, device: torch.device) -> torch.Tensor:

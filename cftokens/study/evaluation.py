@@ -20,7 +20,7 @@ from cftokens.study.running import BATCH_SIZE, Job, RunOptions, make_plan
 from cftokens.study.scorers import make_judge, make_scorer
 
 SAMPLES = 10
-#: The coupling that measures best: see docs/couplings.md.
+#: The coupling that measures best, in docs/couplings.md.
 COUPLING = "clock"
 
 
