@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 
 [ -d .venv ] || python3 -m venv .venv
 . .venv/bin/activate
-pip install --quiet --editable ".[test]"
+pip install --quiet --no-compile --editable ".[test]"
 
 ruff check .
 ruff format --check .

@@ -3,7 +3,6 @@
 import numpy as np
 import torch
 
-from cftokens.vocabulary import entries
 from cftokens.vocabulary.table import TokenTable
 
 
