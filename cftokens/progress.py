@@ -1,8 +1,9 @@
 """Progress on standard error: a bar at a terminal, and a line now and then in a log."""
 
 import contextlib
+import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from rich import progress
 from rich.console import Console
@@ -10,35 +11,46 @@ from rich.console import Console
 _LOG_SECONDS = 30
 
 
+class Meter:
+    def __init__(self, bar: progress.Progress, label: str, total: int, done: int, logs: bool) -> None:
+        self._bar, self._label, self._total, self._done_before, self._logs = bar, label, total, done, logs
+        self._task = bar.add_task(label, total=total, completed=done, left="")
+        self._started = self._logged = time.monotonic()
+
+    def count(self, done: int) -> None:
+        """Move the bar alone. Amid a batch, the count lags the work, and says little about the time left."""
+        self._bar.update(self._task, completed=done)
+
+    def update(self, done: int) -> None:
+        if done <= self._done_before:
+            return
+        now = time.monotonic()
+        left = _time_left((now - self._started) * (self._total - done) / (done - self._done_before))
+        self._bar.update(self._task, completed=done, left=left)
+        if self._logs and now - self._logged > _LOG_SECONDS and done < self._total:
+            self._logged = now
+            self._bar.console.print(f"{self._label}: {done:,} of {self._total:,}, {left}", markup=False)
+
+
 @contextlib.contextmanager
-def progress_bar(label: str, total: int, shown: bool, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with how much is done."""
+def progress_bar(label: str, total: int, shown: bool, done: int = 0) -> Iterator[Meter]:
     console = Console(stderr=True)
-    columns = (
+    bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
-        progress.TimeRemainingColumn(),
-    )
-    bar = progress.Progress(
-        *columns,
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.fields[left]}"),
         console=console,
         transient=True,
         refresh_per_second=2,
-        speed_estimate_period=3600,
         redirect_stdout=False,
         disable=not (shown and console.is_terminal),
     )
-    task = bar.add_task(label, total=total, completed=done)
-    started = logged = time.monotonic()
-
-    def update(now_done: int) -> None:
-        nonlocal logged
-        bar.update(task, completed=now_done)
-        now = time.monotonic()
-        if shown and not console.is_terminal and now - logged > _LOG_SECONDS and now_done > done:
-            minutes, logged = (now - started) * (total - now_done) / (now_done - done) / 60, now
-            console.print(f"{label}: {now_done:,} of {total:,}, about {minutes:.0f} min left", markup=False)
-
     with contextlib.nullcontext() if bar.disable else bar:
-        yield update
+        yield Meter(bar, label, total, done, logs=shown and not console.is_terminal)
+
+
+def _time_left(seconds: float) -> str:
+    hours, minutes = divmod(math.ceil(seconds / 60), 60)
+    return f"about {hours} h {minutes} min left" if hours else f"about {minutes} min left"

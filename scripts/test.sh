@@ -1,13 +1,11 @@
 #!/usr/bin/env bash
-# Installs the package and its test tools in .venv, then runs every check. Arguments go to pytest.
+# Installs what is needed in .venv, then runs every check. Arguments go to pytest.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-[ -d .venv ] || python3 -m venv .venv
+scripts/install-dev.sh
 . .venv/bin/activate
 unset PYTHONDONTWRITEBYTECODE  # the modules that are used get compiled once, and the rest never
-pip install --quiet --upgrade pip
-pip install --quiet --no-compile --editable ".[test]"
 
 ruff check .
 ruff format --check .

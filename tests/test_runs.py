@@ -1,15 +1,18 @@
 import errno
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import toys
 
 import cftokens
+from cftokens import progress
 from cftokens.engine.world import World
 from cftokens.models import weights
 from cftokens.models.network import Network
@@ -196,3 +199,11 @@ def test_rows_of_a_model_object_that_has_been_steered_since_are_not_reused():
     network.model.layers[0].register_forward_hook(lambda _, __, output: output + 1)
     with pytest.raises(cftokens.InputError, match="no longer"):
         cftokens.run(PROMPTS, network, tokenizer, output="r.jsonl", **JOB)
+
+
+def test_time_left_is_worked_out_from_whole_batches(folders, monkeypatch, capsys):
+    minutes = iter(range(0, 1000, 50))
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: 60 * next(minutes)))
+    cftokens.run(PROMPTS, folders["a"], output="run.jsonl", batch_size=5, progress=True, **JOB)
+    said = " ".join(capsys.readouterr().err.split())
+    assert re.findall(r"(\d+) of 15, about (.*?) left", said) == [("5", "1 h 40 min"), ("10", "50 min")]

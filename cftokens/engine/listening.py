@@ -34,10 +34,10 @@ def listening(
         files.write_atomically(log, ",".join(field.name for field in fields(Proposal)).encode() + b"\r\n")
     moves = math.ceil(settings.max_new_tokens / settings.block_size) * settings.mcmc_steps
     texts: list[str] = []
-    with progress_bar("Power sampling", moves, progress) as update:
+    with progress_bar("Power sampling", moves, progress) as meter:
 
         def on_proposal(proposal: Proposal) -> None:
-            update(proposal.block * settings.mcmc_steps + proposal.step + 1)
+            meter.update(proposal.block * settings.mcmc_steps + proposal.step + 1)
             if log is not None:
                 _append(log, proposal)
 

@@ -17,7 +17,7 @@ from cftokens.files import PathLike
 from cftokens.models.loading import ModelLike, resolve, would_load
 from cftokens.models.network import OutOfMemory
 from cftokens.names import DEFAULT_MODEL, Machine, parse_name
-from cftokens.progress import progress_bar
+from cftokens.progress import Meter, progress_bar
 from cftokens.records import to_data
 from cftokens.settings import Options
 from cftokens.study.plan import Plan, Shard, check_count
@@ -90,6 +90,8 @@ class Job:
     ) -> None:
         self._plan, self._model, self._machine, self._draft, self._output = plan, model, machine, draft, output
         self._batch_size = check_count(batch_size, "batch_size")
+        if plan.settings.decoder == "power":  # its rows run one at a time
+            self._batch_size = 1
         self._name = parse_name(model, machine.vocab_dir) if isinstance(model, str) else None
         self._info: ModelInfo | None = None  # of the model that wrote the rows so far
         self._example: Trace | None = None  # the longest of them
@@ -107,8 +109,8 @@ class Job:
             world = self._world()
             numbers.sort(key=lambda number: -len(self._request(world, number).prompt_ids))  # the least padding
             label, shown = world.model.info.label, progress and bool(numbers)
-            with progress_bar(label, self._plan.rows, shown, self.file.done) as update:
-                generated = self._generate(world, lambda: self._missing(numbers, shard), update)
+            with progress_bar(label, self._plan.rows, shown, self.file.done) as meter:
+                generated = self._generate(world, lambda: self._missing(numbers, shard), meter)
         self.file.sort()
         return generated
 
@@ -117,9 +119,7 @@ class Job:
         slots = (slot for number in numbers for slot in self._plan.slots(number, shard))
         return (divmod(slot, self._plan.samples) for slot in slots if not self.file.has(slot))
 
-    def _generate(
-        self, world: World, missing: Callable[[], Iterator[tuple[int, int]]], update: Callable[[int], None]
-    ) -> int:
+    def _generate(self, world: World, missing: Callable[[], Iterator[tuple[int, int]]], meter: Meter) -> int:
         plan, waiting, generated = self._plan, missing(), 0
         while batch := list(islice(waiting, self._batch_size)):
             asked = {number: self._request(world, number) for number in dict(batch)}
@@ -130,7 +130,8 @@ class Job:
                     row = replace(trace, id=plan.items[number].id, sample=sample)
                     self.file.append(number * plan.samples + sample, row)
                     generated += 1
-                    update(self.file.done)
+                    meter.count(self.file.done)
+                meter.update(self.file.done)
                 continue
             except OutOfMemory:
                 if len(batch) == 1:
