@@ -10,7 +10,7 @@ import torch
 import toys
 
 import cftokens
-from cftokens.models import loading
+from cftokens.models import kernels, loading
 from cftokens.prompt import Prompt
 
 PROMPTS = ["Tell me a story about the sea.", "Hi", "Tell me a story about the sea.", "Once upon a time"]
@@ -118,7 +118,9 @@ def all_logits(model, stepwise=False):
     [(kind, "fp32", torch.bfloat16) for kind in ("llama", "qwen2", "gemma2", "gpt2", "opt", "t5")]
     + [(kind, variant, torch.float32) for kind in ("llama", "gpt2", "t5") for variant in ("fp32", "4bit")],
 )
-def test_tuned_kernels_give_the_stock_logits(kind, variant, stored, tmp_path, monkeypatch):
+@pytest.mark.parametrize("amd", [False, True])
+def test_tuned_kernels_give_the_stock_logits(kind, variant, stored, amd, tmp_path, monkeypatch):
+    monkeypatch.setattr(kernels, "_is_amd", lambda: amd)
     if variant == "4bit" and torch.cpu._is_avx512_bf16_supported():
         pytest.skip("on this CPU, stock bitsandbytes computes 4-bit layers in bfloat16")
     network, tokenizer = toys.tiny(kind)
@@ -129,6 +131,34 @@ def test_tuned_kernels_give_the_stock_logits(kind, variant, stored, tmp_path, mo
     stock = cftokens.load(name, device="cpu")
     assert tuned.network.core.num_parameters() < stock.network.core.num_parameters()
     assert torch.allclose(all_logits(tuned), all_logits(stock), atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["llama", "qwen2", "gpt2"])
+@torch.inference_mode()
+def test_the_8_bit_kernel_gives_the_stock_bits(kind, tmp_path, monkeypatch):
+    monkeypatch.setenv("CFTOKENS_STOCK", "1")
+    network, tokenizer = toys.tiny(kind)
+    torch.manual_seed(0)
+    for name, bias in network.named_parameters():
+        if name.endswith("bias"):
+            bias.normal_()
+    model = cftokens.load(toys.saved((network, tokenizer), tmp_path / "m") + ":8bit", device="cpu")
+    layers = [layer for layer in model.network.core.modules() if type(layer).__name__ == "Linear8bitLt"]
+    assert layers
+    for layer in layers:
+        x = torch.randn(3, 5, layer.in_features) * torch.tensor([0, 1e-4, 1, 30, 2000])[:, None]
+        assert torch.equal(kernels.kernel_for([layer])(x), layer(x))
+
+
+@pytest.mark.parametrize("amd", [False, True])
+def test_repacking_leaves_the_checkpoint_and_the_other_weights_whole(amd, tmp_path, monkeypatch):
+    """These layers span many pages of the mapped file, and their pages are given up."""
+    monkeypatch.setattr(kernels, "_is_amd", lambda: amd)
+    pair = toys.tiny("gpt2", n_embd=128)
+    folder = toys.saved(pair, tmp_path / "m")
+    before = (tmp_path / "m/model.safetensors").read_bytes()
+    assert torch.allclose(all_logits(cftokens.load(folder, device="cpu")), all_logits(cftokens.load(pair)), atol=1e-2)
+    assert (tmp_path / "m/model.safetensors").read_bytes() == before
 
 
 def test_8_bit_logits_do_not_depend_on_the_passes_and_nothing_is_logged(folders, caplog):

@@ -19,9 +19,12 @@ ACTIVE = ContextVar("invariant", default=False)
 _ATTENTION = "cftokens_float64"
 
 
+def has_onednn() -> bool:
+    return torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
 def is_possible(config: Any) -> bool:
-    has_kernels = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    return has_kernels and config._attn_implementation == "sdpa" and not config.is_encoder_decoder
+    return has_onednn() and config._attn_implementation == "sdpa" and not config.is_encoder_decoder
 
 
 @contextlib.contextmanager

@@ -4,8 +4,6 @@ The model's code stays transformers' own. Only the `forward` of some leaf module
 computes the same float32 function. Whatever a kernel cannot do, or this build of torch lacks, stays stock.
 """
 
-import contextlib
-import ctypes
 import functools
 import os
 from typing import Any
@@ -15,8 +13,8 @@ import torch
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from cftokens.models import invariance
-from cftokens.models.kernels import Kernel, dense_weight, packed_kernel
+from cftokens.models import invariance, pages
+from cftokens.models.kernels import Kernel, kernel_for
 from cftokens.models.network import Network
 from cftokens.trace import ModelInfo
 
@@ -34,7 +32,8 @@ def tune(network: Network, info: ModelInfo) -> None:
     if os.environ.get("CFTOKENS_STOCK") or not known or (info.device, info.dtype) != ("cpu", "float32"):
         return
     shared = model.get_input_embeddings().weight
-    unpack = info.quantization == "4bit" and 8 * network.size < psutil.virtual_memory().available
+    by_rows = info.quantization == "8bit" and not info.int8_threshold
+    unpack = (info.quantization == "4bit" or by_rows) and 8 * network.size < psutil.virtual_memory().available
     for module in list(model.modules()):
         if type(module).__name__ in _PLAIN_NORMS:
             module.forward = _norm(module)
@@ -47,28 +46,27 @@ def tune(network: Network, info: ModelInfo) -> None:
     if model.config.model_type in _FUSABLE:
         for block in model.get_decoder().layers:
             _call_directly(block)
-    _return_freed_memory()
-    all_ours = info.quantization is None or unpack or (info.quantization == "8bit" and not info.int8_threshold)
-    if all_ours and invariance.is_possible(model.config):
+    pages.trim()
+    if (info.quantization is None or unpack or by_rows) and invariance.is_possible(model.config):
         network.invariance = functools.partial(invariance.invariant, model.config)
 
 
 def _is_dense(module: nn.Module, unpack: bool) -> bool:
-    return type(module) in (nn.Linear, Conv1D) or (unpack and type(module).__name__ == "Linear4bit")
+    return type(module) in (nn.Linear, Conv1D) or (unpack and type(module).__name__ in ("Linear4bit", "Linear8bitLt"))
 
 
 def _pack(layers: list[Any], shared: torch.Tensor) -> None:
     """Give layers that read one input a single product with packed weights."""
-    if len({layer.bias is None for layer in layers}) > 1:
+    pages.trim()
+    if len({(type(layer), layer.bias is None) for layer in layers}) > 1 or not (kernel := kernel_for(layers)):
         return
-    weights = [dense_weight(layer) for layer in layers]
-    bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
-    kernel = packed_kernel(torch.cat(weights) if weights[1:] else weights[0], bias)
-    forwards = _split(kernel, [len(weight) for weight in weights]) if layers[1:] else [kernel]
+    forwards = _split(kernel, [layer.out_features for layer in layers]) if layers[1:] else [kernel]
     for layer, forward in zip(layers, forwards, strict=True):
         layer.forward = forward
-        if layer.weight is not shared:
+        if layer.weight.data_ptr() != shared.data_ptr():
+            pages.discard(layer.weight.data)
             layer.weight = nn.Parameter(torch.empty(0), requires_grad=False)
+            vars(layer).pop("state", None)  # an 8-bit layer's second hold on its weight
 
 
 def _split(kernel: Kernel, sizes: list[int]) -> list[Kernel]:
@@ -107,9 +105,3 @@ def _call_directly(module: nn.Module) -> None:
         _call_directly(child)
         if not isinstance(child, nn.ModuleList):
             vars(module)[name] = child.forward
-
-
-def _return_freed_memory() -> None:
-    """glibc would keep the pages of the unpacked weights."""
-    with contextlib.suppress(OSError, AttributeError, TypeError):
-        ctypes.CDLL(None).malloc_trim(0)
