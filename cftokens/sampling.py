@@ -9,8 +9,9 @@ import torch
 
 from cftokens.errors import Error
 from cftokens.filters import distribution
+from cftokens.noise import function
 from cftokens.noise.columns import Columns
-from cftokens.noise.coupling import Coupling, clocks_of
+from cftokens.noise.coupling import Coupling, fresh_rows
 from cftokens.settings import Settings
 from cftokens.trace import Rival, Step
 
@@ -41,9 +42,8 @@ class Sampler:
         greedy = not self.settings.temperature
         merge = couplings[0].merges_twins and not greedy
         merged = self.columns.merged(p) if merge else p
-        clocks = torch.ones_like(p) if greedy else clocks_of(couplings, indices)
-        top = self._top(merged / clocks)
-        parts = [top.double(), merged.gather(1, top), clocks.gather(1, top)]
+        top, clocks = self._leaders(merged, couplings, indices)
+        parts = [top.double(), merged.gather(1, top), clocks]
         if merge and self.columns.twins:
             parts.append(self.columns.shares(p, top[:, 0]))
 
@@ -76,6 +76,23 @@ class Sampler:
             winner, time = self.columns.leader(step.token_id), math.exp(min(-step.logprob - step.noise, 700))
             own = float(coupling.clocks(step.index)[winner] / p[winner])  # the same, with its last bits
             coupling.advance(p, winner, own if math.isclose(own, time, rel_tol=1e-12) else time)
+
+    def _leaders(
+        self, p: torch.Tensor, couplings: Sequence[Coupling], indices: Sequence[int]
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """The columns of each row's winner and rivals, and their clocks."""
+        if not self.settings.temperature:
+            top = self._top(p)
+            return top, p.new_ones(top.shape)
+        rows = fresh_rows(couplings, indices)
+        if rows and self.columns.shortlist:
+            return self.columns.shortlist.leaders(p, rows, self.rivals + 1)
+        if rows:
+            clocks = function.exponentials(rows, self.columns.keys)
+        else:
+            clocks = torch.stack([coupling.clocks(index) for coupling, index in zip(couplings, indices, strict=True)])
+        top = self._top(p / clocks)
+        return top, clocks.gather(1, top)
 
     def _top(self, scores: torch.Tensor) -> torch.Tensor:
         """The columns of the winner and its rivals. Only without noise can scores tie: the lowest id wins."""

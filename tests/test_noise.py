@@ -10,6 +10,7 @@ from scipy import stats
 
 from cftokens.noise import function
 from cftokens.noise.clock import ClockCoupling
+from cftokens.noise.shortlist import Shortlist
 from cftokens.study.plan import sample_seed
 from cftokens.vocabulary import entries
 
@@ -103,3 +104,19 @@ def test_clocks_survive_a_model_that_lacks_them():
     coupling = ClockCoupling(3, KEYS[:10])
     coupling.advance(torch.full((10,), 0.1, dtype=torch.float64), 2, 0.01)
     assert torch.equal(coupling.onto(KEYS[5:20]).onto(KEYS[:10]).remaining, coupling.remaining)
+
+
+@pytest.mark.parametrize("size", [1, 3, 700, 20_000])
+@pytest.mark.parametrize(("spread", "kept"), [(0, None), (1, None), (8, None), (40, None), (2, 4), (2, 300)])
+def test_the_shortlist_gives_the_full_race(size, spread, kept):
+    keys, rows = KEYS[:size], [function.row_key(5, "token", index) for index in range(40)]
+    p = (spread * torch.randn(40, size, generator=torch.Generator().manual_seed(size)).double()).softmax(1)
+    if kept:
+        p[:, :-kept] = 0
+    clocks = function.exponentials(rows, keys)
+    for places in (2, 10):
+        scores, expected = (p / clocks).topk(min(places, size))
+        columns, found = Shortlist(keys).leaders(p, rows, places)
+        assert torch.equal(columns[scores > 0], expected[scores > 0])
+        assert not p.gather(1, columns)[scores == 0].any()
+        assert torch.allclose(found, clocks.gather(1, columns), rtol=1e-15, atol=0)

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from cftokens.noise.shortlist import Shortlist
 from cftokens.vocabulary.table import TokenTable
 
 
@@ -10,6 +11,7 @@ class Columns:
     def __init__(self, table: TokenTable, width: int, device: torch.device) -> None:
         self.table, self.width, self.device = table, width, device
         self.keys = self._tensor([table.keys.get(i, 0) for i in range(width)])
+        self.shortlist = Shortlist(self.keys) if self.keys.is_cpu else None
         #: Columns that no token has.
         self.void = self._tensor([i for i in range(width) if i not in table.entries])
 

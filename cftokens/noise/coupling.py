@@ -63,9 +63,7 @@ class StepCoupling(Coupling):
         return StepCoupling(self.seed, keys, self.stream)
 
 
-def clocks_of(couplings: Sequence[Coupling], indices: Sequence[int]) -> torch.Tensor:
-    """[rows, entries], in one set of kernels where that is possible."""
+def fresh_rows(couplings: Sequence[Coupling], indices: Sequence[int]) -> list[int] | None:
+    """The rows of the noise function that these steps' clocks are, if they are nothing else."""
     steps = [coupling for coupling in couplings if type(coupling) is StepCoupling]
-    if len(steps) == len(couplings):
-        return function.exponentials(list(map(StepCoupling.row, steps, indices)), steps[0].keys)
-    return torch.stack([coupling.clocks(index) for coupling, index in zip(couplings, indices, strict=True)])
+    return list(map(StepCoupling.row, steps, indices)) if len(steps) == len(couplings) else None

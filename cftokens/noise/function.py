@@ -14,7 +14,7 @@ import torch
 TOKENS = "token"
 
 # The finaliser of SplitMix64, which is Stafford's Mix13.
-_ROUNDS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64), (31, None))
+ROUNDS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64), (31, None))
 
 
 def row_key(seed: int, stream: str, index: int) -> int:
@@ -26,7 +26,7 @@ def uniforms(rows: Sequence[int], keys: torch.Tensor) -> torch.Tensor:
     """[rows, entries] of float64, strictly inside (0, 1), with the same bits on every device."""
     words = torch.tensor(rows).to(keys.device, non_blocking=True)[:, None] ^ keys
     scratch = torch.empty_like(words)
-    for shift, multiplier in _ROUNDS:
+    for shift, multiplier in ROUNDS:
         words ^= torch.bitwise_right_shift(words, shift, out=scratch).bitwise_and_(2 ** (64 - shift) - 1)
         if multiplier:
             words *= multiplier
@@ -43,6 +43,6 @@ def exponentials(rows: Sequence[int], keys: torch.Tensor) -> torch.Tensor:
 def uniform(seed: int, stream: str, index: int, key: int = 0) -> float:
     """One value of `uniforms`, without tensors."""
     word = (row_key(seed, stream, index) ^ key) % 2**64
-    for shift, multiplier in _ROUNDS:
+    for shift, multiplier in ROUNDS:
         word = (word ^ word >> shift) * (multiplier or 1) % 2**64
     return ((word >> 12) + 0.5) / 2**52
