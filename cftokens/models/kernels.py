@@ -71,7 +71,8 @@ def _packed(weight: torch.Tensor, bias: torch.Tensor | None) -> Kernel:
 
 def _is_amd() -> bool:
     """There, MKL's product of a few rows is half as fast as oneDNN's."""
-    return "AMD" in getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+    capabilities: Any = getattr(torch.cpu, "get_capabilities", dict)
+    return "AMD" in capabilities().get("cpu_name", "")
 
 
 def _fits_half(weight: torch.Tensor) -> bool:
