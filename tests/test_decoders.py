@@ -1,10 +1,13 @@
 import csv
 import math
+from unittest import mock
 
 import pytest
+import torch
 import toys
 
 import cftokens
+from cftokens.decoders import foresight
 from cftokens.decoders.drafts import Guess
 from cftokens.decoders.lookahead import MODEL_PRIOR, AutoLookahead
 
@@ -126,6 +129,19 @@ def test_guessing_ahead_in_a_chain_changes_no_result():
     guessing = toys.batch(model, PROMPTS, range(3), **options)
     model.steady = False
     assert ids(toys.batch(model, PROMPTS, range(3), **options)) == ids(guessing)
+
+
+@pytest.mark.parametrize(("room", "passes"), [(6, 0), (2, 3)])
+def test_a_chain_keeps_the_logits_it_has_room_for(model, monkeypatch, room, passes):
+    texts, reader = [[5, 6, token] for token in (7, 8, 9)], mock.Mock(wraps=model.reader([[5, 6]]))
+    with torch.inference_mode():
+        expected = [reader.logits({0: text}).clone() for text in texts]
+        monkeypatch.setattr(foresight, "_KEPT", room * expected[0].nbytes)
+        chain = foresight.Foresight(reader, limit=4)
+        for _ in range(2):
+            reader.reset_mock()
+            torch.testing.assert_close([chain.logits({0: text}) for text in texts], expected)
+    assert reader.logits.call_count == passes
 
 
 def test_power_sampling_generates_less_than_a_block(model):

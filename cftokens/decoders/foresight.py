@@ -1,6 +1,6 @@
 """A reader for a chain, whose proposals keep saying what earlier ones said."""
 
-from collections import deque
+from collections import OrderedDict, deque
 
 import torch
 
@@ -8,10 +8,11 @@ from cftokens.decoders.drafts import longest_match
 from cftokens.models.reader import Reader, Texts, Tokens
 
 _REMEMBERED = 16  # texts
+_KEPT = 2**26  # bytes of logits
 
 
 class Foresight:
-    """Computes, in the pass that was asked for, the logits that will be asked for next if a guess is right.
+    """Keeps the logits that were asked for, and computes with them those that come next if a guess is right.
 
     It reads one row, a position at a time. The logits are the model's own, so no result changes.
     """
@@ -20,19 +21,28 @@ class Foresight:
         self._reader, self._limit = reader, limit
         self._earlier: deque[Tokens] = deque(maxlen=_REMEMBERED)
         self._asked: Tokens = []
-        self._foreseen: Tokens = []
-        self._logits = torch.empty(0, 0, 0)  # after each of the last tokens foreseen
+        self._foreseen: dict[tuple[int, ...], torch.Tensor] = {}
+        self._kept: OrderedDict[tuple[int, ...], torch.Tensor] = OrderedDict()  # the latest asked for comes last
 
     def logits(self, texts: Texts, last: int = 1) -> torch.Tensor:
-        text = list(texts[0])
+        text, key = list(texts[0]), tuple(texts[0])
         if text[:-1] != self._asked:
             self._earlier.append(self._asked)
-        self._asked, ahead = text, len(self._foreseen) - len(text)
-        if not (0 <= ahead < self._logits.shape[1] and self._foreseen[: len(text)] == text):
-            guess = self._guess(text)
-            self._foreseen, ahead = text + guess, len(guess)
-            self._logits = self._reader.logits({0: self._foreseen}, ahead + 1)
-        return self._logits[:, -1 - ahead, None]
+        self._asked = text
+        if key not in self._kept:
+            if key not in self._foreseen:
+                self._foresee(text)
+            self._kept[key] = self._foreseen[key].clone()  # a view would hold on to its whole pass
+        self._kept.move_to_end(key)
+        logits = self._kept[key]
+        if len(self._kept) * logits.nbytes > _KEPT:
+            self._kept.popitem(last=False)
+        return logits
+
+    def _foresee(self, text: Tokens) -> None:
+        guess = self._guess(text)
+        logits = self._reader.logits({0: text + guess}, len(guess) + 1)
+        self._foreseen = {(*text, *guess[:at]): row for at, row in enumerate(logits.split(1, 1))}
 
     def _guess(self, text: Tokens) -> Tokens:
         """What followed the longest match, and more of it the longer that is."""
