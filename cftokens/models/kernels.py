@@ -100,7 +100,7 @@ def _blocked(weight: torch.Tensor, bias: torch.Tensor | None) -> Kernel:
     packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 16)
 
     def product(x: torch.Tensor) -> torch.Tensor:
-        if x.numel() == x.shape[-1]:
+        if x.numel() == x.shape[-1] and invariance.ACTIVE.get():
             return product(torch.cat([x, x]))[:1]
         return torch.ops.mkldnn._linear_pointwise.default(x, packed, bias, "none", [], "")
 
