@@ -5,7 +5,6 @@ import time
 from unittest import mock
 
 import torch
-import transformers
 
 import cftokens
 from benchmarks.shapes import random_llama
@@ -59,12 +58,16 @@ def batch(repeats: int) -> None:
 
 
 def quantized(repeats: int) -> None:
-    model = cftokens.load(f"{MODEL}:4bit")
-    nf4 = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
-    network, ids = stock(MODEL, quantization_config=nf4), model.encode(Prompt.of(STORY))
+    for variant in ("4bit", "8bit"):
+        _against_bitsandbytes(f"{MODEL}:{variant}", repeats)
+
+
+def _against_bitsandbytes(name: str, repeats: int) -> None:
+    model, network = cftokens.load(name), stock(name)
+    ids = model.encode(Prompt.of(STORY))
     rivals = {
-        "generate, 4-bit": lambda: theirs(network, ids, TOKENS),
-        "cftokens, 4-bit": lambda: length(ours(model, [STORY], TOKENS)),
+        f"generate, {name}": lambda: theirs(network, ids, TOKENS),
+        "cftokens": lambda: length(ours(model, [STORY], TOKENS)),
     }
     report(rivals, repeats)
     with torch.inference_mode():

@@ -16,7 +16,7 @@ MODEL = "smol-135m"
 
 
 def peaks(repeats: int) -> None:
-    for name, rows in ((MODEL, 1), (MODEL, 32), (f"{MODEL}:4bit", 1), ("gpt2", 1)):
+    for name, rows in ((MODEL, 1), (MODEL, 32), (f"{MODEL}:4bit", 1), (f"{MODEL}:8bit", 1), ("gpt2", 1)):
         stock_peak, our_peak = (_peak(work, name, rows) for work in (_theirs, _ours))
         print(f"| {name}, batch {rows} | {stock_peak} MB | {our_peak} MB | {our_peak / stock_peak:.2f}x |", flush=True)
     for tokens in (256, 2560):
@@ -30,10 +30,8 @@ def long_run(repeats: int) -> None:
 
 
 def _theirs(name: str, rows: int) -> None:
-    nf4 = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
-    network = stock(name, **{"quantization_config": nf4} if name.endswith("4bit") else {})
     tokenizer = transformers.AutoTokenizer.from_pretrained(parse_name(name).name)
-    theirs(network, tokenizer.encode(STORY * 4), 32, rows)
+    theirs(stock(name), tokenizer.encode(STORY * 4), 32, rows)
 
 
 def _ours(name: str, rows: int) -> None:
