@@ -1,5 +1,6 @@
 """Plain decoding of SmolLM2-135M against transformers' `generate`."""
 
+import contextlib
 import functools
 import time
 from unittest import mock
@@ -9,6 +10,7 @@ import torch
 import cftokens
 from benchmarks.shapes import random_llama
 from benchmarks.timing import STORY, length, ours, rates, report, stock, theirs
+from cftokens.models.invariance import invariant
 from cftokens.noise.coupling import StepCoupling
 from cftokens.prompt import Prompt
 from cftokens.sampling import Sampler
@@ -70,7 +72,9 @@ def _against_bitsandbytes(name: str, repeats: int) -> None:
         "cftokens": lambda: length(ours(model, [STORY], TOKENS)),
     }
     report(rivals, repeats)
-    with torch.inference_mode():
+    # 8-bit magnifies attention's rounding, so there both sides must do it in float64.
+    attention = invariant(network.config) if model.network.is_invariant else contextlib.nullcontext()
+    with torch.inference_mode(), attention:
         logits = torch.stack(list(model.scan(ids[:1], ids[1:])))
         expected = network(torch.tensor([ids[:-1]], device=network.device)).logits[0]
     print(f"largest difference in a logit: {(logits - expected).abs().max():.1e}")
