@@ -203,6 +203,16 @@ def test_a_near_tie_is_told_from_a_mismatch(shift, near_tie):
     assert (replay.agreement, replay.near_ties, replay.first_mismatch) == ((0, 2, None) if near_tie else (0, 0, 0))
 
 
+@pytest.mark.parametrize(("lead", "near_ties"), [(1.5, 2), (2.5, 0)])
+def test_8_bit_on_stock_kernels_has_the_widest_near_ties(lead, near_ties):
+    def model(lead):
+        return toys.chain(tokens=["</s>", "a", "b"], logits=torch.tensor([-9, lead, 0]).repeat(3, 1))
+
+    trace, coarse = cftokens.generate("b", model(1.0), temperature=0, max_new_tokens=2), cftokens.load(model(-lead))
+    coarse.info, coarse.steady = dataclasses.replace(coarse.info, quantization="8bit"), False
+    assert cftokens.replay(trace, coarse).near_ties == near_ties
+
+
 def test_a_trace_whose_text_was_altered_does_not_pass(model):
     trace = cftokens.generate("Hi", model, max_new_tokens=3)
     with pytest.raises(cftokens.InputError, match="altered"):

@@ -11,12 +11,13 @@ from cftokens.trace import Trace
 #: How far rounding can move a logit between a cached and a full pass.
 _ROUNDING = {"float64": 1e-3, "float32": 1e-3, "float16": 0.1}
 _COARSE = 0.5
+_REQUANTIZED = 1.0  # 8-bit rounds every layer's input anew, so a last bit can become a whole step
 
 
 def rounding(model: Model, trace: Trace) -> float:
     """The coarser of the model's rounding and the trace's."""
-    if model.info.quantization == "8bit" and not model.steady:
-        return _COARSE
+    if model.info.quantization == "8bit" and not (model.steady and model.info.device == trace.model.device):
+        return _REQUANTIZED
     return max(_ROUNDING.get(info.dtype, _COARSE) for info in (model.info, trace.model))
 
 
