@@ -37,7 +37,7 @@ def load_weights(name: ModelName, machine: Machine, source: dict[str, Any]) -> A
         # 16-bit logits depend on how the work is batched, and a CPU gains little from them.
         stored = getattr(config, "dtype", None) or torch.float32
         dtype = getattr(torch, name.dtype) if name.dtype else torch.float32 if device == "cpu" else stored
-        options = _quantization(name, machine, config, dtype)
+        options = quantization_options(name, machine, config, dtype)
         if device == "cpu" and not quantization_of(config)[0]:
             with torch.device("meta"):
                 skeleton = kind.from_config(config, trust_remote_code=machine.trust_remote_code)
@@ -71,7 +71,7 @@ def _is_news(record: logging.LogRecord) -> bool:
     return "inputs will be cast" not in str(record.msg)
 
 
-def _quantization(name: ModelName, machine: Machine, config: Any, dtype: torch.dtype) -> dict[str, Any]:
+def quantization_options(name: ModelName, machine: Machine, config: Any, dtype: torch.dtype) -> dict[str, Any]:
     already = quantization_of(config)[0]
     if already and name.quantization not in (None, already):
         raise InputError(f"{name.name} is already quantized ({already}). Name it without :{name.quantization}.")

@@ -12,16 +12,13 @@ import cftokens
 from cftokens.engine.options import read_options
 from cftokens.engine.world import RIVALS, World
 from cftokens.models.model import Model
-from cftokens.names import parse_name
+from cftokens.models.weights import quantization_options
+from cftokens.names import Machine, parse_name
 from cftokens.prompt import Prompt
 
 STORY = "Write a long story about a captain and a storm."
 #: Does some work, and returns how many tokens that was.
 Work = Callable[[], int]
-_BITS = {
-    "4bit": {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4"},
-    "8bit": {"load_in_8bit": True, "llm_int8_threshold": 0.0},
-}
 
 transformers.utils.logging.set_verbosity_error()
 transformers.utils.logging.disable_progress_bar()
@@ -48,8 +45,9 @@ def report(rivals: dict[str, Work], repeats: int, notes: dict[str, str] | None =
 
 def stock(name: str, dtype: torch.dtype = torch.float32) -> Any:
     """The network as transformers loads it, quantized as we would quantize it."""
-    path, bits = parse_name(name).name, _BITS.get(parse_name(name).quantization)
-    options = {"quantization_config": transformers.BitsAndBytesConfig(**bits)} if bits else {}
+    parsed = parse_name(name)
+    path = parsed.name
+    options = quantization_options(parsed, Machine(), transformers.AutoConfig.from_pretrained(path), dtype)
     kind = transformers.AutoModelForSeq2SeqLM if "t5" in path else transformers.AutoModelForCausalLM
     device = "cuda" if torch.cuda.is_available() else "cpu"
     return kind.from_pretrained(path, dtype=dtype, device_map=device, **options)
