@@ -16,10 +16,17 @@ FIXTURES = Path(__file__).parent / "fixtures/format-1"
 TRACES = ["step", "clock", "stream", "edited", "hindsight", "rejection", "power"]
 
 
-def fixture_model():
+def fixture_model(scale=1):
     """Its weights are exact numbers, so it is the same model with any release of torch."""
     logits = torch.tensor([[-2.5, -3, 0.5, -0.25, 0], [-3, -2.5, 0, 0.25, 1]]).repeat(3, 1)[:5]
-    return toys.chain(logits=logits)
+    return toys.chain(logits=scale * logits)
+
+
+def fixture_study(output, samples=3):
+    models = {"sharp": fixture_model(), "flat": fixture_model(0.5)}
+    return cftokens.evaluate(
+        ["a", "b", "ab"], models, output=output, scorer="length", samples=samples, max_new_tokens=6
+    )
 
 
 @pytest.mark.parametrize("name", TRACES)
@@ -41,6 +48,18 @@ def test_a_stored_run_resumes_and_a_stored_vocabulary_grows():
     cftokens.build_vocab([fixture_model(), toys.byte_tokenizer()], vocab_dir="old/vocab")
     old, new = (json.loads((root / "vocab/token2id.json").read_text("utf-8")) for root in (FIXTURES, Path("old")))
     assert old.items() < new.items()
+
+
+def test_a_stored_evaluation_scores_as_it_did_and_grows():
+    shutil.copytree(FIXTURES / "eval", "old")
+    stored, now = json.loads(Path("old/eval.json").read_bytes()), fixture_study("old").to_dict()
+    for name in ("models", "pairs"):
+        for then, again in zip(stored[name], now[name], strict=True):
+            figures = {key: value for key, value in then.items() if isinstance(value, float | int | str)}
+            assert {key: again[key] for key in figures} == pytest.approx(figures)
+    assert Path("old/runs/flat.jsonl").read_bytes() == (FIXTURES / "eval/runs/flat.jsonl").read_bytes()
+    assert fixture_study("old", 4).to_dict() == fixture_study("new", 4).to_dict()
+    assert cftokens.replay("old/runs/flat.jsonl", fixture_model(0.5)).agreement == 1
 
 
 @pytest.mark.parametrize(

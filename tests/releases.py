@@ -1,0 +1,118 @@
+"""What a release promises, as JSON. At a release, `python tests/releases.py FOLDER` stores it as a fixture."""
+
+import inspect
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+import toys
+import typer
+
+import cftokens
+from cftokens.cli import app
+from cftokens.explore.app import routes
+
+PROMPTS = ["Tell me a story about the sea.", "Hi", "Once upon a time, once upon a time"]
+
+
+def signatures():
+    """Each parameter's name, kind and default."""
+    public = {name: getattr(cftokens, name) for name in cftokens.__all__}
+    public |= {f"Trace.{name}": getattr(cftokens.Trace, name) for name in ("load", "save", "to_dict")}
+    return {
+        name: [[p.name, p.kind.name, repr(p.default)] for p in inspect.signature(value).parameters.values()]
+        for name, value in public.items()
+        if name not in ("Error", "InputError")
+    }
+
+
+def flags():
+    """Each flag of each command, with the number of values that it takes. Arguments go by their place."""
+    found = {}
+    for name, command in typer.main.get_command(app).commands.items():
+        arguments = [p for p in command.params if p.param_type_name == "argument"]
+        found[name] = {f"argument {n}": p.nargs for n, p in enumerate(arguments)}
+        for option in (p for p in command.params if p not in arguments):
+            found[name] |= dict.fromkeys(option.opts, 0 if option.is_flag else option.nargs)
+    return found
+
+
+def explorer_routes():
+    return sorted(f"{method} {route.path}" for route in routes.routes for method in route.methods)
+
+
+def fields(data, path=""):
+    """The path of every field in some JSON."""
+    if isinstance(data, dict):
+        return {found for key, value in data.items() for found in {f"{path}.{key}"} | fields(value, f"{path}.{key}")}
+    return {found for item in data for found in fields(item, path + "[]")} if isinstance(data, list) else set()
+
+
+def json_fields():
+    a, b, short = toys.chain(0), toys.chain(1), {"max_new_tokens": 12, "temperature": 1}
+    trace = cftokens.generate("b", a, seed=5, **short)
+    job = {"samples": 4, **short}
+    results = {
+        "generate": trace,
+        "speculative": cftokens.generate("b", a, draft=b, lookahead=2, seed=5, **short),
+        "power": cftokens.generate("b", a, decoder="power", max_new_tokens=6),
+        "counterfactual": cftokens.counterfactual(cftokens.observe("b", "abab", a), b, replace=("b", "a")),
+        "replay": cftokens.replay(trace, b),
+        "run": cftokens.run(["a", "b"], a, output="a.jsonl", **job),
+        "compare": cftokens.compare("a.jsonl", "a.jsonl"),
+        "eval": cftokens.evaluate(["a", "b"], [a, b], scorer="length", judge=lambda *_: 1, output="e", **job),
+    }
+    data = {name: result.to_dict() for name, result in results.items()}
+    data["row"], data["build-vocab"] = next(cftokens.read_run("a.jsonl")).to_dict(), cftokens.build_vocab([a])
+    return {name: sorted(fields(value)) for name, value in data.items()}
+
+
+def fixed_model(kind, seed=0):
+    """Its weights come from NumPy's frozen generator, so it is the same model with any release of torch."""
+    network, tokenizer = toys.tiny(kind, toys.piece_tokenizer())
+    chance = np.random.RandomState(seed)
+    for _, weight in sorted(network.named_parameters()):
+        if weight.dim() > 1:
+            weight.data = torch.from_numpy(chance.normal(0, 0.15, weight.shape)).float()
+    return network, tokenizer
+
+
+def tokens(kind):
+    """The token ids that each way of generating gives."""
+    model, other = (toys.saved(fixed_model(kind, seed), f"{kind}-{seed}") for seed in (0, 1))
+    cftokens.build_vocab([model], vocab_dir=f"{kind}-vocab")
+    ways = {
+        "step": {},
+        "greedy": {"temperature": 0},
+        "filters": {"top_k": 20, "top_p": 0.9, "min_p": 0.01, "stop": "e"},
+        "clock": {"coupling": "clock"},
+        "stream": {"coupling": "stream", "vocab_dir": f"{kind}-vocab"},
+        "rejection": {"draft": other, "accept": "rejection", "lookahead": 2},
+        "rejection by itself": {"draft": model, "accept": "rejection"},
+        "rejection by lookup": {"draft": "lookup", "accept": "rejection", "top_k": 2, "max_new_tokens": 60},
+        "power": {"decoder": "power", "block_size": 6, "mcmc_steps": 2, "max_new_tokens": 12},
+    }
+    found, short = {}, {"max_new_tokens": 20, "device": "cpu"}
+    for name, options in ways.items():
+        cftokens.run(PROMPTS, model, output=f"{kind} {name}.jsonl", samples=2, batch_size=4, **short | options)
+        found[name] = [trace.token_ids for trace in cftokens.read_run(f"{kind} {name}.jsonl")]
+    for coupling in ("step", "clock"):
+        observed = cftokens.observe("Hi", "Lyra met the captain", model, coupling=coupling, **short)
+        changes = ({"model": other}, {"replace": ("met", "told")}, {"replace": ("Lyra", "Maeve"), "hold_until": "the"})
+        made = [cftokens.counterfactual(observed, device="cpu", **change) for change in changes]
+        found[f"hindsight {coupling}"] = [comparison.counterfactual.token_ids for comparison in made]
+    return found
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1]).resolve()
+    folder.mkdir(parents=True)
+    os.chdir(tempfile.mkdtemp())
+    parts = {"signatures": signatures(), "flags": flags(), "routes": explorer_routes(), "fields": json_fields()}
+    parts["tokens"] = {kind: tokens(kind) for kind in ("llama", "gpt2", "t5")}
+    for name, part in parts.items():
+        (folder / f"{name}.json").write_text(json.dumps(part) + "\n")
