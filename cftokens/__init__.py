@@ -7,43 +7,43 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cftokens.building import build_vocab as build_vocab
-    from cftokens.comparison import Comparison as Comparison
-    from cftokens.comparison import compare as compare
-    from cftokens.errors import Error as Error
-    from cftokens.errors import InputError as InputError
-    from cftokens.errors import Interrupted as Interrupted
-    from cftokens.export import export_noise as export_noise
-    from cftokens.generation import generate as generate
-    from cftokens.generation import observe as observe
-    from cftokens.interventions import counterfactual as counterfactual
-    from cftokens.models.loading import load as load
-    from cftokens.processor import NoiseProcessor as NoiseProcessor
+    from cftokens.api.build_vocab import build_vocab as build_vocab
+    from cftokens.api.counterfactual import counterfactual as counterfactual
+    from cftokens.api.evaluate import evaluate as evaluate
+    from cftokens.api.export_noise import export_noise as export_noise
+    from cftokens.api.generate import generate as generate
+    from cftokens.api.generate import observe as observe
+    from cftokens.api.replay import replay as replay
+    from cftokens.backends.pool import load as load
+    from cftokens.core.comparison import Comparison as Comparison
+    from cftokens.core.comparison import compare as compare
+    from cftokens.core.errors import Error as Error
+    from cftokens.core.errors import InputError as InputError
+    from cftokens.core.errors import Interrupted as Interrupted
+    from cftokens.core.stored import read_run as read_run
+    from cftokens.core.trace import Trace as Trace
+    from cftokens.integrations.noise_processor import NoiseProcessor as NoiseProcessor
     from cftokens.report.html import to_html as to_html
-    from cftokens.stored import read_run as read_run
-    from cftokens.study.evaluation import evaluate as evaluate
-    from cftokens.study.running import run as run
-    from cftokens.trace import Trace as Trace
-    from cftokens.verification import replay as replay
+    from cftokens.study.runner import run as run
 
 _HOMES = {
-    "Comparison": "comparison",
-    "Error": "errors",
-    "InputError": "errors",
-    "Interrupted": "errors",
-    "NoiseProcessor": "processor",
-    "Trace": "trace",
-    "build_vocab": "building",
-    "compare": "comparison",
-    "counterfactual": "interventions",
-    "evaluate": "study.evaluation",
-    "export_noise": "export",
-    "generate": "generation",
-    "load": "models.loading",
-    "observe": "generation",
-    "read_run": "stored",
-    "replay": "verification",
-    "run": "study.running",
+    "Comparison": "core.comparison",
+    "Error": "core.errors",
+    "InputError": "core.errors",
+    "Interrupted": "core.errors",
+    "NoiseProcessor": "integrations.noise_processor",
+    "Trace": "core.trace",
+    "build_vocab": "api.build_vocab",
+    "compare": "core.comparison",
+    "counterfactual": "api.counterfactual",
+    "evaluate": "api.evaluate",
+    "export_noise": "api.export_noise",
+    "generate": "api.generate",
+    "load": "backends.pool",
+    "observe": "api.generate",
+    "read_run": "core.stored",
+    "replay": "api.replay",
+    "run": "study.runner",
     "to_html": "report.html",
 }
 __all__ = list(_HOMES)

@@ -18,10 +18,10 @@ import torch
 from rapidfuzz.distance import Levenshtein, Prefix
 
 import cftokens
-from cftokens.engine import couplings
-from cftokens.engine.world import Request, World
-from cftokens.names import Machine
-from cftokens.noise.coupling import StepCoupling
+from cftokens.core.names import Machine
+from cftokens.engine import noise_source as couplings
+from cftokens.engine.arm import Request, World
+from cftokens.sampling.coupling import StepCoupling
 from cftokens.study.statistics import mean_interval, variance_ratio
 
 PROMPTS = [json.loads(line) for line in (Path(__file__).parent / "data/coupling-prompts.jsonl").open(encoding="utf-8")]

@@ -11,9 +11,9 @@ from scipy import stats
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 import cftokens
+from cftokens.core.prompt import Prompt
+from cftokens.engine.arm import World
 from cftokens.engine.options import read_options
-from cftokens.engine.world import World
-from cftokens.prompt import Prompt
 
 CORPUS = [
     "Once upon a time Lyra met the captain, and the captain told her a story about the sea.",

@@ -12,7 +12,7 @@ import typer
 from cftokens.cli import counterfactual, generate, inspecting, studying
 from cftokens.cli.options import spread_models, with_groups
 from cftokens.cli.output import note, show_warning
-from cftokens.errors import Error, InputError, brief
+from cftokens.core.errors import Error, InputError, brief
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (

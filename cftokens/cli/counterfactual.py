@@ -8,9 +8,8 @@ from typing import Annotated, Any
 import typer
 
 import cftokens
-from cftokens import home
-from cftokens.cli import asking
 from cftokens.cli import options as o
+from cftokens.cli import prompt_input as asking
 from cftokens.cli.output import (
     check_outputs,
     keep,
@@ -23,13 +22,14 @@ from cftokens.cli.output import (
     ticker,
     write_page,
 )
-from cftokens.errors import InputError
-from cftokens.names import DEFAULT_MODEL, DEFAULT_VOCAB_DIR, parse_name, with_variant
-from cftokens.prompt import Prompt
+from cftokens.core import home
+from cftokens.core.errors import InputError
+from cftokens.core.names import DEFAULT_MODEL, DEFAULT_VOCAB_DIR, parse_name, with_variant
+from cftokens.core.prompt import Prompt
+from cftokens.core.settings import Settings, split_options
+from cftokens.core.stored import as_trace
+from cftokens.core.trace import Trace
 from cftokens.report.terminal import comparison_view, line
-from cftokens.settings import Settings, split_options
-from cftokens.stored import as_trace
-from cftokens.trace import Trace
 
 
 def counterfactual(

@@ -1,11 +1,11 @@
 """The generate command."""
 
 import cftokens
-from cftokens.cli import asking
 from cftokens.cli import options as o
+from cftokens.cli import prompt_input as asking
 from cftokens.cli.output import check_outputs, keep, keeping_partial, note, show_json, show_text
-from cftokens.names import DEFAULT_MODEL, with_variant
-from cftokens.settings import Settings
+from cftokens.core.names import DEFAULT_MODEL, with_variant
+from cftokens.core.settings import Settings
 
 
 def generate(

@@ -8,10 +8,10 @@ import typer
 import cftokens
 from cftokens.cli import options as o
 from cftokens.cli.output import check_outputs, show, show_json, show_text, styled, write_page
-from cftokens.errors import InputError
-from cftokens.names import DEFAULT_MODEL, with_variant
+from cftokens.core.errors import InputError
+from cftokens.core.names import DEFAULT_MODEL, with_variant
+from cftokens.core.stored import as_trace, is_run
 from cftokens.report.terminal import comparison_view, line, replay_view, runs_view, vocabulary_view
-from cftokens.stored import as_trace, is_run
 
 Audited = Annotated[str | None, typer.Option("--model", help="Audit whether this model wrote it.")]
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, cast, get_args
 
 import typer
 
-from cftokens.settings import Settings, flag
+from cftokens.core.settings import Settings, flag
 
 Given = dict[str, Any]
 

@@ -11,11 +11,11 @@ from rich.console import Console, RenderableType
 from rich.control import Control
 from rich.segment import ControlType
 
-from cftokens import files, home
-from cftokens.errors import Error, InputError, Interrupted, Notice
+from cftokens.core import files, home
+from cftokens.core.errors import Error, InputError, Interrupted, Notice
+from cftokens.core.stored import is_run
+from cftokens.core.trace import Trace
 from cftokens.report.terminal import harmless, line
-from cftokens.stored import is_run
-from cftokens.trace import Trace
 
 
 def note(message: str) -> None:

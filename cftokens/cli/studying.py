@@ -11,7 +11,7 @@ import typer
 import cftokens
 from cftokens.cli import options as o
 from cftokens.cli.output import check_outputs, note, show, show_json, write_page
-from cftokens.names import DEFAULT_MODEL, with_variant
+from cftokens.core.names import DEFAULT_MODEL, with_variant
 from cftokens.report.terminal import evaluation_view, line
 
 Prompts = Annotated[str, typer.Argument(help="A JSONL, JSON, CSV, TSV or text file, or - for standard input.")]

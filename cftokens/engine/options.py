@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from cftokens.engine.drafting import draft_name
-from cftokens.names import Machine
-from cftokens.settings import Settings
+from cftokens.core.names import Machine
+from cftokens.core.settings import Settings
+from cftokens.engine.drafts.choice import draft_name
 
 
 def read_options(options: Mapping[str, Any], base: Settings | None = None) -> tuple[Settings, Machine, Any]:

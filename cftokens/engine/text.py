@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from cftokens.trace import Step
+from cftokens.core.trace import Step
 from cftokens.vocabulary.table import TextStream, TokenTable
 
 

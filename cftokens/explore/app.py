@@ -13,14 +13,14 @@ from fastapi import APIRouter, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, Response, StreamingResponse
 
-from cftokens.comparison import Comparison
-from cftokens.errors import Error
+from cftokens.core.comparison import Comparison
+from cftokens.core.errors import Error
 from cftokens.explore import tree
+from cftokens.explore.allowed_models import Shelf, split
+from cftokens.explore.branching import Order, grow
 from cftokens.explore.choices import choice_at
-from cftokens.explore.growing import Order, grow
 from cftokens.explore.guard import Guard, failure
 from cftokens.explore.jobs import Event, Jobs
-from cftokens.explore.shelf import Shelf, split
 from cftokens.report.html import render
 
 _HERE = Path(__file__).parent

@@ -7,7 +7,7 @@ import uuid
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from cftokens.errors import Error, brief
+from cftokens.core.errors import Error, brief
 
 #: Takes a listener for text, and returns the id of the branch that it made.
 Work = Callable[[Callable[[str], None]], str]

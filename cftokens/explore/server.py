@@ -6,9 +6,9 @@ import socket
 import sys
 from typing import Unpack
 
-from cftokens.errors import Error, InputError
-from cftokens.explore.shelf import Shelf
-from cftokens.names import MachineOptions
+from cftokens.core.errors import Error, InputError
+from cftokens.core.names import MachineOptions
+from cftokens.explore.allowed_models import Shelf
 
 HOST = "127.0.0.1"
 

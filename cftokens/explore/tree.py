@@ -7,10 +7,10 @@ from pathlib import Path
 
 import orjson
 
-from cftokens import files, home
-from cftokens.errors import InputError
-from cftokens.records import Malformed, from_data, to_data
-from cftokens.trace import Trace
+from cftokens.core import files, home
+from cftokens.core.errors import InputError
+from cftokens.core.serialization import Malformed, from_data, to_data
+from cftokens.core.trace import Trace
 
 _ID = re.compile(r"[0-9a-f-]{1,64}")
 

@@ -6,12 +6,13 @@ from typing import Any
 
 import jinja2
 
-from cftokens.comparison import Comparison, RunComparison
-from cftokens.errors import InputError
-from cftokens.report import columns, phrases
+from cftokens.core.comparison import Comparison, RunComparison
+from cftokens.core.errors import InputError
+from cftokens.core.trace import Trace
+from cftokens.report import layout as columns
+from cftokens.report import phrases
 from cftokens.report.plot import error_plot
 from cftokens.study.results import Evaluation
-from cftokens.trace import Trace
 
 Result = Trace | Comparison | RunComparison | Evaluation
 

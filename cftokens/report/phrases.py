@@ -2,7 +2,7 @@
 
 import math
 
-from cftokens.trace import Rival, Step, Trace
+from cftokens.core.trace import Rival, Step, Trace
 
 UNKNOWN = "–"
 ENDINGS = {

@@ -10,8 +10,8 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from cftokens.comparison import Comparison, RunComparison, Side, align
-from cftokens.trace import Rival, Trace
+from cftokens.core.comparison import Comparison, RunComparison, Side, align
+from cftokens.core.trace import Rival, Trace
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SIDES = (("factual", "red", "[-", "-]"), ("counterfactual", "green", "{+", "+}"))

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
-from cftokens.errors import InputError
-from cftokens.prompt import Prompt
-from cftokens.settings import Settings, flag
+from cftokens.core.errors import InputError
+from cftokens.core.prompt import Prompt
+from cftokens.core.settings import Settings, flag
+from cftokens.core.trace import Trace
 from cftokens.study.prompts import Item
-from cftokens.trace import Trace
 
 _MOST_ROWS = 10**8
 

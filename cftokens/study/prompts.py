@@ -10,9 +10,9 @@ from typing import Any
 
 import orjson
 
-from cftokens.errors import InputError
-from cftokens.files import PathLike
-from cftokens.study.records import Record, is_conversation, read_records, source_name
+from cftokens.core.errors import InputError
+from cftokens.core.files import PathLike
+from cftokens.study.prompt_files import Record, is_conversation, read_records, source_name
 from cftokens.study.tables import column_key
 
 Messages = list[dict[str, str]]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from cftokens.errors import InputError
+from cftokens.core.errors import InputError
 from cftokens.study import statistics
 from cftokens.study.prompts import Item
 from cftokens.study.scorers import Judge

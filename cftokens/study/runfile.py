@@ -10,10 +10,10 @@ from pathlib import Path
 import filelock
 import orjson
 
-from cftokens import files
-from cftokens.errors import Error
-from cftokens.stored import is_torn, parse_line
-from cftokens.trace import Trace
+from cftokens.core import files
+from cftokens.core.errors import Error
+from cftokens.core.stored import is_torn, parse_line
+from cftokens.core.trace import Trace
 
 
 class RunFile:

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from cftokens.errors import Error, InputError, brief
+from cftokens.core.errors import Error, InputError, brief
 from cftokens.study.answers import choice_in, numbers_in
 from cftokens.study.prompts import Item, as_text
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, zip_longest
 
-from cftokens.errors import InputError
+from cftokens.core.errors import InputError
 
 DELIMITERS = ",\t;|"
 HEADER_SEARCH_LINES = 30

@@ -7,8 +7,8 @@ from typing import Any
 
 import orjson
 
-from cftokens import files
-from cftokens.errors import InputError
+from cftokens.core import files
+from cftokens.core.errors import InputError
 from cftokens.vocabulary import entries
 from cftokens.vocabulary.table import TokenTable
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from cftokens.errors import InputError
+from cftokens.core.errors import InputError
 from cftokens.vocabulary.entries import BYTE_OF
 
 _FALLBACK = re.compile(r"<0x([0-9A-Fa-f]{2})>")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
-from cftokens.errors import InputError
+from cftokens.core.errors import InputError
 from cftokens.vocabulary import entries
 from cftokens.vocabulary.pieces import Speller
 

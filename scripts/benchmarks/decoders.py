@@ -12,14 +12,14 @@ import torch
 
 import cftokens
 from benchmarks.timing import STORY, Work, length, ours, report, stock, theirs
-from cftokens.decoders.foresight import Foresight
-from cftokens.decoders.power import Chain
-from cftokens.engine.world import World
-from cftokens.models.model import Model
-from cftokens.models.reader import Texts
-from cftokens.names import Machine
-from cftokens.prompt import Prompt
-from cftokens.settings import Settings
+from cftokens.backends.protocol import Model
+from cftokens.backends.transformers.batch import Texts
+from cftokens.core.names import Machine
+from cftokens.core.prompt import Prompt
+from cftokens.core.settings import Settings
+from cftokens.engine.arm import World
+from cftokens.engine.decoders.power import Chain
+from cftokens.engine.drafts.logit_cache import Foresight
 
 PASSAGE = (
     "The harbour lay quiet under a low grey sky when the captain came down to the quay. She had sailed these waters"

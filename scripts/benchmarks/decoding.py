@@ -10,11 +10,11 @@ import torch
 import cftokens
 from benchmarks.shapes import random_llama
 from benchmarks.timing import STORY, length, ours, rates, report, stock, theirs
-from cftokens.models.invariance import invariant
-from cftokens.noise.coupling import StepCoupling
-from cftokens.prompt import Prompt
-from cftokens.sampling import Sampler
-from cftokens.settings import Settings
+from cftokens.backends.transformers.attention import invariant
+from cftokens.core.prompt import Prompt
+from cftokens.core.settings import Settings
+from cftokens.sampling.coupling import StepCoupling
+from cftokens.sampling.race import Sampler
 
 MODEL = "smol-135m"
 TOKENS = 64

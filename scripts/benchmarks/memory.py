@@ -10,7 +10,7 @@ import transformers
 
 import cftokens
 from benchmarks.timing import STORY, ours, stock, theirs
-from cftokens.names import parse_name
+from cftokens.core.names import parse_name
 
 MODEL = "smol-135m"
 

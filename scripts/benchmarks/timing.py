@@ -9,12 +9,12 @@ import torch
 import transformers
 
 import cftokens
+from cftokens.backends.protocol import Model
+from cftokens.backends.transformers.weights import quantization_options
+from cftokens.core.names import Machine, parse_name
+from cftokens.core.prompt import Prompt
+from cftokens.engine.arm import RIVALS, World
 from cftokens.engine.options import read_options
-from cftokens.engine.world import RIVALS, World
-from cftokens.models.model import Model
-from cftokens.models.weights import quantization_options
-from cftokens.names import Machine, parse_name
-from cftokens.prompt import Prompt
 
 STORY = "Write a long story about a captain and a storm."
 #: Does some work, and returns how many tokens that was.

@@ -1,0 +1,54 @@
+"""What a caller sees of a generation while it runs: its text, a progress bar, a log of proposals."""
+
+import contextlib
+import csv
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import astuple, fields
+from pathlib import Path
+
+from cftokens.core import files
+from cftokens.core.errors import Error, InputError
+from cftokens.core.settings import Settings
+from cftokens.engine.arm import Listener
+from cftokens.engine.decoders.power import Proposal
+from cftokens.report.progress import progress_bar
+
+
+def check_log(settings: Settings, log: files.PathLike | None) -> None:
+    if log is None:
+        return
+    if settings.decoder != "power":
+        raise InputError(f"--log cannot go with --decoder {settings.decoder}. Drop it, or use --decoder power.")
+    files.check_writable(log)
+
+
+@contextlib.contextmanager
+def listening(
+    settings: Settings, on_text: Callable[[str], object] | None, log: files.PathLike | None, progress: bool
+) -> Iterator[Listener]:
+    if settings.decoder != "power":
+        yield Listener(on_text)
+        return
+    if log is not None:
+        files.write_atomically(log, ",".join(field.name for field in fields(Proposal)).encode() + b"\r\n")
+    moves = math.ceil(settings.max_new_tokens / settings.block_size) * settings.mcmc_steps
+    texts: list[str] = []
+    with progress_bar("Power sampling", moves, progress) as meter:
+
+        def on_proposal(proposal: Proposal) -> None:
+            meter.update(proposal.block * settings.mcmc_steps + proposal.step + 1)
+            if log is not None:
+                _append(log, proposal)
+
+        yield Listener(texts.append, on_proposal)
+    if on_text and texts:  # once the bar is gone
+        on_text("".join(texts))
+
+
+def _append(log: files.PathLike, proposal: Proposal) -> None:
+    try:
+        with Path(log).open("a", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerow(astuple(proposal))
+    except OSError as error:
+        raise Error(f"Cannot write {log}: {error.strerror}. Free some space or choose another path.") from None

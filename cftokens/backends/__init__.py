@@ -1,0 +1,1 @@
+"""Models behind one protocol, and the pool that loads them."""

@@ -1,0 +1,107 @@
+"""Matrix products on a CPU, with weights packed once and float32 arithmetic."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from transformers.pytorch_utils import Conv1D
+
+from cftokens.backends.transformers import attention as invariance
+
+Kernel = Callable[[torch.Tensor], torch.Tensor]
+
+_INT8_UNIT = 6.200124e-05  # what bitsandbytes takes for 1 / 127^2
+
+
+def kernel_for(layers: list[Any]) -> Kernel | None:
+    """One product that gives the outputs of layers of one kind, side by side, from its own copy of their weights.
+
+    None if they must stay stock.
+    """
+    weights = [_dense_weight(layer) for layer in layers]
+    weight = torch.cat(weights) if weights[1:] else weights[0]
+    bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
+    if layers[0].weight.dtype != torch.int8:
+        return _packed(weight, bias)
+    kernel = _int8(_packed(weight, None), torch.cat([layer.weight.SCB for layer in layers]), bias)
+    probe = _probe(weight)
+    return kernel if torch.equal(kernel(probe), torch.cat([layer(probe) for layer in layers], -1)) else None
+
+
+def _dense_weight(layer: Any) -> torch.Tensor:
+    """[outputs, inputs] in float32. A 4-bit weight keeps its quantized values, and an 8-bit one its integers."""
+    if isinstance(layer, Conv1D):
+        return layer.weight.detach().T
+    if state := getattr(layer.weight, "quant_state", None):
+        from bitsandbytes.functional import dequantize_4bit
+
+        return dequantize_4bit(layer.weight.data, state).float()
+    return layer.weight.data.float()
+
+
+def _probe(weight: torch.Tensor) -> torch.Tensor:
+    return torch.linspace(-1, 1, weight.shape[1])[None, None]
+
+
+def _int8(product: Kernel, scales: torch.Tensor, bias: torch.Tensor | None) -> Kernel:
+    """LLM.int8() without outliers, rounded as bitsandbytes rounds it. float32 adds integers exactly, up to 2^24."""
+
+    def forward(x: torch.Tensor) -> torch.Tensor:
+        x = x.half().float()
+        largest = x.abs().amax(-1, keepdim=True).clamp_(min=1e-30)  # a row of zeros stays one
+        output = product(x.mul_(127 / largest).round_()).mul_(largest * scales).mul_(_INT8_UNIT)
+        return output if bias is None else output.add_(bias)
+
+    return forward
+
+
+def _packed(weight: torch.Tensor, bias: torch.Tensor | None) -> Kernel:
+    """The fastest product that this build of torch has and that gives the stock result."""
+    if _fits_half(weight):
+        probe = _probe(weight)
+        expected = torch.nn.functional.linear(probe, weight, bias)
+        with contextlib.suppress(AttributeError, RuntimeError):  # FBGEMM is not in every build
+            kernel = _half_stored(weight, bias)
+            if (kernel(probe) - expected).norm() <= 1e-5 * expected.norm():
+                return kernel
+    return _blocked(weight, bias) if _is_amd() and invariance.has_onednn() else _transposed(weight, bias)
+
+
+def _is_amd() -> bool:
+    """There, MKL's product of a few rows is half as fast as oneDNN's."""
+    capabilities: Any = getattr(torch.cpu, "get_capabilities", dict)
+    return "AMD" in capabilities().get("cpu_name", "")
+
+
+def _fits_half(weight: torch.Tensor) -> bool:
+    """Whether float16 holds the weights to within float32's own rounding, as it does a 16-bit checkpoint's."""
+    return all((part.half() - part).norm() <= 2**-24 * part.norm() for part in weight.split(1024))
+
+
+def _half_stored(weight: torch.Tensor, bias: torch.Tensor | None) -> Kernel:
+    """FBGEMM reads half the bytes, and a row's result has the same bits in any batch."""
+    packed = torch.ops.quantized.linear_prepack_fp16(weight.contiguous(), bias)
+    operator = torch.ops.quantized.linear_dynamic_fp16.default
+    product = getattr(operator, "_op", operator)  # its Python wrapper costs as much as a small product
+    return lambda x: product(x, packed)
+
+
+def _transposed(weight: torch.Tensor, bias: torch.Tensor | None) -> Kernel:
+    """BLAS multiplies a few rows by weights stored [inputs, outputs] up to twice as fast."""
+    stored = weight.T.clone(memory_format=torch.contiguous_format).T
+    blocked = functools.cache(lambda: _blocked(stored, bias))
+    return lambda x: blocked()(x) if invariance.ACTIVE.get() else torch.nn.functional.linear(x, stored, bias)
+
+
+def _blocked(weight: torch.Tensor, bias: torch.Tensor | None) -> Kernel:
+    """oneDNN gives a row the same bits in any batch of two or more."""
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 16)
+
+    def product(x: torch.Tensor) -> torch.Tensor:
+        if x.numel() == x.shape[-1] and invariance.ACTIVE.get():
+            return product(torch.cat([x, x]))[:1]
+        return torch.ops.mkldnn._linear_pointwise.default(x, packed, bias, "none", [], "")
+
+    return product

@@ -1,0 +1,119 @@
+"""Finding a named model's files, and saying why when they cannot be had."""
+
+import contextlib
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import transformers
+from huggingface_hub import errors as hub_errors
+
+from cftokens.core.errors import Error, InputError, brief
+from cftokens.core.names import ALIASES, DEFAULT_MODEL, Machine, ModelName
+from cftokens.vocabulary.table import TokenTable
+
+_WEIGHTS = ("*.safetensors", "*.bin", "config.json")
+
+
+def locate(name: ModelName, machine: Machine, needed: str = "config.json") -> dict[str, Any]:
+    """Arguments for `from_pretrained`, with a Hub model pinned to one commit."""
+    source = {"cache_dir": machine.cache_dir, "trust_remote_code": machine.trust_remote_code}
+    if name.is_folder:
+        if not Path(name.name).is_dir():
+            raise InputError(f"The model folder {name.name} is gone. Name the model's new place.")
+        return source
+    try:
+        path = Path(
+            huggingface_hub.hf_hub_download(name.name, needed, revision=name.revision, cache_dir=machine.cache_dir)
+        )
+    except Exception as error:
+        raise _explain(name, error) from None
+    return source | {"revision": path.parent.name}
+
+
+def load_table(name: ModelName, machine: Machine, source: dict[str, Any] | None = None) -> TokenTable:
+    """A model's tokens, from its tokenizer and its stop ids. No weights are read."""
+    source = source or locate(name, machine)
+    with explaining(name), quietly():
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name.name, mistral_format=False, **source)
+        if len(tokenizer) <= len(tokenizer.added_tokens_decoder):
+            raise InputError(f"{name.label} has no tokenizer files. Save its tokenizer beside the weights.")
+        for kind in (transformers.GenerationConfig, transformers.AutoConfig):
+            with contextlib.suppress(OSError, ValueError):
+                return TokenTable(tokenizer, getattr(kind.from_pretrained(name.name, **source), "eos_token_id", None))
+    return TokenTable(tokenizer)
+
+
+def folder_fingerprint(folder: str) -> str:
+    """A revision for local weights: a hash of samples from all through each file."""
+    digest = hashlib.blake2b(digest_size=8)
+    for path in sorted(path for pattern in _WEIGHTS for path in Path(folder).glob(pattern)):
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            for at in range(0, size, max(4096, size // 1024)):
+                file.seek(at)
+                digest.update(file.read(4096))
+    return digest.hexdigest()
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Keep transformers' notes and loading bars from the user, and leave its settings as they were."""
+    logs = transformers.utils.logging
+    verbosity, hook = logs.get_verbosity(), logs.set_tqdm_hook(_no_bar)
+    logs.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logs.set_verbosity(verbosity)
+        logs.set_tqdm_hook(hook)
+
+
+def _no_bar(factory: Any, args: tuple, options: dict[str, Any]) -> Any:
+    return factory(*args, **options | {"disable": True})
+
+
+@contextlib.contextmanager
+def explaining(name: ModelName) -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as error:  # loaders raise anything at all on a damaged file
+        raise _explain(name, error) from None
+
+
+def _explain(name: ModelName, error: BaseException) -> Error:
+    causes = [error]
+    while len(causes) < 8 and (cause := causes[-1].__cause__):
+        causes.append(cause)
+    statuses = {getattr(getattr(cause, "response", None), "status_code", None) for cause in causes}
+
+    def caused_by(*kinds: type) -> bool:
+        return any(isinstance(cause, kinds) for cause in causes)
+
+    access = (
+        f"request access at https://huggingface.co/{name.name} and log in with `hf auth login`,"
+        f" or use an open model such as {DEFAULT_MODEL}"
+    )
+    if caused_by(hub_errors.GatedRepoError):
+        return InputError(f"{name.name} is gated: {access}.")
+    if caused_by(hub_errors.RevisionNotFoundError):
+        return InputError(f"{name.name} has no revision {name.revision}. Check the name after the @.")
+    if caused_by(hub_errors.HFValidationError):
+        return InputError(f"{name.name!r} is no folder, Hub id or alias ({', '.join(ALIASES)}). Check the name.")
+    if statuses & {401, 403, 404}:
+        return InputError(
+            f"Cannot get the model {name.name}: it is unknown, private or gated. Check the name (the aliases"
+            f" are {', '.join(ALIASES)}). If it is right, {access}."
+        )
+    if caused_by(hub_errors.LocalEntryNotFoundError, hub_errors.OfflineModeIsEnabled, ConnectionError):
+        return Error(
+            f"{name.name} is not downloaded, and the Hugging Face Hub cannot be reached."
+            " Check the network, or name a local folder."
+        )
+    if "trust_remote_code" in str(error):
+        return InputError(f"{name.label} runs code of its own. If you trust that, add --trust-remote-code.")
+    return Error(f"Cannot load {name.label}: {brief(error)}. Check that it is a whole transformers language model.")

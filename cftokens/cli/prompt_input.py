@@ -1,0 +1,48 @@
+"""Where a command's prompt comes from."""
+
+import contextlib
+import select
+import sys
+from typing import Any
+
+from cftokens.cli.options import Given
+from cftokens.core import files
+from cftokens.core.errors import InputError
+from cftokens.core.settings import flag
+
+
+def given_prompt(argument: str | None, source: Given) -> Any:
+    """The prompt that the command line gives, if it gives one."""
+    ways = ["PROMPT"] * (argument is not None) + [flag(name) for name in source]
+    if len(ways) > 1:
+        raise InputError(f"{ways[0]} and {ways[1]} both give the prompt. Use one of them.")
+    if "prompt_file" in source:
+        return files.read_text(source["prompt_file"]).removesuffix("\n")
+    if "messages" in source:
+        data = files.read_json(source["messages"])
+        messages = data.get("messages") if isinstance(data, dict) else data
+        if not isinstance(messages, list):
+            raise InputError(f'{source["messages"]} must hold a list like [{{"role": "user", "content": "Hi"}}].')
+        return messages
+    return ask() if argument == "-" else source.get("user", argument)
+
+
+def piped(patience: float | None = None) -> str | None:
+    """The text on standard input. With `patience`, a pipe that stays silent for that many seconds has none."""
+    if sys.stdin is None or sys.stdin.isatty():
+        return None
+    with contextlib.suppress(OSError, ValueError):  # not every system can wait on a pipe
+        if patience and not select.select([sys.stdin], [], [], patience)[0]:
+            return None
+    return files.decode(sys.stdin.buffer.read(), "Standard input").removesuffix("\n") or None
+
+
+def ask() -> str:
+    if sys.stdin is not None and sys.stdin.isatty():
+        print("Prompt: ", end="", file=sys.stderr, flush=True)
+        text = sys.stdin.readline().removesuffix("\n") or None
+    else:
+        text = piped()
+    if text is None:
+        raise InputError("There is no prompt. Give it as an argument, on standard input or with --prompt-file.")
+    return text

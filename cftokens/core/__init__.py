@@ -1,0 +1,1 @@
+"""Data without torch: settings, prompts, traces, results, errors and files."""

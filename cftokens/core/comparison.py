@@ -1,0 +1,169 @@
+"""How two traces differ, by their text, so that any two tokenizers can be compared. No model is needed."""
+
+import re
+import statistics
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from rapidfuzz.distance import Indel, Levenshtein, Prefix
+
+from cftokens.core.errors import InputError, warn
+from cftokens.core.files import PathLike
+from cftokens.core.serialization import to_data
+from cftokens.core.stored import TraceLike, as_trace, is_run, read_run
+from cftokens.core.trace import Rival, Step, Trace
+
+_WORDS = re.compile(r"\w+|\s+|.", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Side:
+    """One world at the first divergence."""
+
+    #: Which of its steps that is.
+    step: int
+    #: The token that it chose, or None if its text had been cut off.
+    own: Rival | None
+    #: What it thought of the other world's token, if its trace recorded that.
+    other: Rival | None
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of each text, as character ranges. Both say the same, or neither does."""
+
+    same: bool
+    factual: range
+    counterfactual: range
+
+
+@dataclass(frozen=True)
+class Comparison:
+    factual: Trace
+    counterfactual: Trace
+
+    @cached_property
+    def first_divergence(self) -> int | None:
+        """The offset of the first character at which the texts differ."""
+        a, b = self.factual.text, self.counterfactual.text
+        return None if a == b else Prefix.similarity(a, b)
+
+    @cached_property
+    def edit_distance(self) -> float:
+        """Levenshtein distance in characters, over the longer text's length."""
+        return Levenshtein.normalized_distance(self.factual.text, self.counterfactual.text)
+
+    @cached_property
+    def rivals(self) -> tuple[Side, Side] | None:
+        """Each world's choice at the last token boundary that they share."""
+        if self.first_divergence is None:
+            return None
+        a, b = self.factual, self.counterfactual
+        shared = max(at for at in set(a.offsets) & set(b.offsets) if at <= self.first_divergence)
+        i, j = a.offsets.index(shared), b.offsets.index(shared)
+        by_id = a.model.vocabulary == b.model.vocabulary
+        while by_id and a.token_ids[i : i + 1] == b.token_ids[j : j + 1] != []:  # bytes of one character
+            i, j = i + 1, j + 1
+        x, y = _step(a, i), _step(b, j)
+        return Side(i, _chosen(x), _opinion(x, y, by_id)), Side(j, _chosen(y), _opinion(y, x, by_id))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "factual": self.factual.to_dict(),
+            "counterfactual": self.counterfactual.to_dict(),
+            "first_divergence": self.first_divergence,
+            "edit_distance": self.edit_distance,
+            "rivals": to_data(self.rivals),
+        }
+
+    def _repr_html_(self) -> str:
+        from cftokens.report.html import notebook_view
+
+        return notebook_view(self)
+
+
+@dataclass(frozen=True)
+class RunComparison:
+    """Two runs, over the rows that both have."""
+
+    rows: int
+    unmatched: int
+    #: The share of rows with equal texts.
+    identical: float
+    #: The mean over rows.
+    edit_distance: float
+    #: The median over the rows that differ.
+    first_divergence: int | None
+
+    def to_dict(self) -> dict[str, Any]:
+        return to_data(self)
+
+
+def compare(a: TraceLike, b: TraceLike) -> Comparison | RunComparison:
+    """Compare two traces, or two whole runs row by row."""
+    if not isinstance(a, Trace) and not isinstance(b, Trace) and is_run(a) and is_run(b):
+        return _compare_runs(a, b)
+    return Comparison(as_trace(a), as_trace(b))
+
+
+def align(a: str, b: str) -> list[Span]:
+    """Both texts cut into stretches that agree and stretches that do not, by whole words."""
+    words = _WORDS.findall(a), _WORDS.findall(b)
+    common = Prefix.similarity(*words)  # the first divergence is where the marks must begin
+    blocks = [(0, 0, common)]
+    blocks += [
+        (common + op.src_start, common + op.dest_start, op.src_end - op.src_start)
+        for op in Indel.opcodes(words[0][common:], words[1][common:])
+        if op.tag == "equal"
+    ]
+    starts = [[found.start() for found in _WORDS.finditer(text)] + [len(text)] for text in (a, b)]
+    spans, x, y = [], 0, 0
+    for i, j, length in blocks:
+        left, right = range(starts[0][i], starts[0][i + length]), range(starts[1][j], starts[1][j + length])
+        at_edge = i == j == 0 or (left.stop, right.stop) == (len(a), len(b))
+        if at_edge or len(a[left.start : left.stop].strip()) > 3:  # a space or a short word in common is chance
+            spans += [Span(False, range(x, left.start), range(y, right.start)), Span(True, left, right)]
+            x, y = left.stop, right.stop
+    spans.append(Span(False, range(x, len(a)), range(y, len(b))))
+    return [span for span in spans if span.factual or span.counterfactual]
+
+
+def _step(trace: Trace, at: int) -> Step | None:
+    return trace.steps[at] if at < len(trace.steps) else None
+
+
+def _chosen(step: Step | None) -> Rival | None:
+    return Rival(step.token_id, step.text, step.logprob, step.noise) if step else None
+
+
+def _opinion(step: Step | None, other: Step | None, by_id: bool) -> Rival | None:
+    if not (step and other):
+        return None
+    matches = (r for r in step.rivals if (r.token_id == other.token_id if by_id else r.text == other.text))
+    return next(matches, None)
+
+
+def _compare_runs(a: PathLike, b: PathLike) -> RunComparison:
+    first = {(str(trace.id), trace.sample): (trace.seed, trace.text) for trace in read_run(a)}
+    distances, divergences, unmatched, coupled = [], [], 0, True
+    for trace in read_run(b):
+        if (found := first.pop((str(trace.id), trace.sample), None)) is None:
+            unmatched += 1
+            continue
+        seed, text = found
+        coupled &= seed == trace.seed
+        distances.append(Levenshtein.normalized_distance(text, trace.text))
+        if text != trace.text:
+            divergences.append(Prefix.similarity(text, trace.text))
+    if not distances:
+        raise InputError(f"{a} and {b} have no prompt id and sample in common. Compare runs of one prompt file.")
+    if not coupled:
+        warn("The runs have different seeds, so their rows do not share noise.")
+    return RunComparison(
+        rows=len(distances),
+        unmatched=unmatched + len(first),
+        identical=1 - len(divergences) / len(distances),
+        edit_distance=statistics.fmean(distances),
+        first_divergence=statistics.median_low(divergences) if divergences else None,
+    )

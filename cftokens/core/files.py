@@ -1,0 +1,92 @@
+"""Reading and writing whole files, so that nothing is lost and failures are explained."""
+
+import codecs
+import os
+import uuid
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import orjson
+
+from cftokens.core.errors import Error, InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def reading(path: PathLike) -> BinaryIO:
+    try:
+        return Path(path).open("rb")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def read_bytes(path: PathLike) -> bytes:
+    with reading(path) as file:
+        return file.read()
+
+
+def decode(data: bytes, name: PathLike) -> str:
+    """Text as editors and spreadsheets save it: UTF-8, UTF-16 or Windows-1252."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encodings = ["utf-16"]
+    elif data[1::2].count(0) > len(data) / 4:  # without a BOM, UTF-16 shows in the zeros of its ASCII
+        encodings = ["utf-16-le"]
+    elif data[::2].count(0) > len(data) / 4:
+        encodings = ["utf-16-be"]
+    else:
+        encodings = ["utf-8-sig", "cp1252"]
+    for encoding in encodings:
+        try:
+            text = data.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return text.replace("\r\n", "\n")
+    raise InputError(f"{name} is not a text file. Save it as UTF-8.")
+
+
+def read_text(path: PathLike) -> str:
+    return decode(read_bytes(path), path)
+
+
+def read_json(path: PathLike) -> Any:
+    try:
+        return orjson.loads(read_text(path))
+    except orjson.JSONDecodeError as error:
+        raise InputError(
+            f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Mend or replace the file."
+        ) from None
+
+
+def check_writable(path: PathLike) -> None:
+    """Refuse a hopeless output path now, rather than after the work is done."""
+    target = Path(path)
+    folder = next(parent for parent in target.absolute().parents if parent.exists())
+    if target.is_dir():
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    if not folder.is_dir() or not os.access(target if target.exists() else folder, os.W_OK):
+        raise InputError(f"Cannot write {path}: {folder} is not a writable folder. Choose another path.")
+
+
+def write_atomically(path: PathLike, content: bytes | Iterable[bytes]) -> None:
+    """Afterwards the file holds either all of its old content or all of the new."""
+    target, chunks = Path(path), [content] if isinstance(content, bytes) else content
+    if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
+        check_writable(target)
+        target.write_bytes(b"".join(chunks))
+        return
+    target = target.resolve()
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as file:
+                file.writelines(chunks)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise Error(f"Cannot write {path}: {error.strerror}. Free some space or choose another path.") from None

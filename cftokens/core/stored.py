@@ -1,0 +1,61 @@
+"""Traces as callers name them: an object, a file, or the lines of a run."""
+
+import os
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import orjson
+
+from cftokens.core import files
+from cftokens.core.errors import InputError
+from cftokens.core.trace import Trace, parse
+
+TraceLike = Trace | files.PathLike
+
+
+def as_trace(trace: TraceLike) -> Trace:
+    if isinstance(trace, Trace):
+        return trace
+    if not isinstance(trace, str | os.PathLike):
+        raise InputError(f"Expected a trace or the path of one, not {type(trace).__name__}.")
+    if is_run(trace) and len(list(islice(read_run(trace), 2))) > 1:
+        raise InputError(f"{trace} is a run of many traces. Save one of its lines as a file, and give that.")
+    return Trace.load(trace)
+
+
+def is_run(source: TraceLike) -> bool:
+    """Whether a file's first line is a line of a run."""
+    if not isinstance(source, str | os.PathLike) or not Path(source).is_file():
+        return False
+    try:
+        with Path(source).open("rb") as file:
+            return "sample" in orjson.loads(file.readline())
+    except (OSError, TypeError, ValueError):
+        return False
+
+
+def parse_line(line: bytes, where: str) -> Trace:
+    try:
+        return parse(orjson.loads(line), where)
+    except orjson.JSONDecodeError:
+        raise InputError(f"{where} is not a trace. If this is a run, remove the line and run again.") from None
+
+
+def read_run(path: files.PathLike) -> Iterator[Trace]:
+    """The traces of a run, one at a time. A torn last line is passed over."""
+    with files.reading(path) as file:
+        for number, line in enumerate(file, 1):
+            if line.strip() and not is_torn(line):
+                yield parse_line(line, f"{path}, line {number}")
+
+
+def is_torn(line: bytes) -> bool:
+    """Whether a writer was stopped in the middle of this line of a run."""
+    if line.endswith(b"\n") or not (line.startswith(b'{"format"') or b'{"format"'.startswith(line.rstrip(b"\0"))):
+        return False
+    try:
+        orjson.loads(line)
+    except orjson.JSONDecodeError:
+        return True
+    return False

@@ -1,0 +1,175 @@
+"""The record of one generation: all that a replay needs, and how each token won."""
+
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Any
+
+import orjson
+
+from cftokens.core import files, home
+from cftokens.core.errors import InputError
+from cftokens.core.prompt import Prompt
+from cftokens.core.serialization import SPARSE, TRANSIENT, Malformed, from_data, to_data
+from cftokens.core.settings import Settings
+
+FORMAT = 1
+NOISE_VERSION = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Rival:
+    """A token that lost its step."""
+
+    token_id: int
+    text: str
+    logprob: float | None
+    noise: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One token. Unless it was forced, it had the highest `logprob + noise`, by `margin`."""
+
+    token_id: int
+    #: The characters that this token completes.
+    text: str
+    #: Which row of noise the step used.
+    index: int
+    #: After temperature and filters. None for a forced token that they rule out.
+    logprob: float | None
+    noise: float | None
+    margin: float | None
+    runner_up: Rival | None
+    others: tuple[Rival, ...] = field(default=(), metadata=SPARSE)
+    forced: bool = field(default=False, metadata=SPARSE)
+    #: The token ends inside a character.
+    partial: bool = field(default=False, metadata=SPARSE)
+    # Power sampling alone keeps the rest.
+    entropy: float | None = field(default=None, metadata=SPARSE)
+    log_normaliser: float | None = field(default=None, metadata=SPARSE)
+    proposal_log_normaliser: float | None = field(default=None, metadata=SPARSE)
+    top_logprobs: tuple[Rival, ...] = field(default=(), metadata=SPARSE)
+
+    @property
+    def rivals(self) -> tuple[Rival, ...]:
+        """The runner-up and those behind it, best first."""
+        return (self.runner_up, *self.others) if self.runner_up else ()
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """Which model wrote a text, exactly."""
+
+    #: What the user called it.
+    label: str
+    #: A Hub id or an absolute folder.
+    name: str
+    #: The Hub commit, or a fingerprint of local weights.
+    revision: str
+    dtype: str
+    quantization: str | None
+    int8_threshold: float | None
+    device: str
+    #: A hash of the tokenizer's entries. Where two are equal, token ids mean the same.
+    vocabulary: str
+    #: Passed in as an object, so perhaps edited: `name` is not enough to load it again.
+    in_memory: bool = False
+    handle: int | None = field(default=None, compare=False, repr=False, metadata=TRANSIENT)
+
+
+@dataclass(frozen=True, repr=False)
+class Trace:
+    format: int
+    text: str
+    #: stop (a stop token), stop_string, length, context (the model's limit) or interrupted.
+    finish_reason: str
+    seed: int
+    model: ModelInfo
+    prompt: Prompt
+    settings: Settings
+    noise_version: int
+    versions: dict[str, str]
+    stats: dict[str, Any]
+    prompt_token_ids: list[int]
+    token_ids: list[int]
+    steps: list[Step]
+    #: The index of the noise that the first sampled token used. An edit moves it.
+    start: int = field(default=0, metadata=SPARSE)
+    #: The text was given, and its noise drawn in hindsight.
+    observed: bool = field(default=False, metadata=SPARSE)
+    #: The trace whose noise this one inherits, where the seed alone does not give it.
+    origin: "Trace | None" = field(default=None, metadata=SPARSE)
+    #: Under the stream coupling: a hash of the joint vocabulary, on which the noise depends.
+    joint_vocabulary: str | None = field(default=None, metadata=SPARSE)
+    #: The draft, where it was a model.
+    draft: ModelInfo | None = field(default=None, metadata=SPARSE)
+    # In a run: which prompt, and which of its samples.
+    id: str | int | None = field(default=None, metadata=SPARSE)
+    sample: int | None = field(default=None, metadata=SPARSE)
+
+    def __repr__(self) -> str:
+        return f"Trace(model={self.model.label!r}, seed={self.seed}, text={self.text!r})"
+
+    def _repr_html_(self) -> str:
+        from cftokens.report.html import notebook_view
+
+        return notebook_view(self)
+
+    @property
+    def forced(self) -> int:
+        """How many tokens, from the first, were forced."""
+        return sum(step.forced for step in self.steps)
+
+    @property
+    def offsets(self) -> list[int]:
+        """Where each step's text starts, and then where the last one ends."""
+        return list(accumulate((len(step.text) for step in self.steps), initial=0))
+
+    def to_dict(self) -> dict[str, Any]:
+        return to_data(self)
+
+    def save(self, path: files.PathLike) -> None:
+        files.write_atomically(path, orjson.dumps(self.to_dict(), option=orjson.OPT_APPEND_NEWLINE))
+
+    @classmethod
+    def load(cls, path: files.PathLike) -> "Trace":
+        """Read a stored trace. `last` is the newest one in the runs folder."""
+        path = home.locate(path)
+        return parse(files.read_json(path), str(path))
+
+
+def parse(data: Any, where: str) -> Trace:
+    if not isinstance(data, dict) or type(data.get("format")) is not int or "steps" not in data:
+        raise InputError(f"{where} is not a trace. `cftokens generate -o FILE` writes one.")
+    noise_version = data.get("noise_version")
+    if data["format"] > FORMAT or (type(noise_version) is int and noise_version > NOISE_VERSION):
+        raise InputError(f"{where} was written by a newer cftokens. Upgrade cftokens to open it.")
+    try:
+        trace = from_data(Trace, data)
+        _check(trace)
+    except (Malformed, InputError, RecursionError) as error:
+        cause = str(error).rstrip(".")
+        raise InputError(f"{where} is damaged: {cause}. Restore the file, or generate it again.") from None
+    return trace
+
+
+def _check(trace: Trace) -> None:
+    ids = trace.token_ids + trace.prompt_token_ids
+    sampled = [step for step in trace.steps if not step.forced]
+    scores = [x for step in sampled for x in (step.logprob, step.noise)]
+    faults = {
+        "its version is unknown": trace.format < 1 or trace.noise_version < 1,
+        "'seed' differs from the seed in 'settings'": trace.seed != trace.settings.seed,
+        "'token_ids' differs from 'steps'": trace.token_ids != [step.token_id for step in trace.steps],
+        "'text' differs from 'steps'": trace.text != "".join(step.text for step in trace.steps),
+        "it has no prompt": not (trace.prompt_token_ids and trace.prompt.messages),
+        "an id is negative": min(ids, default=0) < 0,
+        "an index is out of range": not all(0 <= i < 2**31 for i in (trace.start, *(s.index for s in trace.steps))),
+        "a forced step follows a sampled one": trace.steps[trace.forced :] != sampled,
+        "a step has no score": trace.settings.follows_noise and None in scores,
+    }
+    for fault, found in faults.items():
+        if found:
+            raise Malformed(fault)
+    if trace.origin:
+        _check(trace.origin)

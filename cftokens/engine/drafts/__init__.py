@@ -1,0 +1,1 @@
+"""Guessing tokens ahead, and what is done with a guess."""

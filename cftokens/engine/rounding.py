@@ -1,0 +1,36 @@
+"""Is a model object still the one that wrote a trace? A hook changes it without changing a weight."""
+
+import math
+
+import torch
+
+from cftokens.backends.protocol import Model
+from cftokens.core.trace import Trace
+from cftokens.sampling.race import Sampler
+
+#: How far rounding can move a logit between a cached and a full pass.
+_ROUNDING = {"float64": 1e-3, "float32": 1e-3, "float16": 0.1}
+_COARSE = 0.5
+_REQUANTIZED = 1.0  # 8-bit rounds every layer's input anew, so a last bit can become a whole step
+
+
+def rounding(model: Model, trace: Trace) -> float:
+    """The coarser of the model's rounding and the trace's."""
+    if model.info.quantization == "8bit" and not (model.steady and model.info.device == trace.model.device):
+        return _REQUANTIZED
+    return max(_ROUNDING.get(info.dtype, _COARSE) for info in (model.info, trace.model))
+
+
+@torch.inference_mode()
+def still_writes(model: Model, trace: Trace) -> bool:
+    """Whether a caller's own model gives the trace's tokens the probabilities that the trace records."""
+    if not model.info.in_memory:
+        return True
+    sampler, gaps = Sampler(model.columns, trace.settings), []
+    for logits, step in zip(model.scan(trace.prompt_token_ids, trace.token_ids), trace.steps, strict=True):
+        if step.logprob is not None:
+            now = sampler.force(logits, step.token_id, step.index).logprob
+            gaps.append(math.inf if now is None else abs(now - step.logprob))
+    # A few steps may differ for rounding's sake alone, at the edge of a filter.
+    allowed = rounding(model, trace) / (trace.settings.temperature or 1)
+    return sum(gap > allowed for gap in gaps) <= len(gaps) / 4

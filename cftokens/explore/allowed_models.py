@@ -1,0 +1,53 @@
+"""The models that the explorer may load: those named at its start, at any quantization."""
+
+import re
+
+from cftokens.core.errors import InputError
+from cftokens.core.names import DEFAULT_MODEL, QUANTIZATIONS, Machine, MachineOptions, ModelName, parse_name
+from cftokens.core.trace import ModelInfo, Trace
+
+_QUANTIZATION = re.compile(rf":({'|'.join(QUANTIZATIONS)})(?=:|$)")
+
+
+class Shelf:
+    def __init__(self, models: list[str], options: MachineOptions) -> None:
+        models = models or [DEFAULT_MODEL]
+        self.options, self._machine = options, Machine.of(options)
+        self._named = [parse_name(model, self._machine.vocab_dir) for model in models]
+        #: Each name without its quantization, and the quantization that it was first named with.
+        self.models: dict[str, str] = {}
+        for model in models:
+            self.models.setdefault(*split(model))
+
+    def name(self, model: str, quantization: str) -> str:
+        if model not in self.models:
+            raise _refusal(model)
+        if quantization not in ("", *QUANTIZATIONS):
+            raise InputError(f"There is no quantization {quantization!r}. Use {' or '.join(QUANTIZATIONS)}, or none.")
+        return f"{model}:{quantization}" if quantization else model
+
+    def check(self, trace: Trace) -> None:
+        """Branching from a trace can load its model, its draft and those of its origin."""
+        if trace.draft or trace.settings.draft:
+            raise InputError("This trace uses a draft, and the explorer loads none. Use `cftokens counterfactual`.")
+        if not any(self._is(name, trace.model) for name in self._named):
+            raise _refusal(trace.model.label)
+        if trace.origin:
+            self.check(trace.origin)
+
+    def _is(self, name: ModelName, info: ModelInfo) -> bool:
+        from cftokens.backends.transformers import hub
+
+        if info.in_memory or info.name != name.name:
+            return False
+        return name.is_folder or info.revision == hub.locate(name, self._machine)["revision"]
+
+
+def split(model: str) -> tuple[str, str]:
+    """A model's name without its quantization, and that quantization or the empty string."""
+    found = _QUANTIZATION.search(model)
+    return _QUANTIZATION.sub("", model), found[1] if found else ""
+
+
+def _refusal(model: str) -> InputError:
+    return InputError(f"{model} is not among the explorer's models. Start it again with that model in --models.")

@@ -1,0 +1,1 @@
+"""Our noise inside other libraries."""

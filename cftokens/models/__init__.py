@@ -1,1 +1,0 @@
-"""Loading models, encoding prompts, and one batched interface to logits."""

@@ -1,0 +1,1 @@
+"""The noise function, the couplings, the filters and the race that picks a token."""

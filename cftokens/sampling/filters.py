@@ -1,0 +1,39 @@
+"""From logits to the distribution that is sampled: temperature, then top-k, top-p and min-p."""
+
+import torch
+
+from cftokens.core.settings import Settings
+
+# Sorting a vocabulary takes milliseconds on a CPU, and the nucleus is nearly always this small.
+_USUAL_NUCLEUS = 512
+
+
+def distribution(logits: torch.Tensor, settings: Settings) -> torch.Tensor:
+    """[rows, width] in float64. Tokens that tie at a filter's edge all stay.
+
+    Greedy decoding needs no filters, and reports probabilities at temperature 1.
+    """
+    p = logits.to(torch.float64, copy=True).mul_(1 / (settings.temperature or 1)).softmax(-1)
+    if not settings.temperature:
+        return p
+    if 0 < settings.top_k < p.shape[-1]:
+        p = _keep(p, p.topk(settings.top_k).values[:, -1:])
+    if settings.top_p < 1:
+        p = _keep(p, _nucleus_floor(p, settings.top_p))
+    if settings.min_p:
+        p = _keep(p, p.amax(-1, keepdim=True) * settings.min_p)
+    return p
+
+
+def _keep(p: torch.Tensor, floor: torch.Tensor) -> torch.Tensor:
+    p.masked_fill_(p < floor, 0)
+    return p.div_(p.sum(-1, keepdim=True))
+
+
+def _nucleus_floor(p: torch.Tensor, mass: float) -> torch.Tensor:
+    """The least probability in the smallest set of likeliest tokens that holds `mass`."""
+    top = p.topk(min(_USUAL_NUCLEUS, p.shape[-1])).values if p.is_cpu else None
+    if top is None or bool((top.sum(-1) < mass).any()):
+        top = p.sort(descending=True).values
+    last = (top.cumsum(-1) < mass).sum(-1, keepdim=True)
+    return top.gather(-1, last.clamp_(max=top.shape[-1] - 1))

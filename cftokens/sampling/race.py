@@ -1,0 +1,131 @@
+"""The race that picks a token: probabilities and noise in, a step out."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+import torch
+
+from cftokens.core.errors import Error
+from cftokens.core.settings import Settings
+from cftokens.core.trace import Rival, Step
+from cftokens.sampling import noise as function
+from cftokens.sampling.coupling import Coupling, fresh_rows
+from cftokens.sampling.filters import distribution
+from cftokens.sampling.logit_columns import Columns
+
+_CPU_ROWS = 2  # rows raced at once on a CPU, so that their arrays stay in its cache
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Steps come without their `text`, which depends on the tokens before them."""
+
+    columns: Columns
+    settings: Settings
+    #: How many losers each step records.
+    rivals: int = 1
+
+    def sample(self, logits: torch.Tensor, couplings: Sequence[Coupling], indices: Sequence[int]) -> list[Step]:
+        """One exact sample for each row of `logits`. Each row's coupling advances."""
+        size = _CPU_ROWS if logits.is_cpu else len(logits)
+        parts = [slice(at, at + size) for at in range(0, len(logits), size)]
+        return [
+            step
+            for part in parts
+            for step in self.race(distribution(logits[part], self.settings), couplings[part], indices[part])
+        ]
+
+    def race(self, p: torch.Tensor, couplings: Sequence[Coupling], indices: Sequence[int]) -> list[Step]:
+        """argmax p / r in each row. The device is waited for once."""
+        greedy = not self.settings.temperature
+        merge = couplings[0].merges_twins and not greedy
+        merged = self.columns.merged(p) if merge else p
+        top, clocks = self._leaders(merged, couplings, indices)
+        parts = [top.double(), merged.gather(1, top), clocks]
+        if merge and self.columns.twins:
+            parts.append(self.columns.shares(p, top[:, 0]))
+
+        steps, n = [], top.shape[1]
+        for row, (values, coupling, index) in enumerate(
+            zip(torch.cat(parts, 1).tolist(), couplings, indices, strict=True)
+        ):
+            ids, chances, draws, shares = values[:n], values[n : 2 * n], values[2 * n : 3 * n], values[3 * n :]
+            winner, *losers = self._rivals(ids, chances, draws)
+            if not greedy:
+                coupling.advance(merged[row], winner.token_id, draws[0] / chances[0])
+            token = self._twin(winner.token_id, shares, coupling, index) if shares else winner.token_id
+            margin = _score(winner) - _score(losers[0]) if losers else None
+            steps.append(_step(token, index, winner.logprob, winner.noise, margin, losers))
+        return steps
+
+    def force(self, logits: torch.Tensor, token: int, index: int) -> Step:
+        """A step that was not up to the model. Its rivals are the tokens that the model found likeliest."""
+        p = self.columns.merged(distribution(logits[None], self.settings))
+        top, column = self._top(p)[0], self.columns.leader(token)
+        likeliest = self._rivals(top.tolist(), p[0, top].tolist(), [None] * len(top))
+        losers = [rival for rival in likeliest if rival.token_id != column][: self.rivals]
+        chance = float(p[0, column])
+        return replace(_step(token, index, math.log(chance) if chance else None, None, None, losers), forced=True)
+
+    def follow(self, logits: torch.Tensor, coupling: Coupling, step: Step) -> None:
+        """Advance a coupling as it did on a recorded step. The recorded time keeps rounding from adding up."""
+        if self.settings.temperature and step.logprob is not None and step.noise is not None:
+            p = self.columns.merged(distribution(logits[None], self.settings))[0]
+            winner, time = self.columns.leader(step.token_id), math.exp(min(-step.logprob - step.noise, 700))
+            own = float(coupling.clocks(step.index)[winner] / p[winner])  # the same, with its last bits
+            coupling.advance(p, winner, own if math.isclose(own, time, rel_tol=1e-12) else time)
+
+    def _leaders(
+        self, p: torch.Tensor, couplings: Sequence[Coupling], indices: Sequence[int]
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """The columns of each row's winner and rivals, and their clocks."""
+        if not self.settings.temperature:
+            top = self._top(p)
+            return top, p.new_ones(top.shape)
+        rows = fresh_rows(couplings, indices)
+        if rows and self.columns.shortlist:
+            return self.columns.shortlist.leaders(p, rows, self.rivals + 1)
+        if rows:
+            clocks = function.exponentials(rows, self.columns.keys)
+        else:
+            clocks = torch.stack([coupling.clocks(index) for coupling, index in zip(couplings, indices, strict=True)])
+        top = self._top(p / clocks)
+        return top, clocks.gather(1, top)
+
+    def _top(self, scores: torch.Tensor) -> torch.Tensor:
+        """The columns of the winner and its rivals. Only without noise can scores tie: the lowest id wins."""
+        values, columns = scores.topk(min(self.rivals + 1, scores.shape[1]))
+        if self.settings.temperature:
+            return columns
+        columns, order = columns.sort()
+        return columns.gather(1, values.gather(1, order).argsort(descending=True, stable=True))
+
+    def _rivals(self, ids: list[float], chances: list[float], draws: Sequence[float | None]) -> list[Rival]:
+        if not chances[0] > 0:
+            raise Error("The model's logits are NaN or infinite. Check its weights, or try another dtype (:fp32).")
+        label = self.columns.table.label
+        return [
+            Rival(int(i), label(int(i)), math.log(chance), None if draw is None else 0.0 - math.log(draw))
+            for i, chance, draw in zip(ids, chances, draws, strict=True)
+            if chance > 0
+        ]
+
+    def _twin(self, leader: int, shares: list[float], coupling: Coupling, index: int) -> int:
+        """An independent draw picks among the ids that share the winning entry."""
+        if (twins := self.columns.twins.get(leader)) is None:
+            return leader
+        totals = list(accumulate(shares[: len(twins)]))
+        mark = totals[-1] * coupling.twin_draw(index)
+        return next(token for token, total in zip(twins, totals, strict=True) if total >= mark and total)
+
+
+def _step(
+    token: int, index: int, logprob: float | None, noise: float | None, margin: float | None, losers: list[Rival]
+) -> Step:
+    return Step(token, "", index, logprob, noise, margin, losers[0] if losers else None, tuple(losers[1:]))
+
+
+def _score(rival: Rival) -> float:
+    return (rival.logprob or 0) + (rival.noise or 0)

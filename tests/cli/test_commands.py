@@ -1,0 +1,214 @@
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import huggingface_hub
+import pytest
+import real_tokenizers
+import toys
+from huggingface_hub import errors as hub_errors
+
+import cftokens
+from cftokens.cli import main
+from cftokens.cli.options import spread_models
+from cftokens.core import home
+from cftokens.engine.text import Writer
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, folders):
+    """Runs a command line. The aliases a, b and c name the tiny models."""
+    Path("vocab").mkdir()
+    Path("vocab/models.json").write_text(json.dumps({"aliases": folders, "models": ["a", "c"]}))
+
+    def call(line, *more, stdin="", status=0):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exit_:
+            main([*line.split(), *more])
+        out, err = capsys.readouterr()
+        assert exit_.value.code == status, err
+        return SimpleNamespace(out=out, err=err, json=[json.loads(x) for x in out.split("\n")[:-1] if "--json" in line])
+
+    return call
+
+
+GENERATE = "generate --model a --max-new-tokens 12"
+
+
+def test_generate_prints_the_text_and_keeps_the_trace(cli):
+    done = cli(f"{GENERATE} Hi -o out/t.json")
+    trace = cftokens.Trace.load("last")
+    assert done.out == trace.text + "\n" and str(home.newest()) in done.err
+    assert cftokens.Trace.load("out/t.json") == trace
+
+
+def test_every_way_to_give_a_prompt_gives_the_same_text(cli):
+    Path("p.txt").write_bytes("Hi\r\n".encode("utf-16"))
+    Path("m.json").write_text('{"messages": [{"role": "user", "content": "Hi"}]}')
+    ways = ["Hi", "--prompt-file p.txt", "--messages m.json", ""]
+    texts = {cli(f"{GENERATE} {way}", stdin="Hi\n").out for way in ways}
+    assert texts == {cli("generate --model_name a --user Hi --max_length 12 --vocab_dir vocab --cache_dir c").out}
+
+
+def test_a_counterfactual_without_a_prompt_takes_the_newest_trace(cli):
+    (trace,) = cli(f"{GENERATE} Hi --seed 7 --top-k 9 --json").json
+    done = cli("counterfactual --from b --to c --json")
+    (pair,) = done.json
+    assert "newest trace" in done.err
+    for side, name in (("factual", "b"), ("counterfactual", "c")):
+        assert pair[side]["model"]["label"] == name
+        assert (pair[side]["prompt"], pair[side]["settings"]) == (trace["prompt"], trace["settings"])
+
+
+def test_a_plain_option_sets_both_worlds_and_its_twin_the_second(cli):
+    line = "counterfactual Hi --from a --max-new-tokens 6 --system S --top-k 5 --json"
+    (pair,) = cli(f"{line} --to-top-k 6 --to-seed 1 --to-prompt Ho").json
+    a, b = pair["factual"], pair["counterfactual"]
+    assert [(t["settings"]["top_k"], t["seed"]) for t in (a, b)] == [(5, 42), (6, 1)]
+    assert [message["content"] for message in b["prompt"]["messages"]] == ["S", "Ho"]
+    assert cli(f"{line} --to-draft b --lookahead 2").json[0]["first_divergence"] is None
+    (pair,) = cli(f"{line} --to-decoder power --alpha 2 --log moves.csv").json
+    assert pair["counterfactual"]["settings"]["alpha"] == 2 and Path("moves.csv").read_text().count("\n") == 9
+
+
+def test_quantize_sets_both_worlds_unless_the_second_has_its_own(cli):
+    for to, expected in (("b", "4bit"), ("b:8bit", "8bit")):
+        (pair,) = cli(f"counterfactual Hi --from a --to {to} --quantize 4 --max-new-tokens 2 --json").json
+        assert [pair[side]["model"]["quantization"] for side in ("factual", "counterfactual")] == ["4bit", expected]
+
+
+def test_an_output_never_replaces_an_input_or_a_run(cli):
+    cli(f"{GENERATE} Hi -o t.json")
+    cli("run - --model a --max-new-tokens 2 -o r.jsonl", stdin="Hi")
+    assert "an input" in cli("noise t.json -o t.json", status=2).err
+    assert "a run" in cli(f"{GENERATE} Hi -o r.jsonl", status=2).err
+
+
+def test_samples_of_an_observed_text(cli):
+    line = "counterfactual Hi --observed Maeve --from a --to b --samples 3 --max-new-tokens 9"
+    pairs = cli(f"{line} --json").json
+    assert [(p["factual"]["text"], p["counterfactual"]["seed"]) for p in pairs] == [("Maeve", n) for n in (42, 43, 44)]
+    assert "3 samples gave" in cli(f"{line} --html page.html").out and "observed" in Path("page.html").read_text(
+        "utf-8"
+    )
+
+
+def test_the_terminal_marks_differences_and_obeys_no_text(cli):
+    out = cli(
+        "counterfactual Hi --from a --max-new-tokens 40 --replace", "Lyra", "Maeve", "--observed", "[red]\x1b[2J Lyra"
+    ).out
+    assert "[red]\\x1b[2J [-Lyra-]" in out and "{+Maeve" in out and "\x1b" not in out
+    assert "Edit distance 0." in out and "forced" in out
+
+
+def test_replay_exits_with_3_when_it_differs(cli):
+    cli(f"{GENERATE} Hi")
+    (same,) = cli("replay last --json").json
+    assert (same["tokens"], same["agreement"], same["first_mismatch"]) == (12, 1, None)
+    assert "DIFFERS" in cli("replay last --model c", status=3).out
+
+
+def test_vocabulary_noise_run_and_eval(cli):
+    assert list(cli("build-vocab --json").json[0]["vocab_length"]) == ["a", "c"]
+    assert "joint entries" in cli("build-vocab --models b,c a").out
+    cli(f"{GENERATE} Hi")
+    assert cli("noise last -o n.safetensors --json").json[0]["steps"] == 12
+    assert "4 of 4 rows" in cli("run - --model a --samples 2 --max-new-tokens 5 -o r.jsonl", stdin="Hi\nHo\n").out
+    assert "100.0% identical" in cli("compare r.jsonl r.jsonl").out
+    assert "0 of 4 traces differ" in cli("replay r.jsonl").out
+    line = "eval - --models a b --samples 3 --max-new-tokens 5 --scorer length -o e"
+    assert "b minus a" in cli(f"{line} --html e.html", stdin="Hi\nHo\n").out
+    assert {"a", "b", "difference", "ci", "variance_ratio"} < cli(f"{line} --json", stdin="Hi\nHo\n").json[0]["pairs"][
+        0
+    ].keys()
+
+
+def test_llama_to_mistral_across_the_real_vocabularies(cli):
+    pairs = {
+        "llama": toys.tiny("llama", real_tokenizers.llama()),
+        "mistral": toys.tiny("mistral", real_tokenizers.mistral()),
+    }
+    for network, _ in pairs.values():
+        network.lm_head.weight.data /= 100  # both near uniform, so the noise decides
+    aliases = {name: toys.saved(pair, f"models/{name}") for name, pair in pairs.items()}
+    Path("vocab/models.json").write_text(json.dumps({"aliases": aliases}))
+    (pair,) = cli("counterfactual --from llama --to mistral --max-new-tokens 80 --json", stdin="Tell me a story.").json
+    steps = zip(pair["factual"]["steps"], pair["counterfactual"]["steps"], strict=True)
+    met = [(a, b) for a, b in steps if a["text"] == b["text"] != ""]
+    # They share 29,110 of 131,000 entries, so about 18 steps should agree. By chance, none would.
+    assert len(met) >= 10 and all(a["noise"] == b["noise"] for a, b in met)
+    assert cli("replay last --json").json[0]["agreement"] == 1
+
+
+def test_ctrl_c_keeps_the_partial_trace(cli, monkeypatch):
+    def news(self):
+        if len(self.steps) == 3:
+            raise KeyboardInterrupt
+        return ""
+
+    monkeypatch.setattr(Writer, "news", news)
+    assert "Interrupted" in cli(f"{GENERATE} Hi -o t.json", status=130).err
+    assert len(cftokens.Trace.load("t.json").token_ids) == len(cftokens.Trace.load("last").token_ids) == 3
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("generate --model a", "no prompt"),
+        ("generate Hi --user Ho", "both give the prompt"),
+        ("generate Hi --model a --quantize 3", "0, 4 or 8"),
+        ("generate Hi --model a --draft b --lookahead many", "--lookahead"),
+        ("generate Hi --model a -o vocab", "is a folder"),
+        ("generate Hi --model ./nothing", "no model folder"),
+        ("replay last", "no last trace"),
+        ("replay vocab/models.json", "not a trace"),
+        ("compare vocab/models.json", "two or more"),
+        ("counterfactual Hi --trace last", "--to-prompt"),
+        ("counterfactual Hi --from a --to a:5bit", "variant"),
+        ("counterfactual Hi --from a --max-new-tokens 3 --replace Zebra Yak", "not in the generated text"),
+        ("run missing.csv -o r.jsonl", "Cannot read"),
+        ("run - -o r.jsonl --shard 3/2", "--shard"),
+        ("eval - --models a b -o e", "--scorer"),
+    ],
+)
+def test_bad_input_gets_one_line_and_status_2(cli, line, message):
+    done = cli(line, status=2)
+    assert message in done.err.splitlines()[-1] and not done.out
+
+
+def hub_error(kind, status):
+    return kind("No", response=SimpleNamespace(status_code=status, headers={}, request=None))
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "message"),
+    [
+        (hub_error(hub_errors.GatedRepoError, 403), 2, "is gated: request access"),
+        (hub_error(hub_errors.RepositoryNotFoundError, 404), 2, "open model such as smol"),
+        (hub_errors.LocalEntryNotFoundError("No"), 1, "cannot be reached"),
+    ],
+)
+def test_a_model_that_cannot_be_had_says_why(cli, monkeypatch, error, status, message):
+    def refuse(*_, **__):
+        raise error
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
+    assert message in cli("generate Hi --model llama", status=status).err
+
+
+def test_models_may_be_listed_three_ways():
+    for ways in ("--models a b --json", "--models a,b --json", "--models a --models=b --json"):
+        assert spread_models(ways.split()) == ["--models=a", "--models=b", "--json"]
+
+
+def test_help_and_compare_import_no_torch(cli):
+    cli(f"{GENERATE} Hi")
+    for line in ("--help", "generate --help", "compare last last --html page.html"):
+        done = subprocess.run(
+            [sys.executable, "-X", "importtime", "-m", "cftokens", *line.split()], capture_output=True
+        )
+        assert done.returncode == 0 and b"typer" in done.stderr and b"torch" not in done.stderr

@@ -1,0 +1,110 @@
+"""Stored data keeps opening. The files in fixtures/ were written by releases, and are never written again."""
+
+import json
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+import toys
+
+import cftokens
+from cftokens.core.serialization import to_data
+
+FIXTURES = Path(__file__).parents[1] / "fixtures/format-1"
+TRACES = ["step", "clock", "stream", "edited", "hindsight", "rejection", "power"]
+
+
+def fixture_model(scale=1):
+    """Its weights are exact numbers, so it is the same model with any release of torch."""
+    logits = torch.tensor([[-2.5, -3, 0.5, -0.25, 0], [-3, -2.5, 0, 0.25, 1]]).repeat(3, 1)[:5]
+    return toys.chain(logits=scale * logits)
+
+
+def fixture_study(output, samples=3):
+    models = {"sharp": fixture_model(), "flat": fixture_model(0.5)}
+    return cftokens.evaluate(
+        ["a", "b", "ab"], models, output=output, scorer="length", samples=samples, max_new_tokens=6
+    )
+
+
+@pytest.mark.parametrize("name", TRACES)
+def test_a_stored_trace_opens_whole_and_replays(name):
+    stored = json.loads((FIXTURES / f"{name}.json").read_text(encoding="utf-8"))
+    trace, model = cftokens.Trace.load(FIXTURES / f"{name}.json"), fixture_model()
+    assert to_data(trace) == stored
+    replay = cftokens.replay(trace, model, vocab_dir=FIXTURES / "vocab")
+    assert replay.tokens > 3 and replay.agreement == 1
+    again = cftokens.counterfactual(trace, model, vocab_dir=FIXTURES / "vocab").counterfactual
+    assert [step.noise for step in again.steps] == pytest.approx([step.noise for step in trace.steps])
+
+
+def test_a_stored_run_resumes_and_a_stored_vocabulary_grows():
+    shutil.copytree(FIXTURES, "old")
+    options = {"output": "old/run.jsonl", "samples": 3, "max_new_tokens": 6}
+    assert cftokens.run(["a", "b"], fixture_model(), **options).generated == 2
+    assert cftokens.replay("old/run.jsonl", fixture_model()).agreement == 1
+    cftokens.build_vocab([fixture_model(), toys.byte_tokenizer()], vocab_dir="old/vocab")
+    old, new = (json.loads((root / "vocab/token2id.json").read_text("utf-8")) for root in (FIXTURES, Path("old")))
+    assert old.items() < new.items()
+
+
+def test_a_stored_evaluation_scores_as_it_did_and_grows():
+    shutil.copytree(FIXTURES / "eval", "old")
+    stored, now = json.loads(Path("old/eval.json").read_bytes()), fixture_study("old").to_dict()
+    for name in ("models", "pairs"):
+        for then, again in zip(stored[name], now[name], strict=True):
+            figures = {key: value for key, value in then.items() if isinstance(value, float | int | str)}
+            assert {key: again[key] for key in figures} == pytest.approx(figures)
+    assert Path("old/runs/flat.jsonl").read_bytes() == (FIXTURES / "eval/runs/flat.jsonl").read_bytes()
+    assert fixture_study("old", 4).to_dict() == fixture_study("new", 4).to_dict()
+    assert cftokens.replay("old/runs/flat.jsonl", fixture_model(0.5)).agreement == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format": 2}, "Upgrade"),
+        ({"noise_version": 2}, "Upgrade"),
+        ({"seed": "42"}, "'seed' has the wrong type"),
+        ({"token_ids": []}, "damaged"),
+        ({"settings": {"temperature": -1}}, "damaged: --temperature"),
+        ({"model": {}}, "is missing"),
+    ],
+)
+def test_a_newer_or_damaged_trace_is_refused(change, message):
+    Path("t.json").write_text(json.dumps(json.loads((FIXTURES / "step.json").read_bytes()) | change))
+    with pytest.raises(cftokens.InputError, match=message):
+        cftokens.Trace.load("t.json")
+
+
+@pytest.mark.filterwarnings("ignore::cftokens.core.errors.Notice")
+def test_any_damage_ends_in_our_own_error_or_in_a_result():
+    chance, model, refused = random.Random(0), cftokens.load(fixture_model()), 0
+    for _ in range(300):
+        node = data = json.loads((FIXTURES / f"{chance.choice(['edited', 'hindsight', 'clock'])}.json").read_bytes())
+        while True:
+            key = chance.choice(list(node) if isinstance(node, dict) else range(len(node)))
+            if not (isinstance(node[key], dict | list) and node[key] and chance.random() < 0.8):
+                break
+            node = node[key]
+        node[key] = chance.choice([None, -1, 0, 99, 1e300, "", "x", [], {}, True])
+        Path("t.json").write_text(json.dumps(data))
+        try:
+            cftokens.to_html(cftokens.compare("t.json", FIXTURES / "step.json"))
+            cftokens.replay("t.json", model)
+        except cftokens.Error:
+            refused += 1
+    assert refused > 150
+
+
+def test_a_failed_write_leaves_the_old_file(monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    Path("t.json").write_text("old")
+    monkeypatch.setattr("os.fsync", full)
+    with pytest.raises(cftokens.Error, match="No space"):
+        cftokens.Trace.load(FIXTURES / "step.json").save("t.json")
+    assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("t.json", "old")]

@@ -1,0 +1,175 @@
+import subprocess
+import sys
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+
+import cftokens
+from cftokens.core.comparison import Comparison, RunComparison
+from cftokens.core.prompt import Prompt
+from cftokens.core.settings import Settings
+from cftokens.core.trace import ModelInfo, Rival, Step, Trace
+from cftokens.report import layout as columns
+from cftokens.report.html import to_html
+from cftokens.study.prompts import Item
+from cftokens.study.results import summarise
+
+MARKUP = '"><img src=x onerror="window.hacked=1"></script><blink>'
+
+
+def written(pieces, prompt="Go on.", label="toy", finish_reason="length", margin=3.0):
+    """A trace whose tokens are `pieces`, split at each bar."""
+    texts = pieces.split("|") if pieces else []
+    ids = [int.from_bytes(text.encode()[-4:]) for text in texts]
+    steps = [
+        Step(token, text, at, -1.0, 0.5, margin, Rival(7, MARKUP, -2.0, -1.5))
+        for at, (token, text) in enumerate(zip(ids, texts, strict=True))
+    ]
+    model = ModelInfo(label, label, "0", "float32", None, None, "cpu", label)
+    return Trace(1, "".join(texts), finish_reason, 42, model, Prompt.of(prompt), Settings(), 1, {}, {}, [0], ids, steps)
+
+
+def evaluated(names=("small", "large"), prompts=12, samples=6, judge=None):
+    noise = np.random.default_rng(0).random((prompts, samples))
+    scores = np.array([noise < 0.4 + 0.3 * model for model in range(len(names))], dtype=float)
+    items = [Item(f"p{n}", [{"role": "user", "content": f"Question {n} {MARKUP}"}]) for n in range(prompts)]
+
+    def text_of(model, prompt, sample):
+        return f"The answer is {scores[model, prompt, sample]:g}. {MARKUP}"
+
+    return summarise(list(names), items, scores, text_of, scorer="number", coupling="step", judge=judge)
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.attributes, self.text = [], [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes.append(dict(attributes))
+
+    def handle_data(self, data):
+        if self.lasttag not in ("style", "script"):
+            self.text += data
+
+    def values(self, name):
+        return [attributes[name] for attributes in self.attributes if name in attributes]
+
+
+def marked(column, mark):
+    return [token.step.text for row in column.rows for token in row if mark in token.marks]
+
+
+def lines(column):
+    return ["".join(token.step.text for token in row) for row in column.rows]
+
+
+HOSTILE = written(f"a|{MARKUP}", prompt=MARKUP, label=MARKUP)
+
+
+@pytest.mark.parametrize("result", [HOSTILE, Comparison(HOSTILE, written("a|b")), evaluated([MARKUP, "$b$"])])
+def test_markup_is_text_and_nothing_is_fetched(result):
+    for page in Page(to_html(result)), Page(result._repr_html_()):
+        assert MARKUP in page.text
+        assert "blink" not in page.tags and not page.values("onerror") and page.tags.count("script") == 1
+        assert all(address.startswith(("data:", "#")) for address in page.values("src") + page.values("href"))
+
+
+def test_rows_start_level_where_texts_meet_again_across_tokenizers():
+    a = written("Ly|ra| sailed| far| away|.|\n|The| sea| was| calm|.")
+    b = written("L|y|ra| sailed| home| at| last|.\n|The| sea| was| cal|m.", label="other")
+    left, right = columns.side_by_side(Comparison(a, b))
+    assert lines(left) == ["Lyra sailed far away.\n", "The sea was calm."]
+    assert lines(right) == ["Lyra sailed home at last.\n", "The sea was calm."]
+    assert (marked(left, "fork"), marked(right, "fork")) == ([" far"], [" home"])
+    assert (marked(left, "differs"), marked(right, "differs")) == ([" far", " away"], [" home", " at", " last"])
+
+
+@pytest.mark.parametrize("other", ["b", "c"])
+def test_columns_of_real_traces_lose_no_text(folders, model, other):
+    factual = cftokens.generate("Tell me a story.", model, max_new_tokens=60)
+    comparison = cftokens.counterfactual(factual, folders[other])
+    left, right = columns.side_by_side(comparison)
+    assert ("".join(lines(left)), "".join(lines(right))) == (factual.text, comparison.counterfactual.text)
+    assert len(left.rows) == len(right.rows)
+    assert f"character {comparison.first_divergence}" in Page(to_html(comparison)).text
+
+
+@pytest.mark.parametrize(("margin", "marks"), [(0.1, ["narrowest"]), (1.0, ["narrow"]), (4.0, []), (None, [])])
+def test_tokens_are_shaded_by_their_margin(margin, marks):
+    assert columns.alone(written("a", margin=margin)).rows[0][0].marks == marks
+
+
+def test_details_need_no_script():
+    details = f"“a”\nprobability 36.8%, noise +0.50\nwon by 3.00\nrunner-up “{MARKUP}”\nprobability 13.5%, noise −1.50"
+    assert Page(written("a")._repr_html_()).values("title") == [details]
+
+
+def test_steps_without_text_or_scores_are_described():
+    steps = [Step(1, "", 0, None, None, None, None, forced=True, partial=True), Step(2, "é", 0, -50, None, None, None)]
+    assert Page(to_html(replace(written("|é"), steps=steps))).values("title") == [
+        "part of a character\nprobability –, noise –\nforced, not sampled",
+        "“é”\nprobability <0.1%, noise –",
+    ]
+
+
+@pytest.mark.parametrize("shorter", ["", "One| two"])
+def test_a_text_that_was_cut_off_diverges_at_its_end(shorter):
+    page = Page(to_html(Comparison(written(shorter), written("One| two| three"))))
+    assert "The text had ended." in page.text
+    assert sum(title.startswith("First divergence") for title in page.values("title")) == 2
+
+
+def test_equal_texts_have_no_divergence():
+    page = Page(to_html(Comparison(written("One| two"), written("On|e two"))))
+    assert "the texts are equal" in page.text
+    assert {name for name in page.values("class") if name.startswith("tok")} == {"tok"}
+
+
+def test_the_page_says_what_changed_and_whether_the_noise_did():
+    a = written("a")
+    b = replace(written("b", prompt="Stop."), seed=1, settings=Settings(seed=1, top_k=5))
+    assert "Same noise" in Page(to_html(Comparison(a, a))).text
+    text = Page(to_html(Comparison(a, b))).text
+    assert all(part in text for part in ("Different noise", "seed 42 → 1; top k 0 → 5; the prompt", "Go on.", "Stop."))
+
+
+def test_several_comparisons_get_an_index():
+    page = Page(to_html(*(Comparison(written("a"), written(text)) for text in "abc")))
+    assert page.values("href") == [f"#{name}" for name in page.values("id")] and len(page.values("id")) == 3
+
+
+def test_an_evaluation_shows_differences_the_plot_and_examples():
+    evaluation = evaluated(judge=lambda a, b, item: 1)
+    pair, page = evaluation.pairs[0], Page(to_html(evaluation))
+    expected = [f"{pair.difference:+.4g}", f"{pair.ci[0]:.4g} to {pair.ci[1]:.4g}", pair.verdict, "By the judge"]
+    assert all(part in page.text for part in expected + [example.prompt for example in pair.most_different])
+    assert page.values("src")[0].startswith("data:image/svg+xml")
+
+
+@pytest.mark.parametrize("names", [["alone"], ["a", "b"]])
+def test_an_evaluation_of_one_sample_has_no_intervals(names):
+    text = Page(to_html(evaluated(names, prompts=1, samples=1))).text
+    assert "–" in text and "None" not in text
+
+
+def test_two_runs_are_summed_up():
+    text = Page(to_html(RunComparison(1200, 3, 0.25, 0.4, 0))).text
+    assert all(part in text for part in ("1,200", "25.0%", "0.40", "character 0"))
+
+
+@pytest.mark.parametrize("results", [(), ("a.json",), ([HOSTILE],), (HOSTILE, HOSTILE)])
+def test_anything_else_is_refused(results):
+    with pytest.raises(cftokens.InputError, match="Cannot make a report of"):
+        to_html(*results)
+
+
+def test_a_report_needs_no_torch():
+    HOSTILE.save("trace.json")
+    code = "import cftokens, sys; cftokens.to_html(cftokens.compare('trace.json', 'trace.json')); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "jinja2" in modules and "torch" not in modules
