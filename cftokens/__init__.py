@@ -6,17 +6,20 @@ The names here are the whole public interface. They are imported on first use, s
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from cftokens.core.results import Viewable
+
 if TYPE_CHECKING:
     from cftokens.api.build_vocab import build_vocab as build_vocab
+    from cftokens.api.compare import compare as compare
     from cftokens.api.counterfactual import counterfactual as counterfactual
     from cftokens.api.evaluate import evaluate as evaluate
     from cftokens.api.export_noise import export_noise as export_noise
     from cftokens.api.generate import generate as generate
-    from cftokens.api.generate import observe as observe
+    from cftokens.api.load import load as load
+    from cftokens.api.observe import observe as observe
     from cftokens.api.replay import replay as replay
-    from cftokens.backends.pool import load as load
+    from cftokens.api.run import run as run
     from cftokens.core.comparison import Comparison as Comparison
-    from cftokens.core.comparison import compare as compare
     from cftokens.core.errors import Error as Error
     from cftokens.core.errors import InputError as InputError
     from cftokens.core.errors import Interrupted as Interrupted
@@ -24,7 +27,6 @@ if TYPE_CHECKING:
     from cftokens.core.trace import Trace as Trace
     from cftokens.integrations.noise_processor import NoiseProcessor as NoiseProcessor
     from cftokens.report.html import to_html as to_html
-    from cftokens.study.runner import run as run
 
 _HOMES = {
     "Comparison": "core.comparison",
@@ -34,19 +36,20 @@ _HOMES = {
     "NoiseProcessor": "integrations.noise_processor",
     "Trace": "core.trace",
     "build_vocab": "api.build_vocab",
-    "compare": "core.comparison",
+    "compare": "api.compare",
     "counterfactual": "api.counterfactual",
     "evaluate": "api.evaluate",
     "export_noise": "api.export_noise",
     "generate": "api.generate",
-    "load": "backends.pool",
-    "observe": "api.generate",
+    "load": "api.load",
+    "observe": "api.observe",
     "read_run": "core.stored",
     "replay": "api.replay",
-    "run": "study.runner",
+    "run": "api.run",
     "to_html": "report.html",
 }
 __all__ = list(_HOMES)
+Viewable.view = lambda result: importlib.import_module("cftokens.report.html").notebook_view(result)
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,7 @@ It prints the tables of docs/performance.md. `shapes` is meant for a GPU, and is
 
 import argparse
 
-from benchmarks import decoders, decoding, llama_cpp, memory, shapes
+from benchmarks import decoders, decoding, llama_cpp, memory, scheduler, shapes
 
 SECTIONS = {
     "single": decoding.single,
@@ -15,6 +15,11 @@ SECTIONS = {
     "batch": decoding.batch,
     "quantized": decoding.quantized,
     "overhead": decoding.overhead,
+    "fullness": scheduler.fullness,
+    "uneven": scheduler.uneven,
+    "long-prompt": scheduler.long_prompt,
+    "release": scheduler.against_release,
+    "process": scheduler.process,
     "memory": memory.peaks,
     "run-memory": memory.long_run,
     "speculative": decoders.speculative,

@@ -18,15 +18,17 @@ import torch
 from rapidfuzz.distance import Levenshtein, Prefix
 
 import cftokens
-from cftokens.core.names import Machine
-from cftokens.engine import noise_source as couplings
-from cftokens.engine.arm import Request, World
-from cftokens.sampling.coupling import StepCoupling
+from cftokens.api._session import session
+from cftokens.core.names import LoadOptions
+from cftokens.engine.arm import Arm, Request
+from cftokens.engine.generation import generate
+from cftokens.engine.teacher_forcing import scan
+from cftokens.sampling.couplings.step import StepCoupling
 from cftokens.study.statistics import mean_interval, variance_ratio
 
 PROMPTS = [json.loads(line) for line in (Path(__file__).parent / "data/coupling-prompts.jsonl").open(encoding="utf-8")]
 BASE = ("smol-135m", "prompt")
-#: Each change as two worlds: a model, and the column that holds its prompt.
+#: Each change as two sides: a model, and the column that holds its prompt.
 CHANGES = {
     "one word of the prompt": (BASE, ("smol-135m", "edited")),
     "NF4 weights": (BASE, ("smol-135m:4bit", "prompt")),
@@ -86,22 +88,22 @@ def change_row(a: Texts, b: Texts) -> list[str]:
 def replacement_row(run: list[cftokens.Trace]) -> list[str]:
     """Chatzi et al.: put another token in one place, and measure how far the next 32 tokens move."""
     model, rest = cftokens.load(BASE[0]), 32
-    world = World(model, replace(run[0].settings, max_new_tokens=rest), Machine(), rivals=1)
+    arm = Arm(model, replace(run[0].settings, max_new_tokens=rest), rivals=1)
     run = [trace for trace in run if len(trace.token_ids) == TOKENS]
     places = np.random.default_rng(0).integers(TOKENS - rest, size=len(run)).tolist()
     shared, fresh, old = [], [], []
     for trace, at in zip(run, places, strict=True):
-        *_, logits = model.scan(trace.prompt_token_ids, trace.token_ids[: at + 1])
+        *_, logits = scan(model, trace.prompt_token_ids, trace.token_ids[: at + 1])
         logits[[trace.token_ids[at], *model.table.stop_ids]] = -torch.inf
-        (other,) = world.sampler.sample(logits[None], [StepCoupling(trace.seed, model.columns.keys, "other")], [0])
+        (other,) = arm.sampler.sample(logits[None], [StepCoupling(trace.seed, model.columns.keys, "other")], [0])
         ids = [*trace.prompt_token_ids, *trace.token_ids[:at], other.token_id]
-        noise = couplings.inherited(trace, at + 1, Machine())
-        shared.append(Request(trace.prompt, ids, trace.seed, start=at + 1, coupling=noise))
-        fresh.append(Request(trace.prompt, ids, trace.seed + 1))
+        noise = session.noise.inherited(trace, at + 1, LoadOptions())
+        shared.append(Request(arm, trace.prompt, ids, trace.seed, start=at + 1, inherited=noise))
+        fresh.append(Request(arm, trace.prompt, ids, trace.seed + 1))
         old.append("".join(step.text for step in trace.steps[at + 1 : at + 1 + rest]))
 
     def distances(requests: list[Request]) -> np.ndarray:
-        made = {at + n: t.text for at in range(0, len(old), 64) for n, t in world.generate(requests[at : at + 64])}
+        made = {n: trace.text for n, trace in generate(requests, 64)}
         return np.array([[Levenshtein.normalized_distance(text, made[n])] for n, text in enumerate(old)])
 
     a, b = distances(shared), distances(fresh)
@@ -117,8 +119,8 @@ def main() -> None:
     parser.add_argument("--samples", type=int, default=8)
     parser.add_argument("--out", type=Path, default=Path("build/coupling-study"))
     options = parser.parse_args()
-    worlds = dict.fromkeys(world for pair in CHANGES.values() for world in pair)
-    runs = {(w, c): traces(options.out, *w, c, options.samples) for w in worlds for c in COUPLINGS}
+    sides = dict.fromkeys(side for pair in CHANGES.values() for side in pair)
+    runs = {(w, c): traces(options.out, *w, c, options.samples) for w in sides for c in COUPLINGS}
 
     show("Change", "Coupling", "Word variance ratio", "Edit distance ratio", "Common prefix", "Score variance ratio")
     show(*["---"] * 6)

@@ -10,7 +10,7 @@ import json
 from pathlib import Path
 
 import cftokens
-from cftokens.backends.transformers.batch import common_length
+from cftokens.backends.protocol import common_length
 
 PROMPTS = [json.loads(line) for line in (Path(__file__).parent / "data/coupling-prompts.jsonl").open(encoding="utf-8")]
 TOKENS = 64

@@ -11,9 +11,9 @@ from scipy import stats
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 import cftokens
+from cftokens.api._session import session
 from cftokens.core.prompt import Prompt
-from cftokens.engine.arm import World
-from cftokens.engine.options import read_options
+from cftokens.engine.generation import generate
 
 CORPUS = [
     "Once upon a time Lyra met the captain, and the captain told her a story about the sea.",
@@ -163,21 +163,29 @@ def fit(samples, law):
     return stats.chisquare(observed, expected).pvalue
 
 
-def world(model, draft=None, **options):
-    settings, machine, draft = read_options({"draft": draft, **options})
-    return World(cftokens.load(model), settings, machine, draft, rivals=1)
+def arm(model, **options):
+    return session.arm(cftokens.load(model), session.setup(options), rivals=1)
 
 
-def batch(model, prompts, seeds, **options):
+def in_order(requests, batch_size=None):
+    return [trace for _, trace in sorted(generate(requests, batch_size or len(requests)), key=lambda pair: pair[0])]
+
+
+def batch(model, prompts, seeds, batch_size=None, **options):
     """Traces from one batch, in the order of the prompts."""
-    made = world(model, **options)
-    requests = [made.request(Prompt.of(prompt), seed) for prompt, seed in zip(prompts, seeds, strict=True)]
-    return [trace for _, trace in sorted(made.generate(requests), key=lambda pair: pair[0])]
+    made = arm(model, **options)
+    requests = {prompt: made.request(Prompt.of(prompt)) for prompt in set(prompts)}
+    pairs = zip(prompts, seeds, strict=True)
+    return in_order([dataclasses.replace(requests[prompt], seed=seed) for prompt, seed in pairs], batch_size)
 
 
 def sampled(model, count, **options):
     """The token ids of `count` texts, with the seeds 0, 1, 2 and so on."""
-    made = world(model, **options)
-    request = made.request(Prompt.of("b"))
-    rows = dict(made.generate([dataclasses.replace(request, seed=seed) for seed in range(count)]))
-    return [tuple(rows[seed].token_ids) for seed in range(count)]
+    return [tuple(trace.token_ids) for trace in batch(model, ["b"] * count, range(count), 256, **options)]
+
+
+def passes(network):
+    """A list that gets the rows and the tokens of each pass."""
+    shapes = []
+    network.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: shapes.append(tuple(inputs[0].shape)))
+    return shapes

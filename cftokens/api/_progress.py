@@ -1,7 +1,7 @@
 """What a caller sees of a generation while it runs: its text, a progress bar, a log of proposals."""
 
-import contextlib
 import csv
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import astuple, fields
@@ -10,9 +10,25 @@ from pathlib import Path
 from cftokens.core import files
 from cftokens.core.errors import Error, InputError
 from cftokens.core.settings import Settings
-from cftokens.engine.arm import Listener
+from cftokens.core.trace import Trace
+from cftokens.engine.arm import Request
 from cftokens.engine.decoders.power import Proposal
+from cftokens.engine.generation import Listener, generate_samples
 from cftokens.report.progress import progress_bar
+from cftokens.study.plan import Shard
+from cftokens.study.runner import Runner
+
+
+def fill_with_progress(runner: Runner, shard: Shard, progress: bool) -> int:
+    """Generate the rows of `shard` that are missing, and return how many those were."""
+    generated = 0
+    if numbers := runner.missing(shard):
+        arm = runner.arm()
+        with progress_bar(arm.model.info.label, runner.plan.rows, progress, runner.file.done) as meter:
+            for generated, _ in enumerate(runner.fill(arm, numbers, shard), 1):
+                (meter.count if generated % runner.batch_size else meter.update)(runner.file.done)
+    runner.finish()
+    return generated
 
 
 def check_log(settings: Settings, log: files.PathLike | None) -> None:
@@ -23,25 +39,26 @@ def check_log(settings: Settings, log: files.PathLike | None) -> None:
     files.check_writable(log)
 
 
-@contextlib.contextmanager
-def listening(
-    settings: Settings, on_text: Callable[[str], object] | None, log: files.PathLike | None, progress: bool
-) -> Iterator[Listener]:
+def generate_with_progress(
+    requests: list[Request], on_text: Callable[[str], object] | None, log: files.PathLike | None, progress: bool
+) -> Iterator[tuple[int, Trace]]:
+    settings = requests[0].arm.settings
     if settings.decoder != "power":
-        yield Listener(on_text)
+        yield from generate_samples(requests, Listener(on_text))
         return
     if log is not None:
         files.write_atomically(log, ",".join(field.name for field in fields(Proposal)).encode() + b"\r\n")
-    moves = math.ceil(settings.max_new_tokens / settings.block_size) * settings.mcmc_steps
+    moves = math.ceil(settings.max_new_tokens / settings.block_size) * settings.mcmc_steps * len(requests)
     texts: list[str] = []
+    made = itertools.count(1)
     with progress_bar("Power sampling", moves, progress) as meter:
 
         def on_proposal(proposal: Proposal) -> None:
-            meter.update(proposal.block * settings.mcmc_steps + proposal.step + 1)
+            meter.update(next(made))
             if log is not None:
                 _append(log, proposal)
 
-        yield Listener(texts.append, on_proposal)
+        yield from generate_samples(requests, Listener(texts.append, on_proposal))
     if on_text and texts:  # once the bar is gone
         on_text("".join(texts))
 

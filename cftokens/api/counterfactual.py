@@ -1,24 +1,23 @@
-"""Counterfactuals: the same noise, in a world where something else has changed."""
+"""Counterfactuals: the same noise, where something else has changed."""
 
-from collections.abc import Callable
-from typing import Any, Unpack
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
-import torch
-
-from cftokens.api._progress import check_log, listening
-from cftokens.backends.pool import ModelLike, announce, resolve
+from cftokens.api._progress import check_log, generate_with_progress
+from cftokens.api._session import session
+from cftokens.backends.pool import ModelLike, paired
 from cftokens.backends.protocol import Model
 from cftokens.core.comparison import Comparison
 from cftokens.core.errors import InputError
 from cftokens.core.files import PathLike
 from cftokens.core.prompt import PromptLike
-from cftokens.core.settings import Options, Settings
+from cftokens.core.settings import Settings
 from cftokens.core.stored import TraceLike, as_trace
 from cftokens.core.trace import Trace
-from cftokens.engine import noise_source as couplings
-from cftokens.engine.arm import Request, World
+from cftokens.engine.arm import Request
 from cftokens.engine.edits import Edit
-from cftokens.engine.options import read_options
+from cftokens.engine.noise_source import origin_for
 
 
 def counterfactual(
@@ -35,7 +34,7 @@ def counterfactual(
     on_text: Callable[[str], object] | None = None,
     log: PathLike | None = None,
     progress: bool = False,
-    **options: Unpack[Options],
+    **options: Any,
 ) -> Comparison:
     """What `factual` would have been, under its own noise, with the given things changed.
 
@@ -43,40 +42,61 @@ def counterfactual(
     (old, new) into the text, and `hold_until` keeps the factual from there to the end of that text.
     Another `seed` gives fresh noise: the control.
     """
-    factual = as_trace(factual)
-    settings, machine, draft = read_options(options, factual.settings)
-    asked = factual.prompt.changed(prompt, system, raw)
-    edit = Edit.of(factual, replace, hold_until, replace_at)
+    factual, model = as_trace(factual), paired(model, tokenizer)
+    asked, edit = (prompt, system, raw), (replace, hold_until, replace_at)
+    ((_, trace),) = counterfactual_each([factual], model, asked, edit, on_text, log, progress, **options)
+    return Comparison(factual, trace)
+
+
+def counterfactual_each(
+    factuals: Sequence[Trace],
+    model: ModelLike,
+    asked: tuple[PromptLike | None, str | None, bool | None],
+    edit: tuple[tuple[str, str] | None, str | None, int | None],
+    on_text: Callable[[str], object] | None = None,
+    log: PathLike | None = None,
+    progress: bool = False,
+    **options: Any,
+) -> Iterator[tuple[int, Trace]]:
+    """One batch for factuals of one arm: each one's number and its counterfactual, as that finishes.
+
+    `seed` is the first one's, and the others' seeds move with it.
+    """
+    first = factuals[0]
+    setup = session.setup(options, base=first.settings)
+    settings, load = setup.settings, setup.load
+    prompts = [factual.prompt.changed(*asked) for factual in factuals]
+    edits = [Edit.of(factual, *edit) for factual in factuals]
     check_log(settings, log)
-    _check_hindsight(factual, settings)
-    announce(model, tokenizer)
+    _check_hindsight(first, settings)
+    session.pool.register(model, load)
 
     # The noise comes first: it may need the factual's model, which must leave before the other comes.
-    same_noise = (settings.seed, settings.coupling) == (factual.seed, factual.settings.coupling)
-    origin = couplings.origin_for(factual, edit.start) if same_noise else None
-    with torch.inference_mode():
-        noise = couplings.inherited(origin, edit.start, machine) if origin else None
+    same_noise = (settings.seed, settings.coupling) == (first.seed, first.settings.coupling)
+    origins = [origin_for(one.factual, one.start) if same_noise else None for one in edits]
+    noises = [
+        session.noise.inherited(origin, one.start, load) if origin else None
+        for origin, one in zip(origins, edits, strict=True)
+    ]
 
-    target = resolve(factual.model if model is None else model, machine, tokenizer)
-    joint = factual.joint_vocabulary if same_noise else None
-    world = World(target, settings, machine, draft or factual.draft, joint_fingerprint=joint)
-    same_ids = asked == factual.prompt and target.info == factual.model and not target.info.in_memory
-    request = Request(
-        asked,
-        factual.prompt_token_ids if same_ids else target.encode(asked),
-        settings.seed,
-        edit.forced(target, asked),
-        edit.start,
-        origin,
-        noise,
-        _expected(factual, target) if same_noise else {},
-    )
-    with listening(settings, on_text, log, progress) as listener:
-        return Comparison(factual, world.generate_one(request, listener))
+    target = session.pool.get(first.model if model is None else model, load)
+    setup = dataclasses.replace(setup, draft=setup.draft or first.draft)
+    arm = session.arm(target, setup, joint_fingerprint=first.joint_vocabulary if same_noise else None)
+    requests = []
+    for factual, prompt, one, origin, noise in zip(factuals, prompts, edits, origins, noises, strict=True):
+        same_ids = prompt == factual.prompt and target.info == factual.model and not target.info.in_memory
+        ids = factual.prompt_token_ids if same_ids else target.encode(prompt)
+        seed, forced = factual.seed + settings.seed - first.seed, one.forced(target, prompt)
+        # In a batch, one row's long guess would lengthen the pass of all the others.
+        expected = _expected(factual, target) if same_noise and len(factuals) == 1 else {}
+        requests.append(
+            Request(arm, prompt, ids, seed, forced, len(one.forced_text), one.start, origin, noise, expected)
+        )
+    return generate_with_progress(requests, on_text, log, progress)
 
 
 def _check_hindsight(factual: Trace, settings: Settings) -> None:
-    """An observation lives in its noise alone, so a world that does not use that noise would ignore it."""
+    """An observation lives in its noise alone, so an arm that does not use that noise would ignore it."""
     source: Trace | None = factual
     while source and not source.observed:
         source = source.origin

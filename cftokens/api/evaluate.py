@@ -3,20 +3,22 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import orjson
 
-from cftokens.backends.transformers import hub
+from cftokens.api._progress import fill_with_progress
+from cftokens.api._session import session
 from cftokens.core import files
 from cftokens.core.errors import InputError
-from cftokens.core.names import Machine, parse_name
+from cftokens.core.prompt import ChatOptions
 from cftokens.report.plot import error_plot
 from cftokens.report.sheet import csv_bytes
-from cftokens.study.plan import Plan, Shard
+from cftokens.study.plan import BATCH_SIZE, Plan, Shard
+from cftokens.study.prompts import FileOptions
 from cftokens.study.results import Evaluation, summarise
-from cftokens.study.runner import BATCH_SIZE, Job, RunOptions, make_plan
+from cftokens.study.runner import Runner
 from cftokens.study.scorers import make_judge, make_scorer
 
 SAMPLES = 10
@@ -34,7 +36,7 @@ def evaluate(
     samples: int = SAMPLES,
     batch_size: int = BATCH_SIZE,
     progress: bool = False,
-    **options: Unpack[RunOptions],
+    **options: Any,
 ) -> Evaluation:
     """Compare models, one in memory at a time. Rows already in the folder `output` are not generated again.
 
@@ -44,25 +46,29 @@ def evaluate(
         raise InputError("Give a --scorer, such as exact, contains, choice or number. With a --judge, length will do.")
     if not options.get("coupling") and options.get("accept") != "rejection":
         options["coupling"] = COUPLING
-    plan, machine, draft = make_plan(prompts, samples, options)
+    setup = session.setup(options, ChatOptions, FileOptions)
+    plan = Plan.of(prompts, samples, setup.settings, options)
     items, samples = list(plan.items), plan.samples
     score, judging = make_scorer(scorer, items), make_judge(judge) if judge else None
 
     labelled, folder = _labelled(models), Path(output)
     paths = [folder / "runs" / f"{name}.jsonl" for name in _distinct(map(_file_name, labelled), "{}-{}")]
-    jobs = [Job(plan, m, machine, draft, path, batch_size) for m, path in zip(labelled.values(), paths, strict=True)]
-    for model, job in zip(labelled.values(), jobs, strict=True):
-        if isinstance(model, str) and job.file.done < plan.rows:
-            _look_for(model, machine)
+    runners = [
+        Runner(session, plan, m, setup, path, batch_size) for m, path in zip(labelled.values(), paths, strict=True)
+    ]
+    for model, runner in zip(labelled.values(), runners, strict=True):
+        if isinstance(model, str) and runner.file.done < plan.rows:
+            # A mistyped last model should not wait for the first one's night of work.
+            session.pool.revision(setup.load.name(model), setup.load)
 
     def text_of(model: int, prompt: int, sample: int) -> str:
-        return jobs[model].file.text(prompt * samples + sample)
+        return runners[model].file.text(prompt * samples + sample)
 
-    scores = np.empty((len(jobs), len(items), samples))
-    for model, job in enumerate(jobs):
+    scores = np.empty((len(runners), len(items), samples))
+    for model, runner in enumerate(runners):
         # One of several workers does its own share, and then helps with whatever is left.
         for shard in dict.fromkeys((Shard.of(None), Shard())):
-            job.fill(shard, progress)
+            fill_with_progress(runner, shard, progress)
         for prompt, sample in np.ndindex(len(items), samples):
             scores[model, prompt, sample] = score(text_of(model, prompt, sample), items[prompt])
 
@@ -94,11 +100,6 @@ def _distinct(names: Iterable[str], pattern: str) -> list[str]:
 
 def _file_name(label: str) -> str:
     return re.sub(r"[^\w.]+", "-", label).strip("-.")[-120:] or "model"
-
-
-def _look_for(model: str, machine: Machine) -> None:
-    """A mistyped last model should not wait for the first one's night of work."""
-    hub.locate(parse_name(model, machine.vocab_dir), machine)
 
 
 def _write(

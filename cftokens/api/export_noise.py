@@ -1,20 +1,21 @@
 """The whole noise of a trace, as a matrix of steps by joint vocabulary."""
 
-from typing import Any, Unpack
+from typing import Any
 
 import orjson
 import safetensors.torch
 import torch
 
-from cftokens.backends.pool import ModelLike, announce, name_of, resolve
-from cftokens.backends.transformers import hub
+from cftokens.api._session import session
+from cftokens.backends.pool import ModelLike, paired
 from cftokens.core import files
 from cftokens.core.errors import InputError
-from cftokens.core.names import Machine, MachineOptions
+from cftokens.core.names import LoadOptions
 from cftokens.core.stored import TraceLike, as_trace
 from cftokens.core.trace import Trace
-from cftokens.engine import noise_source as couplings
-from cftokens.sampling.coupling import StepCoupling
+from cftokens.engine.noise_source import joint_for
+from cftokens.engine.teacher_forcing import scan
+from cftokens.sampling.coupling import coupling_named
 from cftokens.sampling.couplings.stream import StreamCoupling
 from cftokens.sampling.logit_columns import positions
 from cftokens.sampling.race import Sampler
@@ -27,22 +28,22 @@ def export_noise(
     output: files.PathLike | None = None,
     model: ModelLike = None,
     tokenizer: Any = None,
-    **options: Unpack[MachineOptions],
+    **options: Any,
 ) -> tuple[torch.Tensor, list[str]]:
     """The Gumbel noise [steps, entries] in float32, and the entries' spellings. Forced steps are NaN.
 
     `model` is needed only for a trace of a model that was passed in as an object.
     """
-    trace, machine = as_trace(trace), Machine.of(options)
+    trace, load = as_trace(trace), LoadOptions.of(options)
     if not (trace.settings.follows_noise and trace.settings.temperature):
         raise InputError("Greedy decoding, power sampling and rejection use no single row of noise a step to export.")
     if output is not None:
         files.check_writable(output)
-    announce(model, tokenizer)
-    joint = couplings.joint_for(trace.settings, machine, trace.joint_vocabulary) or _vocabulary(trace, machine)
+    session.pool.register(paired(model, tokenizer), load)
+    joint = joint_for(trace.settings, load, trace.joint_vocabulary) or _vocabulary(trace, load)
     matrix = torch.full((len(trace.steps), len(joint.ids)), torch.nan)
     with torch.inference_mode():
-        _fill(matrix, trace, joint, machine)
+        _fill(matrix, trace, joint, load)
     if output is not None:
         tensors = {"noise": matrix, "token_ids": torch.tensor(trace.token_ids, dtype=torch.long)}
         metadata = {"entries": orjson.dumps(list(joint.ids)).decode(), "seed": str(trace.seed)}
@@ -50,16 +51,15 @@ def export_noise(
     return matrix, list(joint.ids)
 
 
-def _vocabulary(trace: Trace, machine: Machine) -> JointVocabulary:
+def _vocabulary(trace: Trace, load: LoadOptions) -> JointVocabulary:
     """The built vocabulary, if there is one, followed by any of the model's entries that it lacks."""
-    joint = JointVocabulary.load(machine.vocab_dir)
+    joint = JointVocabulary.load(load.vocab_dir)
     joint = joint if joint and joint.match == "bytes" else JointVocabulary("bytes")
-    info = trace.model
-    joint.add(resolve(info, machine).table if info.in_memory else hub.load_table(name_of(info), machine))
+    joint.add(session.pool.table(trace.model, load)[1])
     return joint
 
 
-def _fill(matrix: torch.Tensor, trace: Trace, joint: JointVocabulary, machine: Machine) -> None:
+def _fill(matrix: torch.Tensor, trace: Trace, joint: JointVocabulary, load: LoadOptions) -> None:
     sampled = [(at, step) for at, step in enumerate(trace.steps) if not step.forced]
     if trace.settings.coupling == "stream":
         if trace.model.device != "cpu" and not getattr(torch, trace.model.device, torch.cpu).is_available():
@@ -70,19 +70,18 @@ def _fill(matrix: torch.Tensor, trace: Trace, joint: JointVocabulary, machine: M
         return
 
     keys = torch.tensor([entries.key(entries.from_spelling(spelled)) for spelled in joint.ids])
-    origin = trace if trace.observed else trace.origin
-    noise = couplings.inherited(origin, trace.start, machine) if origin else None
-    if trace.settings.coupling == "step":
-        coupling = noise.onto(keys) if noise else StepCoupling(trace.seed, keys)
+    kind, noise = coupling_named(trace.settings.coupling), session.noise.of(trace, load)
+    if not kind.has_memory:
+        coupling = noise.onto(keys) if noise else kind(trace.seed, keys)
         for at, step in sampled:
             matrix[at] = -coupling.clocks(step.index).log()
         return
 
-    model = resolve(trace.model, machine).under("clock")  # how far clocks have run depends on its probabilities
-    own = noise.onto(model.columns.keys) if noise else couplings.fresh(model, "clock")(trace.seed)
+    model = session.noise.writer(trace, load)  # how far clocks have run depends on its probabilities
+    own = noise.onto(model.columns.keys) if noise else kind(trace.seed, model.columns.keys)
     sampler, columns = Sampler(model.columns, trace.settings), positions(keys, model.columns.keys)
     idle, inside = own.onto(keys).clocks(0), columns < model.columns.width
-    for at, logits in enumerate(model.scan(trace.prompt_token_ids, trace.token_ids, not model.steady)):
+    for at, logits in enumerate(scan(model, trace.prompt_token_ids, trace.token_ids, not model.keeps_tokens)):
         if not trace.steps[at].forced:
             matrix[at] = -idle.masked_scatter(inside, own.clocks(0).cpu()[columns[inside]]).log()
             sampler.follow(logits, own, trace.steps[at])

@@ -1,144 +1,137 @@
 """From whatever a caller means by a model to a `Model`, with one at a time kept in memory."""
 
 import gc
-import hashlib
-import itertools
 import weakref
 from dataclasses import replace
-from typing import Any, Unpack
+from pathlib import Path
+from typing import Any
 
 import torch
 
 from cftokens.backends.protocol import Model
-from cftokens.backends.transformers import hub, weights
-from cftokens.backends.transformers.network import Network, unwrapped
-from cftokens.backends.transformers.tuning import tune
+from cftokens.backends.transformers import hub
+from cftokens.backends.transformers.loading import Borrowed, load_checkpoint
 from cftokens.core.errors import InputError, warn
-from cftokens.core.names import QUANTIZATIONS, Machine, MachineOptions, ModelName, parse_name
+from cftokens.core.names import QUANTIZATIONS, LoadOptions, ModelName, is_folder
 from cftokens.core.trace import ModelInfo
 from cftokens.vocabulary.table import TokenTable
 
-#: A name, a loaded `Model`, a transformers model, or a (model, tokenizer) pair.
+#: A name, a loaded `Model`, a trace's `ModelInfo`, a transformers model, or a (model, tokenizer) pair.
 ModelLike = Any
 
-_latest: dict[str, Model] = {}  # the model and the draft last loaded by name, for the next call
-_alive: weakref.WeakValueDictionary[tuple, Model] = weakref.WeakValueDictionary()
-_lent: weakref.WeakKeyDictionary[Any, tuple[int, TokenTable, Any]] = weakref.WeakKeyDictionary()
-_handles = itertools.count()
 
+class ModelPool:
+    def __init__(self) -> None:
+        self._latest: dict[str, Model] = {}  # the model and the draft last loaded by name, for the next call
+        self._alive: weakref.WeakValueDictionary[tuple, Model] = weakref.WeakValueDictionary()
+        self._borrowed = Borrowed()
+        self._commits: dict[tuple, dict[str, Any]] = {}  # what the Hub has answered
+        self._folders: dict[str, str] = {}  # where local weights were last seen, by their revision
 
-def load(model: ModelLike, tokenizer: Any = None, **options: Unpack[MachineOptions]) -> Model:
-    """Load a model, to pass to many calls. It stays in memory for as long as you hold it."""
-    return resolve(model, Machine.of(options), tokenizer, role=None)
+    def get(self, model: ModelLike, load: LoadOptions, role: str | None = "model") -> Model:
+        """A model loaded by name takes the place of the last one in its `role`, which is freed first."""
+        model, tokenizer = model if isinstance(model, tuple) and len(model) == 2 else (model, None)
+        if tokenizer is not None and not isinstance(model, torch.nn.Module):
+            raise InputError("`tokenizer` goes with a transformers model. A named or loaded model has its own.")
+        if is_name(model):
+            return self._named(load.name(str(model)), load, role)
+        if isinstance(model, ModelInfo) and not model.in_memory:
+            return _unchanged(self._recall(model, load, role), model)
+        if load != load.without_variant():
+            raise InputError("`quantize` and `dtype` say how to load a model by name. This one is loaded: drop them.")
+        if isinstance(model, ModelInfo):
+            return _unchanged(self._borrowed.find(model), model)
+        if isinstance(model, torch.nn.Module):
+            return self._borrowed.model(model, tokenizer)
+        if isinstance(model, Model):
+            return model
+        raise InputError(f"A model is a name, or a transformers model and its tokenizer, not {type(model).__name__}.")
 
+    def register(self, model: ModelLike, load: LoadOptions) -> None:
+        """Make a model known without loading it. A trace may need it before its turn, and not know where it is."""
+        if isinstance(model, tuple | torch.nn.Module):
+            self.get(model, load)
+        elif isinstance(model, Model) and is_folder(model.info.name):
+            self._folders[model.info.revision] = model.info.name
+        elif is_name(model) and (name := load.name(str(model))).is_folder:
+            self.revision(name, load)
 
-def resolve(model: ModelLike, machine: Machine, tokenizer: Any = None, role: str | None = "model") -> Model:
-    """A model loaded by name takes the place of the last one in its `role`, which is freed first."""
-    if isinstance(model, tuple) and len(model) == 2:
-        model, tokenizer = model
-    if isinstance(model, torch.nn.Module):
-        return _borrow(model, tokenizer)
-    if tokenizer is not None:
-        raise InputError("`tokenizer` goes with a transformers model. A named or loaded model has its own.")
-    if isinstance(model, Model):
+    def revision(self, name: ModelName, load: LoadOptions) -> str:
+        """The Hub commit, or the fingerprint of local weights."""
+        source = self._source(name, load)
+        if not name.is_folder:
+            return source["revision"]
+        self._folders[revision := hub.folder_fingerprint(name.name)] = name.name
+        return revision
+
+    def table(self, model: ModelLike, load: LoadOptions) -> tuple[str, TokenTable]:
+        """The label and the tokens of a model or a tokenizer. No weights are read."""
+        if is_name(model) or (isinstance(model, ModelInfo) and not model.in_memory):
+            name = load.name(str(model)) if is_name(model) else self._name_of(model)
+            return name.label, hub.load_table(name, self._source(name, load))
+        if hasattr(model, "get_vocab"):
+            return model.name_or_path or type(model).__name__, TokenTable(model)
+        loaded = self.get(model, load)
+        return loaded.info.label, loaded.table
+
+    def same_weights(self, a: ModelInfo, b: ModelInfo, load: LoadOptions) -> bool:
+        """A Hub commit may have changed nothing but a README."""
+        if a.revision == b.revision or a.in_memory or b.in_memory or Path(a.name).is_absolute():
+            return a.revision == b.revision
+        return hub.same_model(a.name, (a.revision, b.revision), load)
+
+    def _source(self, name: ModelName, load: LoadOptions) -> dict[str, Any]:
+        key = (name.name, name.revision, load.cache_dir, load.trust_remote_code)
+        if name.is_folder or key not in self._commits:
+            self._commits[key] = source = hub.locate(name, load)
+            self._commits[name.name, source.get("revision"), *key[2:]] = source
+        return self._commits[key]
+
+    def _name_of(self, info: ModelInfo) -> ModelName:
+        if info.dtype not in ("float32", "float64", "bfloat16", "float16"):
+            raise InputError(f"The trace has an unknown dtype, {info.dtype!r}. Name the model to use.")
+        moved = Path(info.name).is_absolute() and not is_folder(info.name)
+        place = self._folders.get(info.revision, info.name) if moved else info.name
+        quantization = info.quantization if info.quantization in QUANTIZATIONS else None
+        return ModelName(info.label, place, info.revision, info.dtype, quantization)
+
+    def _recall(self, info: ModelInfo, load: LoadOptions, role: str | None) -> Model:
+        """The model that a trace names, with whatever the options change."""
+        if load.int8_threshold is None:
+            load = replace(load, int8_threshold=info.int8_threshold or None)
+        return self._named(self._name_of(info).changed(load.quantize, load.dtype), load, role)
+
+    def _named(self, name: ModelName, load: LoadOptions, role: str | None) -> Model:
+        revision = self.revision(name, load)
+        threshold = (load.int8_threshold or 0) if name.quantization == "8bit" else 0
+        key = (name.label, name.name, revision, name.is_folder and hub.signature(name.name), load.device, threshold)
+        model = self._alive.get((*key, name.dtype, name.quantization))
+        if model is None:
+            if role and self._latest.pop(role, None):
+                release_memory()
+            model = load_checkpoint(name, revision, load, self._source(name, load))
+            # It answers to what was asked for, and to what its traces will say.
+            self._alive[*key, name.dtype, name.quantization] = model
+            self._alive[*key, model.info.dtype, model.info.quantization] = model
+        if role:
+            self._latest[role] = model
         return model
-    if isinstance(model, ModelInfo):
-        return _recall(model, machine, role)
-    if isinstance(model, str) or hasattr(model, "__fspath__"):
-        return _named(parse_name(str(model), machine.vocab_dir), machine, role)
-    raise InputError(f"A model is a name, or a transformers model and its tokenizer, not {type(model).__name__}.")
 
 
-def announce(model: ModelLike, tokenizer: Any) -> None:
-    """Make a caller's own model known, in case a stored trace needs it before its turn."""
-    if isinstance(model, tuple | torch.nn.Module):
-        resolve(model, Machine(), tokenizer)
+def paired(model: ModelLike, tokenizer: Any) -> ModelLike:
+    return model if tokenizer is None else (model, tokenizer)
 
 
-def would_load(name: ModelName, info: ModelInfo, machine: Machine) -> bool:
-    """Whether `name` is surely what was asked for when `info` was loaded. It needs no network."""
-    same_weights = not name.is_folder or hub.folder_fingerprint(name.name) == info.revision
-    same_threshold = (info.int8_threshold or 0) == (machine.int8_threshold or 0) or name.quantization != "8bit"
-    return (name.label, name.name) == (info.label, info.name) and same_weights and same_threshold
+def is_name(model: ModelLike) -> bool:
+    return isinstance(model, str) or hasattr(model, "__fspath__")
 
 
-def name_of(info: ModelInfo) -> ModelName:
-    quantization = info.quantization if info.quantization in QUANTIZATIONS else None
-    if info.dtype not in ("float32", "float64", "bfloat16", "float16"):
-        raise InputError(f"The trace has an unknown dtype, {info.dtype!r}. Name the model to use.")
-    return ModelName(info.label, info.name, info.revision, info.dtype, quantization)
-
-
-def _recall(info: ModelInfo, machine: Machine, role: str | None) -> Model:
-    """The model that a trace names."""
-    if info.in_memory:
-        for module, (handle, table, _) in list(_lent.items()):
-            if handle == info.handle or (info.handle is None and _sample(module) == info.revision):
-                return _unchanged(_borrow(module, table.tokenizer), info)
-        raise InputError(
-            f"The trace came from a model passed in as an object ({info.label}), which may have been edited."
-            " Give that model again, with `model=` or --model."
-        )
-    if machine.int8_threshold is None:
-        machine = replace(machine, int8_threshold=info.int8_threshold or None)
-    return _unchanged(_named(name_of(info), machine, role), info)
+def release_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def _unchanged(model: Model, info: ModelInfo) -> Model:
     if model.info.revision != info.revision:
         warn(f"The weights of {info.label} have changed since the trace was made.")
     return model
-
-
-def _named(name: ModelName, machine: Machine, role: str | None) -> Model:
-    source = hub.locate(name, machine)
-    revision = hub.folder_fingerprint(name.name) if name.is_folder else source["revision"]
-    threshold = (machine.int8_threshold or 0) if name.quantization == "8bit" else 0
-    key = (name.label, name.name, revision, machine.device, threshold)
-    model = _alive.get((*key, name.dtype, name.quantization))
-    if model is None:
-        if role and _latest.pop(role, None):
-            gc.collect()
-            torch.cuda.empty_cache()
-        table = hub.load_table(name, machine, source)
-        network = Network(weights.load_weights(name, machine, source))
-        info = _describe(network, table, name.label, name.name, revision)
-        tune(network, info)
-        model = Model(network, table, info)
-        # It answers to what was asked for, and to what its traces will say.
-        _alive[*key, name.dtype, name.quantization] = _alive[*key, info.dtype, info.quantization] = model
-    if role:
-        _latest[role] = model
-    return model
-
-
-def _borrow(module: Any, tokenizer: Any) -> Model:
-    """A caller's own model, used as it is and never altered."""
-    core = unwrapped(module)
-    if not hasattr(core, "can_generate") or not core.can_generate():
-        raise InputError(f"A {type(core).__name__} cannot generate. Load it with AutoModelForCausalLM.")
-    if tokenizer is None:
-        raise InputError("A transformers model needs its tokenizer. Pass `tokenizer=`, or a (model, tokenizer) pair.")
-    stop_ids = core.generation_config.eos_token_id
-    state = (id(tokenizer), len(tokenizer), tokenizer.eos_token_id, repr(stop_ids))
-    if module not in _lent or _lent[module][2] != state:
-        _lent[module] = (next(_handles), TokenTable(tokenizer, stop_ids), state)
-    handle, table, _ = _lent[module]
-    network, name = Network(module), core.name_or_path or type(core).__name__
-    info = replace(_describe(network, table, name, name, _sample(module)), in_memory=True, handle=handle)
-    return Model(network, table, info)
-
-
-def _describe(network: Network, table: TokenTable, label: str, name: str, revision: str) -> ModelInfo:
-    quantization, threshold = weights.quantization_of(network.config)
-    if quantization == "8bit":
-        weights.hush_bitsandbytes()
-    dtype = str(network.dtype).removeprefix("torch.")
-    return ModelInfo(label, name, revision, dtype, quantization, threshold, network.device.type, table.fingerprint)
-
-
-def _sample(module: Any) -> str:
-    """A revision for weights in memory: a hash of samples from each tensor."""
-    flat = [tensor.detach().flatten() for tensor in module.parameters() if not tensor.is_meta]
-    samples = [tensor[:: len(tensor) // 509 + 1].float().to(flat[0].device) for tensor in flat]
-    return hashlib.blake2b(torch.cat(samples).cpu().numpy().tobytes(), digest_size=8).hexdigest()

@@ -1,78 +1,123 @@
-"""A model that is ready to sample from."""
+"""What the engine knows of a model: its tokens, what it can do, and logits for rows that come and go.
 
-import copy
-from collections.abc import Iterator, Sequence
+A backend subclasses `Model`. tests/backends/conformance.py holds it to this contract.
+"""
+
+import abc
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, Self
 
 import torch
 
-from cftokens.backends.transformers.batch import BatchReader, EncoderDecoderReader, Reader, SeparateReaders, Tokens
-from cftokens.backends.transformers.network import Network
 from cftokens.core.errors import InputError
 from cftokens.core.prompt import Prompt
 from cftokens.core.trace import ModelInfo, Trace
-from cftokens.sampling.logit_columns import Columns
+from cftokens.sampling.coupling import coupling_named
+from cftokens.sampling.logit_columns import LogitColumns
 from cftokens.vocabulary.chat_template import encode_prompt, uses_template
 from cftokens.vocabulary.table import TokenTable
 
-_SCAN = 128  # positions whose logits are held at once
+Tokens = list[int]
 
 
-class Model:
+class Text(NamedTuple):
+    """A row as it now stands, and how many logits are wanted: those after each of its `last` final tokens."""
+
+    prompt: Tokens
+    tokens: Tokens
+    last: int = 1
+
+
+#: Any key stands for a row, so long as the row keeps it.
+Texts = Mapping[Any, Text]
+
+
+class Batch(Protocol):
+    """Rows and their cache. A caller says what the texts are, and the batch works out what is left to compute.
+
+    Logits lie on the device of the model's `columns`, with minus infinity where a column has no token.
+    """
+
+    def logits(self, texts: Texts) -> torch.Tensor:
+        """[sum of `last`, width], row after row. A new key joins the batch, and one that is left out leaves it."""
+
+    def read(self, texts: Texts, stepwise: bool = False) -> Iterator[tuple[Any, torch.Tensor]]:
+        """Let new rows join, and give their logits a block at a time, so that any number of them fits in memory.
+
+        A row's blocks come in order. `stepwise` makes the very passes that decoding the row alone makes.
+        """
+
+
+class Model(abc.ABC):
     """What `cftokens.load` returns. Pass it wherever a model is asked for; only `info` is public."""
 
-    def __init__(self, network: Network, table: TokenTable, info: ModelInfo) -> None:
-        self.network, self.table, self.info = network, table, info
-        if info.quantization == "8bit":  # rounding activations turns a last-bit difference into a visible one
-            self.network = network.invariant()
-        fine = info.dtype in ("float32", "float64") and info.quantization in (None, "4bit")
-        #: Whether tokens, near-ties apart, do not depend on how the work is cut into passes.
-        self.steady = fine or self.network.is_invariant
-        # The race needs float64, which MPS lacks.
-        device = network.device if network.device.type == "cuda" else torch.device("cpu")
-        self.columns = Columns(table, network.width, device)
+    info: ModelInfo
+    table: TokenTable
+    columns: LogitColumns
+    #: The most tokens in a row, and the number of parameters.
+    context: int
+    size: int
+    #: Whether the prompt goes to an encoder, and takes no room from the reply.
+    has_encoder: bool
+    #: Whether a row can join a batch that is under way at no cost to the others.
+    takes_rows: bool
+    #: Whether tokens can be taken back without computing the row again.
+    rolls_back: bool
+    #: Whether a row's logits have the same bits in any batch and any pass.
+    keeps_bits: bool
+    #: Whether its tokens at least are the same, near-ties apart.
+    keeps_tokens: bool
 
     def __repr__(self) -> str:
         return f"Model({self.info.label!r})"
 
-    def under(self, coupling: str) -> "Model":
-        """The model as a coupling needs it. Running clocks magnify a last-bit difference, step by step."""
-        if coupling != "clock":
-            return self
-        model = copy.copy(self)
-        model.network = self.network.invariant()
-        model.steady = model.network.is_invariant
-        return model
+    @property
+    def may_guess(self) -> bool:
+        """Whether we may guess ahead unasked: it is cheap to undo, and cannot change a token."""
+        return self.rolls_back and self.keeps_tokens
+
+    @abc.abstractmethod
+    def batch(self) -> Batch:
+        """An empty one."""
+
+    @abc.abstractmethod
+    def invariant(self) -> Self:
+        """This model for work that magnifies rounding: it keeps its bits if it can, and else not even its tokens."""
+
+    def prepare(self) -> None:  # noqa: B027
+        """Take note that much work is coming, so that whatever speeds it up will pay."""
+
+    def for_coupling(self, coupling: str) -> Self:
+        return self.invariant() if coupling_named(coupling).has_memory else self
 
     def encode(self, prompt: Prompt) -> Tokens:
-        ids = encode_prompt(self.table, prompt)
-        if not ids:
-            tokenizer = self.table.tokenizer
-            ids = [i for i in (tokenizer.bos_token_id, tokenizer.eos_token_id) if i is not None][:1]
-        if not ids:
+        if not (ids := encode_prompt(self.table, prompt)):
             raise InputError(f"The prompt is empty, and {self.info.label} has no token to start from. Give a prompt.")
-        self.check_prompt(ids)
+        self.check(ids, [])
         return ids
 
-    def check_prompt(self, ids: Tokens) -> None:
-        if self.room(ids) < 1 or len(ids) > self.network.context:
+    def check(self, prompt_ids: Tokens, tokens: Tokens) -> None:
+        label, room = self.info.label, self.room(prompt_ids)
+        if room < 1 or len(prompt_ids) > self.context:
             raise InputError(
-                f"The prompt has {len(ids):,} tokens, and {self.info.label} holds {self.network.context:,},"
-                " reply included. Shorten the prompt."
+                f"The prompt has {len(prompt_ids):,} tokens, and {label} holds {self.context:,}, reply included."
+                " Shorten the prompt."
             )
-        self.check_tokens(ids)
-
-    def check_tokens(self, ids: Tokens) -> None:
-        for token in ids:
-            if token >= self.network.width or token not in self.table.entries:
-                raise InputError(f"{self.info.label} has no token {token}. Use the tokenizer that belongs to it.")
+        if len(tokens) > room:
+            raise InputError(
+                f"The text has {len(tokens):,} tokens, and {label} has room for {room:,} after the prompt."
+                " Shorten one of them."
+            )
+        if unknown := self._unknown(prompt_ids + tokens):
+            raise InputError(f"{label} has no token {unknown[0]}. Use the tokenizer that belongs to it.")
 
     def room(self, prompt_ids: Tokens) -> int:
         """How many tokens can follow a prompt."""
-        return self.network.context - (1 if self.network.has_encoder else len(prompt_ids))
+        return self.context - (1 if self.has_encoder else len(prompt_ids))
 
     def strips_space(self, prompt: Prompt) -> bool:
         """Whether the space before a first word is the tokenizer's. In a completion it is the text's."""
-        return self.table.strips_space and (self.network.has_encoder or uses_template(self.table, prompt))
+        return self.table.strips_space and (self.has_encoder or uses_template(self.table, prompt))
 
     def spell(self, reply: str, prompt: Prompt) -> Tokens:
         """The tokens of a reply that this model did not write."""
@@ -80,30 +125,14 @@ class Model:
 
     def reads(self, trace: Trace) -> bool:
         """Whether a trace's token ids mean to this model what they meant to its own."""
-        known = all(token < self.network.width and token in self.table.entries for token in trace.token_ids)
-        return known and trace.model.vocabulary == self.info.vocabulary
+        return trace.model.vocabulary == self.info.vocabulary and not self._unknown(trace.token_ids)
 
-    def reader(self, prompts: Sequence[Tokens]) -> Reader:
-        kind = EncoderDecoderReader if self.network.has_encoder else BatchReader
-        if self.network.pads or len(prompts) == 1:
-            return kind(self.network, self.columns, prompts)
-        return SeparateReaders([kind(self.network, self.columns, [prompt]) for prompt in prompts])
+    def _unknown(self, tokens: Tokens) -> Tokens:
+        return [token for token in tokens if token >= self.columns.width or token not in self.table.entries]
 
-    def scan(
-        self, prompt_ids: Tokens, tokens: Tokens, stepwise: bool = False, reader: Reader | None = None
-    ) -> Iterator[torch.Tensor]:
-        """The logits that each of `tokens` was drawn from, by teacher forcing.
 
-        `stepwise` makes the very passes that plain decoding makes, and so rounds as it does.
-        """
-        self.check_prompt(prompt_ids)
-        self.check_tokens(tokens)
-        if len(tokens) > self.room(prompt_ids):
-            raise InputError(
-                f"The text has {len(tokens):,} tokens, and {self.info.label} has room for"
-                f" {self.room(prompt_ids):,} after the prompt. Shorten one of them."
-            )
-        reader, size = reader or self.reader([prompt_ids]), 1 if stepwise else _SCAN
-        for start in range(0, len(tokens), size):
-            end = min(start + size, len(tokens))
-            yield from reader.logits({0: tokens[: end - 1]}, end - start)[0]
+def common_length(a: Sequence, b: Sequence) -> int:
+    shorter = min(len(a), len(b))
+    if a[:shorter] == b[:shorter]:
+        return shorter
+    return next(at for at in range(shorter) if a[at] != b[at])

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from cftokens.cli import counterfactual, generate, inspecting, studying
+from cftokens.cli import counterfactual, explore, generate, studies, traces, vocabulary
 from cftokens.cli.options import spread_models, with_groups
 from cftokens.cli.output import note, show_warning
 from cftokens.core.errors import Error, InputError, brief
@@ -18,15 +19,15 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 for command in (
     generate.generate,
     counterfactual.counterfactual,
-    inspecting.replay,
-    inspecting.compare,
-    inspecting.noise,
-    studying.run,
-    studying.evaluate,
-    inspecting.explore,
-    inspecting.build_vocab,
+    traces.replay,
+    traces.compare,
+    traces.noise,
+    studies.run,
+    studies.evaluate,
+    explore.explore,
+    vocabulary.build_vocab,
 ):
-    app.command("eval" if command is studying.evaluate else None)(with_groups(command))
+    app.command("eval" if command is studies.evaluate else None)(with_groups(command))
 
 
 def _version(asked: bool) -> None:
@@ -47,6 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):  # a narrow locale must not lose a result
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
+    terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)  # it keeps what Ctrl-C keeps
     try:
         with warnings.catch_warnings():
             warnings.showwarning = show_warning
@@ -61,4 +63,6 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             raise
         note(f"Error: {type(error).__name__}: {brief(error)}. Set CFTOKENS_DEBUG=1 to see where it came from.")
         sys.exit(1)
+    finally:
+        signal.signal(signal.SIGTERM, terminate)
     sys.exit(0)

@@ -1,15 +1,15 @@
 """The counterfactual command: find or make a factual, then ask what it would have been."""
 
 import statistics
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-import cftokens
 from cftokens.cli import options as o
-from cftokens.cli import prompt_input as asking
+from cftokens.cli import prompt_input
 from cftokens.cli.output import (
     check_outputs,
     keep,
@@ -23,6 +23,7 @@ from cftokens.cli.output import (
     write_page,
 )
 from cftokens.core import home
+from cftokens.core.comparison import Comparison
 from cftokens.core.errors import InputError
 from cftokens.core.names import DEFAULT_MODEL, DEFAULT_VOCAB_DIR, parse_name, with_variant
 from cftokens.core.prompt import Prompt
@@ -47,16 +48,16 @@ def counterfactual(
     output: o.Output = None,
     html: o.Html = None,
     json: o.Json = False,
-    twins: o.Twins,
+    second: o.SecondArm,
     source: o.Source,
     chat: o.Chat,
     sampling: o.Sampling,
     decoder: o.Decoder,
     log: o.Log = None,
-    machine: o.Machine,
+    loading: o.Loading,
 ) -> None:
     """Ask what a text would have been, under the same noise, had something else been different."""
-    given = asking.given_prompt(prompt, source)
+    given = prompt_input.given_prompt(prompt, source)
     _refuse(
         {
             "--trace holds the factual's prompt. Use --to-prompt to change it.": trace and given is not None,
@@ -68,27 +69,25 @@ def counterfactual(
             and (output or log),
         }
     )
-    check_outputs(output, html, log, inputs=[trace])
-    to = to and _second_model(to, variant, machine)
+    check_outputs(output, html, log, inputs=[trace, *source.values(), decoder.get("draft"), second.get("to_draft")])
+    to = to and _second_model(to, variant, loading)
     stored, given = (as_trace(trace), None) if trace else _starting_point(given)
-    worlds = _Worlds.of(sampling | decoder, twins, stored.settings if stored else Settings(), log)
-    if 0 < abs(worlds.before["seed"] - worlds.after["seed"]) < samples:
+    arms = _Arms.of(sampling | decoder, second, stored.settings if stored else Settings(), log)
+    if 0 < abs(arms.before["seed"] - arms.after["seed"]) < samples:
         raise InputError("One sample's fresh noise would be another's factual. Set --to-seed further from --seed.")
 
     if stored and (
         trace or not (first or variant or chat or sampling or decoder or observed is not None or samples > 1)
     ):
-        factuals, shared = [stored], chat | machine
+        factuals, shared = [stored], chat | loading
     else:
         model = _first_model(first, variant, stored)
         asked = Prompt.of(stored.prompt if stored else given or "", **chat)
-        options = [worlds.first(number) | machine for number in range(samples)]
-        factuals, shared = [_factual(asked, model, observed, complete, one) for one in options], machine
+        factuals, shared = _factuals(asked, model, observed, complete, samples, arms.before | loading), loading
 
-    comparisons = []
-    for number, factual in enumerate(factuals):
-        changes = shared | worlds.second(number) | {"replace": replace, "hold_until": hold_until}
-        comparisons.append(comparison := _counterfactual(factual, to, changes, output))
+    comparisons = _counterfactuals(factuals, to, (replace, hold_until, None), shared | arms.after, output)
+    write_page(html, *comparisons)
+    for comparison in comparisons:
         if json:
             show_json(comparison.to_dict())
         else:
@@ -96,19 +95,18 @@ def counterfactual(
             show_text("\n" * (samples > 1))
     if samples > 1 and not json:
         show(line(_spread(comparisons), "bold"))
-    write_page(html, *comparisons)
 
 
 @dataclass(frozen=True)
-class _Worlds:
-    """The options of each world. Samples count up from each world's seed."""
+class _Arms:
+    """The options of each arm. Samples count up from each arm's seed."""
 
     before: o.Given
     after: o.Given
 
     @classmethod
-    def of(cls, both: o.Given, twins: o.Given, base: Settings, log: Path | None) -> "_Worlds":
-        changes = {name.removeprefix("to_"): value for name, value in twins.items()}
+    def of(cls, both: o.Given, to: o.Given, base: Settings, log: Path | None) -> "_Arms":
+        changes = {name.removeprefix("to_"): value for name, value in to.items()}
         asked = {name: changes.pop(name) for name in ("prompt", "system") if name in changes}
         before, after = split_options(both, changes, base)
         first = base.changed(before)
@@ -119,12 +117,6 @@ class _Worlds:
             raise InputError("--log records power sampling. Drop it, or use --decoder power or --to-decoder power.")
         (after if second.decoder == "power" else before)["log"] = log
         return cls(before | {"seed": first.seed}, after | asked | {"seed": second.seed})
-
-    def first(self, sample: int) -> o.Given:
-        return self.before | {"seed": self.before["seed"] + sample}
-
-    def second(self, sample: int) -> o.Given:
-        return self.after | {"seed": self.after["seed"] + sample}
 
 
 def _refuse(conflicts: dict[str, Any]) -> None:
@@ -137,7 +129,7 @@ def _starting_point(given: Any) -> tuple[Trace | None, Any]:
     """The prompt, or else the newest trace to take it from."""
     path = home.newest()
     if given is None:
-        given = asking.piped(patience=1) if path else asking.ask()
+        given = prompt_input.piped(patience=1) if path else prompt_input.ask()
     if path is None or given is not None:
         return None, given
     trace = Trace.load(path)
@@ -152,33 +144,56 @@ def _first_model(name: str | None, variant: o.Given, stored: Trace | None) -> An
     return with_variant(name, variant.get("quantize"), variant.get("dtype"))
 
 
-def _second_model(name: str, variant: o.Given, machine: o.Given) -> str:
-    """--quantize and --dtype set both worlds, unless --to says otherwise."""
-    own = parse_name(name, machine.get("vocab_dir", DEFAULT_VOCAB_DIR))
+def _second_model(name: str, variant: o.Given, loading: o.Given) -> str:
+    """--quantize and --dtype set both arms, unless --to says otherwise."""
+    own = parse_name(name, loading.get("vocab_dir", DEFAULT_VOCAB_DIR))
     return with_variant(
         name, None if own.quantization else variant.get("quantize"), None if own.dtype else variant.get("dtype")
     )
 
 
-def _factual(prompt: Prompt, model: Any, observed: str | None, complete: bool, options: o.Given) -> Trace:
-    with keeping_partial("", None), ticker("Factual") as tick:
-        if observed is None:
-            trace = cftokens.generate(prompt, model, on_text=tick, progress=True, **options)
-        else:
-            options.pop("log", None)
-            trace = cftokens.observe(prompt, observed, model, complete=complete, **options)
-    keep(trace, "Factual")
-    return trace
+def _factuals(
+    prompt: Prompt, model: Any, observed: str | None, complete: bool, samples: int, options: o.Given
+) -> list[Trace]:
+    from cftokens.api.generate import generate_each
+    from cftokens.api.observe import observe_each
+
+    seeds = [Settings(seed=options["seed"] + number).seed for number in range(samples)]
+    if observed is None:
+        return _kept("Factual", None, lambda tick: generate_each(prompt, model, seeds, tick, progress=True, **options))
+    options.pop("log", None)
+    return _kept(
+        "Factual", None, lambda _: enumerate(observe_each(prompt, observed, model, seeds, complete, **options))
+    )
 
 
-def _counterfactual(factual: Trace, model: str | None, changes: o.Given, output: Path | None) -> cftokens.Comparison:
-    with keeping_partial("", output), ticker("Counterfactual") as tick:
-        comparison = cftokens.counterfactual(factual, model, on_text=tick, progress=True, **changes)
-    keep(comparison.counterfactual, "Counterfactual", output)
-    return comparison
+def _counterfactuals(
+    factuals: list[Trace], model: str | None, edit: tuple, changes: o.Given, output: Path | None
+) -> list[Comparison]:
+    from cftokens.api.counterfactual import counterfactual_each
+
+    asked = (changes.pop("prompt", None), changes.pop("system", None), changes.pop("raw", None))
+    made = _kept(
+        "Counterfactual",
+        output,
+        lambda tick: counterfactual_each(factuals, model, asked, edit, tick, progress=True, **changes),
+    )
+    return list(map(Comparison, factuals, made))
 
 
-def _spread(comparisons: list[cftokens.Comparison]) -> str:
+def _kept(role: str, output: Path | None, make: Callable[[Any], Iterator[tuple[int, Trace]]]) -> list[Trace]:
+    """The traces in their order. Those that are finished are stored, however the work ends."""
+    traces: dict[int, Trace] = {}
+    try:
+        with keeping_partial("", output), ticker(role) as tick:
+            traces.update(make(tick))
+    finally:
+        for number in sorted(traces):
+            keep(traces[number], role, output)
+    return [traces[number] for number in sorted(traces)]
+
+
+def _spread(comparisons: list[Comparison]) -> str:
     distances = [comparison.edit_distance for comparison in comparisons]
     distinct = len({comparison.counterfactual.text for comparison in comparisons})
     return (

@@ -2,9 +2,9 @@
 
 import cftokens
 from cftokens.cli import options as o
-from cftokens.cli import prompt_input as asking
-from cftokens.cli.output import check_outputs, keep, keeping_partial, note, show_json, show_text
-from cftokens.core.names import DEFAULT_MODEL, with_variant
+from cftokens.cli import prompt_input
+from cftokens.cli.output import check_outputs, keep, keeping_partial, note, show_json, show_text, stream_text
+from cftokens.core.names import DEFAULT_MODEL, LoadOptions
 from cftokens.core.settings import Settings
 
 
@@ -20,17 +20,19 @@ def generate(
     sampling: o.Sampling,
     decoder: o.Decoder,
     log: o.Log = None,
-    machine: o.Machine,
+    loading: o.Loading,
 ) -> None:
     """Generate a text, and keep its trace."""
     Settings().changed(sampling | decoder)
-    name = with_variant(model, variant.get("quantize"), variant.get("dtype"))
-    check_outputs(output, log)
-    given = asking.given_prompt(prompt, source)
-    asked = asking.ask() if given is None else given
-    options = chat | sampling | decoder | machine
+    LoadOptions.of(variant | loading).name(model)
+    check_outputs(output, log, inputs=[*source.values(), decoder.get("draft")])
+    given = prompt_input.given_prompt(prompt, source)
+    asked = prompt_input.ask() if given is None else given
+    options = chat | sampling | decoder | variant | loading
     with keeping_partial("" if json else "\n", output):
-        trace = cftokens.generate(asked, name, on_text=None if json else show_text, log=log, progress=True, **options)
+        trace = cftokens.generate(
+            asked, model, on_text=None if json else stream_text, log=log, progress=True, **options
+        )
     if not json:
         show_text("\n")
     keep(trace, copy=output)

@@ -2,14 +2,21 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, cast, get_args
 
 import typer
 
-from cftokens.core.settings import Settings, flag
+from cftokens.core.names import LoadOptions, is_folder
+from cftokens.core.options import Option, Options, flag, option
+from cftokens.core.prompt import ChatOptions
+from cftokens.core.settings import Settings
+from cftokens.study.prompt_files import JSON_SUFFIXES, TABLE_SUFFIXES
+from cftokens.study.prompts import FileOptions
 
 Given = dict[str, Any]
 
@@ -19,80 +26,56 @@ class Group:
     """Annotate a command's parameter with one, and it gets the group's given options as a dict."""
 
     panel: str
-    #: Each option's type, its help, and any other spellings.
-    options: dict[str, tuple]
+    #: Each option's declaration and default.
+    options: dict[str, tuple[Option, Any]]
 
-    def parameters(self) -> list[inspect.Parameter]:
-        parameters = []
-        for name, (kind, text, *spellings) in self.options.items():
-            default = getattr(Settings, name, None)
-            shown = str(default) if default and name != "top_p" else False
-            option = typer.Option(flag(name), *spellings, help=text, rich_help_panel=self.panel, show_default=shown)
-            annotation = cast(Any, Annotated)[kind | None, option]
-            parameters.append(
-                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+    @classmethod
+    def of(cls, panel: str, kind: type[Options], *groups: str) -> "Group":
+        declared = kind.declared().items()
+        return cls(panel, {name: (one, getattr(kind, name)) for name, one in declared if one.group in (*groups, "")})
+
+    def parameters(self) -> Iterator[inspect.Parameter]:
+        for name, (declared, default) in self.options.items():
+            words = f" One of {', '.join(declared.choices)}." if declared.choices and not declared.range else ""
+            details: Given = {"help": declared.help + words, "rich_help_panel": self.panel}
+            made = typer.Option(
+                flag(name), *declared.spellings, show_default=str(default) if default else False, **details
             )
-        return parameters
+            annotation = cast(Any, Annotated)[(str if declared.choices else declared.kind) | None, made]
+            yield inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+    def given(self, values: Given) -> Given:
+        """Take the group's values out of `values`. One that may be a word or a number comes as text."""
+        given = {name: value for name in self.options if (value := values.pop(name)) not in (None, [])}
+        for name, value in given.items():
+            if (declared := self.options[name][0]).choices and value.isdecimal():
+                given[name] = declared.kind(value)
+        return given
 
 
-_SAMPLING = {
-    "seed": (int, "Decides the noise."),
-    "temperature": (float, "0 is greedy."),
-    "top_k": (int, "Keep the likeliest K tokens."),
-    "top_p": (float, "Keep the likeliest tokens that hold this mass."),
-    "min_p": (float, "Keep tokens with this share of the top probability."),
-    "max_new_tokens": (int, "The most tokens to generate.", "--max_length"),
-    "stop": (list[str], "End at this text, and leave it out. May be repeated."),
-    "coupling": (str, "step, clock (the default of eval) or stream."),
-}
-_DECODER = {
-    "decoder": (str, "plain, speculative or power."),
-    "draft": (str, "Speculate with a model, lookup or ngram:FILE."),
-    "lookahead": (str, "Guesses a round: auto or a number."),
-    "accept": (str, "coupled (plain decoding's text) or rejection."),
-    "alpha": (float, "Power sampling: the exponent."),
-    "block_size": (int, "Power sampling: tokens a block."),
-    "mcmc_steps": (int, "Power sampling: moves a block."),
-    "token_metric": (str, "power_distribution, logprobs, entropy or likelihood_confidence."),
-}
-_CHAT = {"system": (str, "A system prompt."), "raw": (bool, "Skip the chat template.")}
-_FOLDERS = {
-    "vocab_dir": (Path, "The folder of models.json and the joint vocabulary, by default vocab.", "--vocab_dir"),
-    "cache_dir": (Path, "Where downloads are kept.", "--cache_dir"),
-    "trust_remote_code": (bool, "Let a model run code of its own."),
-}
-_MACHINE = {
-    "device": (str, "auto (the default), cpu, cuda, cuda:N or mps."),
-    **_FOLDERS,
-    "int8_threshold": (float, "8-bit outlier threshold: 0 (the default) replays in any batch, 6 is stock."),
-}
-_SOURCE = {
-    "prompt_file": (Path, "Read the prompt from a text file."),
-    "messages": (Path, "Read a JSON list of messages, each with a role and a content."),
-    "user": (str, "The prompt, as an option."),
-}
-_VARIANT = {"quantize": (int, "0, 4 or 8 bits."), "dtype": (str, "fp32, bf16 or fp16.")}
-_COLUMNS = {
-    "prompt_column": (str, "The column that holds the prompt."),
-    "template": (str, 'Build the prompt from columns, as in "Q: {question}".'),
-    "id_column": (str, "The column that holds the id."),
-    "answer_column": (str, "The column that holds the answer."),
-}
-_TWINS = {
-    f"to_{name}": (kind, "Fresh noise: the control." if name == "seed" else f"Another {name.replace('_', '-')}.")
-    for name, (kind, *_) in {"prompt": (str,), "system": (str,), **_SAMPLING, **_DECODER}.items()
-    if name in ("prompt", "system", "seed", "temperature", "top_k", "top_p", "min_p", "decoder", "draft")
-}
+@dataclass(frozen=True)
+class _Source(Options):
+    prompt_file: Path | None = option(None, Path, "Read the prompt from a text file.")
+    messages: Path | None = option(None, Path, "Read a JSON list of messages, each with a role and a content.")
+    user: str | None = option(None, str, "The prompt, as an option.")
 
-Sampling = Annotated[Given, Group("Sampling", _SAMPLING)]
-Decoder = Annotated[Given, Group("Decoder", _DECODER)]
-Chat = Annotated[Given, Group("Prompt", _CHAT)]
-Source = Annotated[Given, Group("Prompt", _SOURCE)]
-Variant = Annotated[Given, Group("Options", _VARIANT)]
-Columns = Annotated[Given, Group("Prompt file", _COLUMNS)]
-Twins = Annotated[Given, Group("The second world alone", _TWINS)]
-Folders = Annotated[Given, Group("Machine", _FOLDERS)]
-Machine = Annotated[Given, Group("Machine", _MACHINE)]
+
+def _second_arm() -> Group:
+    varying = {"prompt": Option(str, "", varies=True), **ChatOptions.declared(), **Settings.declared()}
+    helps = {name: f"Another {name.replace('_', '-')}." for name in varying} | {"seed": "Fresh noise: the control."}
+    options = {f"to_{name}": (Option(one.kind, helps[name]), None) for name, one in varying.items() if one.varies}
+    return Group("The counterfactual alone", options)
+
+
+Sampling = Annotated[Given, Group.of("Sampling", Settings, "sampling")]
+Decoder = Annotated[Given, Group.of("Decoder", Settings, "decoder")]
+Chat = Annotated[Given, Group.of("Prompt", ChatOptions)]
+Source = Annotated[Given, Group.of("Prompt", _Source)]
+Variant = Annotated[Given, Group.of("Options", LoadOptions, "variant")]
+Columns = Annotated[Given, Group.of("Prompt file", FileOptions)]
+SecondArm = Annotated[Given, _second_arm()]
+Folders = Annotated[Given, Group.of("Loading", LoadOptions, "folders")]
+Loading = Annotated[Given, Group.of("Loading", LoadOptions, "device", "folders")]
 
 MODEL_HELP = "An alias, a Hub id or a folder, then perhaps @REVISION and :4bit, :8bit, :fp32, :bf16 or :fp16."
 Model = Annotated[str, typer.Option("--model", "--model_name", help=MODEL_HELP)]
@@ -116,10 +99,8 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def gather(**values: Any) -> None:
-        for name, group in groups.items():
-            found = {option: values.pop(option) for option in group.options}
-            values[name] = {option: _typed(option, v) for option, v in found.items() if v is not None and v != []}
-        command(**values)
+        given = {name: group.given(values) for name, group in groups.items()}
+        command(**values, **given)
 
     parameters = own + [parameter for group in groups.values() for parameter in group.parameters()]
     vars(gather)["__signature__"] = inspect.Signature(parameters)
@@ -127,20 +108,33 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     return gather
 
 
-def _typed(option: str, value: Any) -> Any:
-    return int(value) if option == "lookahead" and value.isdecimal() else value
-
-
 def spread_models(arguments: Sequence[str]) -> list[str]:
-    """`--models A B,C` as the repeated flag that the parser knows."""
+    """`--models A B,C` as the repeated flag that the parser knows. A file of prompts ends the list."""
     spread, listing = [], False
     for argument in arguments:
         if argument == "--models":
             listing = True
-        elif argument.startswith("--models=") or (listing and not argument.startswith("-")):
+        elif argument.startswith("--models=") or (
+            listing and not argument.startswith("-") and not _is_prompts(argument)
+        ):
             names, listing = argument.removeprefix("--models="), True
-            spread += [f"--models={name.strip()}" for name in names.split(",") if name.strip()]
+            spread += [f"--models={name.strip()}" for name in _listed(names) if name.strip()]
         else:
             spread, listing = [*spread, argument], False
     unnamed = "--models" in arguments and not any(argument.startswith("--models=") for argument in spread)
     return spread + ["--models"] * unnamed  # the parser says that it needs a value
+
+
+def _is_prompts(argument: str) -> bool:
+    suffixes = (*JSON_SUFFIXES, *TABLE_SUFFIXES, ".txt")
+    return not is_folder(argument) and (os.path.exists(argument) or argument.lower().endswith(suffixes))  # noqa: PTH110
+
+
+def _listed(names: str) -> Iterator[str]:
+    """The parts between commas, except where the commas belong to the name of a folder."""
+    parts = names.split(",")
+    while parts:
+        joined = (",".join(parts[:count]) for count in range(len(parts), 1, -1))
+        name = next((name for name in joined if is_folder(name) or is_folder(re.sub(r"(:\w+)+$", "", name))), parts[0])
+        parts = parts[name.count(",") + 1 :]
+        yield name

@@ -1,10 +1,11 @@
 """Results go to standard output, and everything else to standard error."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import orjson
 from rich.console import Console, RenderableType
@@ -18,8 +19,21 @@ from cftokens.core.trace import Trace
 from cftokens.report.terminal import harmless, line
 
 
+@contextlib.contextmanager
+def _writing(stream: TextIO, then: type[BaseException] | None = None) -> Iterator[None]:
+    """A reader that has gone, as `head` does, must not cost the user any file."""
+    try:
+        yield
+        stream.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if then:
+            raise then from None
+
+
 def note(message: str) -> None:
-    print(harmless(message), file=sys.stderr)
+    with _writing(sys.stderr):
+        print(harmless(message), file=sys.stderr)
 
 
 def show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
@@ -34,18 +48,26 @@ def styled() -> bool:
 
 def show(view: RenderableType) -> None:
     console = Console(highlight=False, emoji=False, markup=False, width=None if styled() else 100_000)
-    console.print(view)
+    with console.capture() as captured:
+        console.print(view)
+    with _writing(sys.stdout):
+        sys.stdout.write(captured.get())
 
 
 def show_json(data: Any) -> None:
-    sys.stdout.flush()
-    sys.stdout.buffer.write(orjson.dumps(data, option=orjson.OPT_APPEND_NEWLINE))
-    sys.stdout.buffer.flush()
+    with _writing(sys.stdout):
+        sys.stdout.buffer.write(orjson.dumps(data, option=orjson.OPT_APPEND_NEWLINE))
 
 
-def show_text(text: str) -> None:
+def show_text(text: str, if_closed: type[BaseException] | None = None) -> None:
     """A pipe gets the very text. A terminal gets it without escape sequences."""
-    print(harmless(text) if sys.stdout.isatty() else text, end="", flush=True)
+    with _writing(sys.stdout, if_closed):
+        sys.stdout.write(harmless(text) if sys.stdout.isatty() else text)
+
+
+def stream_text(text: str) -> None:
+    """Once nobody reads, the generation ends as it does after Ctrl-C."""
+    show_text(text, KeyboardInterrupt)
 
 
 @contextlib.contextmanager
@@ -83,12 +105,18 @@ def keep(trace: Trace, role: str = "Trace", copy: Path | None = None) -> None:
         trace.save(copy)
 
 
-def check_outputs(*paths: Path | None, inputs: Iterable[str | None] = ()) -> None:
-    sources = {Path(source).resolve() for source in inputs if source}
+def check_outputs(*paths: Path | None, inputs: Iterable[Any] = ()) -> None:
+    """`inputs` are the values of options that may name a file, also as in ngram:FILE and FILE.py:function."""
+    names = [str(home.newest() if source == "last" else source) for source in inputs if source]
+    sources = {os.path.realpath(one) for name in names for one in (name, *name.split(":"))}
+    written = set()
     for path in filter(None, paths):
         files.check_writable(path)
-        if path.resolve() in sources or is_run(path):
+        if (place := os.path.realpath(path)) in sources or is_run(path):
             raise InputError(f"Writing {path} would destroy {'a run' if is_run(path) else 'an input'}. Choose another.")
+        if place in written and place != os.devnull:
+            raise InputError(f"Two outputs would be written to {path}. Give each a file of its own.")
+        written.add(place)
 
 
 def write_page(path: Path | None, *results: Any) -> None:
@@ -106,5 +134,6 @@ def keeping_partial(line_end: str, output: Path | None) -> Iterator[None]:
         yield
     except Interrupted as interrupted:
         show_text(line_end)
-        keep(interrupted.trace, "Interrupted. The trace so far", output)
+        for trace in interrupted.traces:
+            keep(trace, "Interrupted. The trace so far", output)
         raise

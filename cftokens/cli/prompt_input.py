@@ -8,7 +8,7 @@ from typing import Any
 from cftokens.cli.options import Given
 from cftokens.core import files
 from cftokens.core.errors import InputError
-from cftokens.core.settings import flag
+from cftokens.core.options import flag
 
 
 def given_prompt(argument: str | None, source: Given) -> Any:

@@ -10,8 +10,9 @@ from rapidfuzz.distance import Indel, Levenshtein, Prefix
 
 from cftokens.core.errors import InputError, warn
 from cftokens.core.files import PathLike
+from cftokens.core.results import Result, Viewable
 from cftokens.core.serialization import to_data
-from cftokens.core.stored import TraceLike, as_trace, is_run, read_run
+from cftokens.core.stored import read_run
 from cftokens.core.trace import Rival, Step, Trace
 
 _WORDS = re.compile(r"\w+|\s+|.", re.DOTALL)
@@ -19,13 +20,13 @@ _WORDS = re.compile(r"\w+|\s+|.", re.DOTALL)
 
 @dataclass(frozen=True)
 class Side:
-    """One world at the first divergence."""
+    """One text at the first divergence."""
 
     #: Which of its steps that is.
     step: int
     #: The token that it chose, or None if its text had been cut off.
     own: Rival | None
-    #: What it thought of the other world's token, if its trace recorded that.
+    #: What it thought of the other text's token, if its trace recorded that.
     other: Rival | None
 
 
@@ -39,7 +40,7 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Viewable):
     factual: Trace
     counterfactual: Trace
 
@@ -56,7 +57,7 @@ class Comparison:
 
     @cached_property
     def rivals(self) -> tuple[Side, Side] | None:
-        """Each world's choice at the last token boundary that they share."""
+        """Each text's choice at the last token boundary that they share."""
         if self.first_divergence is None:
             return None
         a, b = self.factual, self.counterfactual
@@ -77,14 +78,9 @@ class Comparison:
             "rivals": to_data(self.rivals),
         }
 
-    def _repr_html_(self) -> str:
-        from cftokens.report.html import notebook_view
-
-        return notebook_view(self)
-
 
 @dataclass(frozen=True)
-class RunComparison:
+class RunComparison(Result):
     """Two runs, over the rows that both have."""
 
     rows: int
@@ -95,16 +91,6 @@ class RunComparison:
     edit_distance: float
     #: The median over the rows that differ.
     first_divergence: int | None
-
-    def to_dict(self) -> dict[str, Any]:
-        return to_data(self)
-
-
-def compare(a: TraceLike, b: TraceLike) -> Comparison | RunComparison:
-    """Compare two traces, or two whole runs row by row."""
-    if not isinstance(a, Trace) and not isinstance(b, Trace) and is_run(a) and is_run(b):
-        return _compare_runs(a, b)
-    return Comparison(as_trace(a), as_trace(b))
 
 
 def align(a: str, b: str) -> list[Span]:
@@ -144,7 +130,7 @@ def _opinion(step: Step | None, other: Step | None, by_id: bool) -> Rival | None
     return next(matches, None)
 
 
-def _compare_runs(a: PathLike, b: PathLike) -> RunComparison:
+def compare_runs(a: PathLike, b: PathLike) -> RunComparison:
     first = {(str(trace.id), trace.sample): (trace.seed, trace.text) for trace in read_run(a)}
     distances, divergences, unmatched, coupled = [], [], 0, True
     for trace in read_run(b):

@@ -12,12 +12,18 @@ class InputError(Error, ValueError):
     """An argument, an option or a file is not usable."""
 
 
+class OutOfMemory(Error):
+    """The work may yet fit in smaller batches."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C during a generation. `trace` holds the text so far."""
 
     def __init__(self, trace: Any) -> None:
         super().__init__()
         self.trace = trace
+        #: Where several texts were under way, all of them.
+        self.traces = [trace]
 
 
 class Notice(UserWarning):

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import shutil
 import uuid
 from collections.abc import Iterable
 from pathlib import Path
@@ -69,19 +70,21 @@ def check_writable(path: PathLike) -> None:
         raise InputError(f"Cannot write {path}: {folder} is not a writable folder. Choose another path.")
 
 
-def write_atomically(path: PathLike, content: bytes | Iterable[bytes]) -> None:
-    """Afterwards the file holds either all of its old content or all of the new."""
+def write_atomically(path: PathLike, content: bytes | Iterable[bytes], draft: Path | None = None) -> None:
+    """Afterwards the file holds either all of its old content or all of the new, and has the mode that it had."""
     target, chunks = Path(path), [content] if isinstance(content, bytes) else content
     if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
         check_writable(target)
         target.write_bytes(b"".join(chunks))
         return
     target = target.resolve()
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    draft = draft or target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("wb") as file:
+                if target.exists():
+                    shutil.copymode(target, draft)
                 file.writelines(chunks)
                 file.flush()
                 os.fsync(file.fileno())

@@ -3,10 +3,11 @@
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 from cftokens.core import files
-from cftokens.core.errors import InputError
+from cftokens.core.errors import InputError, warn
+from cftokens.core.options import Options, option
 
 DEFAULT_MODEL = "smol"
 DEFAULT_VOCAB_DIR = "vocab"
@@ -24,45 +25,32 @@ DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 QUANTIZATIONS = ("4bit", "8bit")
 
 
-class MachineOptions(TypedDict, total=False):
-    """The keyword arguments that fill a `Machine`."""
-
-    device: str
-    cache_dir: files.PathLike
-    vocab_dir: files.PathLike
-    trust_remote_code: bool
-    int8_threshold: float
+_BITS = (lambda x: x in (0, 4, 8), "0, 4 or 8")
+_THRESHOLD = (lambda x: 0 <= x < 1e6, "0 or more (bitsandbytes uses 6)")
 
 
 @dataclass(frozen=True)
-class Machine:
+class LoadOptions(Options):
     """Where models are found and how they are loaded. A trace never sets the first four."""
 
-    device: str = "auto"
-    cache_dir: files.PathLike | None = None
-    vocab_dir: files.PathLike = DEFAULT_VOCAB_DIR
-    trust_remote_code: bool = False
-    int8_threshold: float | None = None
+    device: str = option("auto", str, "auto, cpu, cuda, cuda:N or mps.", "device")
+    vocab_dir: files.PathLike = option(
+        DEFAULT_VOCAB_DIR, Path, "Holds models.json and the joint vocabulary.", "folders", spellings=("--vocab_dir",)
+    )
+    cache_dir: files.PathLike | None = option(None, Path, "Holds downloads.", "folders", spellings=("--cache_dir",))
+    trust_remote_code: bool = option(False, bool, "Let a model run code of its own.", "folders")
+    int8_threshold: float | None = option(
+        None, float, "8-bit outlier threshold: 0 (the default) replays in any batch, 6 is stock.", "device", _THRESHOLD
+    )
+    quantize: int | None = option(None, int, "0, 4 or 8 bits.", "variant", _BITS)
+    dtype: str | None = option(None, str, "fp32, bf16 or fp16.", "variant")
 
-    def __post_init__(self) -> None:
-        threshold = self.int8_threshold
-        if threshold is not None and not (isinstance(threshold, int | float) and 0 <= threshold < 1e6):
-            raise InputError(f"--int8-threshold must be 0 or more (bitsandbytes uses 6), not {threshold!r}.")
+    def name(self, text: str) -> "ModelName":
+        return parse_name(with_variant(text, self.quantize, self.dtype), self.vocab_dir)
 
-    @classmethod
-    def of(cls, options: Any) -> "Machine":
-        machine, unknown = cls.split(options)
-        if unknown:
-            known = ", ".join(cls.__dataclass_fields__)
-            raise InputError(f"There is no option {next(iter(unknown))!r} here. Use {known}.")
-        return machine
-
-    @classmethod
-    def split(cls, options: Any) -> tuple["Machine", dict[str, Any]]:
-        """The machine that `options` describe, and the options that are left."""
-        ours = cls.__dataclass_fields__
-        machine = cls(**{name: value for name, value in options.items() if name in ours and value is not None})
-        return machine, {name: value for name, value in options.items() if name not in ours}
+    def without_variant(self) -> "LoadOptions":
+        """For the models that the caller did not name as the one to use, such as a draft."""
+        return replace(self, quantize=None, dtype=None)
 
 
 @dataclass(frozen=True)
@@ -77,6 +65,17 @@ class ModelName:
     @property
     def is_folder(self) -> bool:
         return Path(self.name).is_absolute()
+
+    def changed(self, quantize: int | None, dtype: str | None) -> "ModelName":
+        """This model, with --quantize and --dtype in the place of its own variants."""
+        if quantize is None and dtype is None:
+            return self
+        written = _split(self.label)
+        own = {long: short for short, long in DTYPES.items()}.get(written.dtype or "")
+        bits = quantize if quantize is not None else int((self.quantization or "0")[0])
+        label = with_variant(written.name + (f"@{written.revision}" if written.revision else ""), bits, dtype or own)
+        new = _split(label)
+        return replace(self, label=label, dtype=new.dtype or self.dtype, quantization=new.quantization)
 
 
 def parse_name(text: str, vocab_dir: files.PathLike = DEFAULT_VOCAB_DIR) -> ModelName:
@@ -94,8 +93,6 @@ def parse_name(text: str, vocab_dir: files.PathLike = DEFAULT_VOCAB_DIR) -> Mode
 
 def with_variant(name: str, quantize: int | None, dtype: str | None) -> str:
     """`name` with --quantize and --dtype spelled as variants."""
-    if quantize not in (None, 0, 4, 8):
-        raise InputError(f"--quantize must be 0, 4 or 8, not {quantize!r}.")
     short = {long: short for short, long in DTYPES.items()}.get(dtype or "", dtype)
     if short not in (None, *DTYPES):
         raise InputError(f"--dtype must be one of {', '.join(DTYPES)}, not {dtype!r}.")
@@ -115,6 +112,8 @@ def read_models_file(vocab_dir: files.PathLike) -> dict[str, Any]:
         models, aliases = data.get("models", []), data.get("aliases", {})
         shaped = isinstance(models, list) and isinstance(aliases, dict)
         if shaped and all(isinstance(name, str) for name in (*models, *aliases.values())):
+            for key in data.keys() - {"models", "aliases"}:
+                warn(f'{path} has the key "{key}", which is ignored. Its keys are "models" and "aliases".')
             return data
     raise InputError(f'{path} must have the form {{"models": ["NAME"], "aliases": {{"ALIAS": "NAME"}}}}.')
 
@@ -122,7 +121,7 @@ def read_models_file(vocab_dir: files.PathLike) -> dict[str, Any]:
 def _split(text: str) -> ModelName:
     """Peel variants and a revision off the end, unless they are part of a folder's name."""
     name = ModelName(text, text)
-    while not _is_folder(name.name) and (found := re.fullmatch(r"(.+):([^:/\\]*)", name.name)):
+    while not is_folder(name.name) and (found := re.fullmatch(r"(.+):([^:/\\]*)", name.name)):
         rest, variant = found.groups()
         if variant in DTYPES and not name.dtype:
             name = replace(name, name=rest, dtype=DTYPES[variant])
@@ -131,7 +130,7 @@ def _split(text: str) -> ModelName:
         else:
             known = ", ".join((*QUANTIZATIONS, *DTYPES))
             raise InputError(f"{text} has an unknown or repeated variant, {variant!r}. Use one of {known}.")
-    if "@" in name.name and not _is_folder(name.name):
+    if "@" in name.name and not is_folder(name.name):
         rest, _, revision = name.name.rpartition("@")
         name = replace(name, name=rest, revision=revision)
     if not name.name.strip():
@@ -139,7 +138,7 @@ def _split(text: str) -> ModelName:
     return name
 
 
-def _is_folder(name: str | Path) -> bool:
+def is_folder(name: str | Path) -> bool:
     try:
         return bool(name) and Path(name).expanduser().is_dir()
     except (OSError, RuntimeError):
@@ -150,7 +149,7 @@ def _locate(name: str, is_alias: bool, vocab_dir: files.PathLike) -> str:
     """An alias may point at a folder from here, from the vocabulary folder or from its parent."""
     bases = (Path(), Path(vocab_dir), Path(vocab_dir).parent) if is_alias else (Path(),)
     for path in (base / name for base in bases):
-        if _is_folder(path):
+        if is_folder(path):
             return str(Path(path).expanduser().resolve())
     if name.startswith((".", "~")) or Path(name).is_absolute():
         raise InputError(f"There is no model folder {name}. Check the path.")

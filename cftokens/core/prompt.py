@@ -6,10 +6,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cftokens.core.errors import InputError
-from cftokens.core.settings import check_text
+from cftokens.core.options import Options, check_text, option
 
 #: A user's text, or messages with a role and a content each.
 PromptLike = str | Sequence[Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class ChatOptions(Options):
+    system: str | None = option(None, str, "A system prompt.", varies=True)
+    raw: bool | None = option(None, bool, "Skip the chat template.")
 
 
 @dataclass(frozen=True)

@@ -1,98 +1,51 @@
 """How a text is sampled: the noise, the filters and the decoder."""
 
-import difflib
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
-from numbers import Integral, Real
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from cftokens.core.errors import InputError
-from cftokens.core.names import MachineOptions
+from cftokens.core.options import Options, check_text, file_names, flag, option
 
-CHOICES = {
-    "coupling": ("step", "clock", "stream"),
-    "decoder": ("plain", "speculative", "power"),
-    "accept": ("coupled", "rejection"),
-    "token_metric": ("power_distribution", "logprobs", "entropy", "likelihood_confidence"),
-}
+_sampling, _decoder = partial(option, group="sampling"), partial(option, group="decoder")
+_filter = partial(_sampling, never="power", varies=True)
+_speculative, _power = partial(_decoder, only="speculative"), partial(_decoder, only="power")
 
-_FILTERS = ("temperature", "top_k", "top_p", "min_p")
-#: The options that only some decoders take.
-_TAKES = {
-    "plain": _FILTERS,
-    "speculative": (*_FILTERS, "draft", "lookahead", "accept"),
-    "power": ("alpha", "block_size", "mcmc_steps", "token_metric"),
-}
-_SPECIFIC = {name for names in _TAKES.values() for name in names}
-
-_COUNT = (int, lambda x: 1 <= x < 2**31, "a whole number from 1 to 2^31 - 1")
-_RANGES: dict[str, tuple[type, Callable[[Any], bool], str]] = {
-    "seed": (int, lambda x: 0 <= x < 2**64, "a whole number from 0 to 2^64 - 1"),
-    "temperature": (float, lambda x: x == 0 or x >= 1e-6, "0 (greedy) or a number of 1e-6 or more"),
-    "top_k": (int, lambda x: 0 <= x < 2**31, "a whole number, or 0 for off"),
-    "top_p": (float, lambda x: 0 < x <= 1, "above 0 and at most 1"),
-    "min_p": (float, lambda x: 0 <= x <= 1, "from 0 to 1"),
-    "max_new_tokens": _COUNT,
-    "lookahead": (int, lambda x: 1 <= x <= 1024, "auto, or a whole number from 1 to 1024"),
-    "alpha": (float, lambda x: 1 <= x <= 1e6, "a number from 1 to 1e6"),
-    "block_size": _COUNT,
-    "mcmc_steps": (int, lambda x: 0 <= x < 2**31, "a whole number, 0 or more"),
-}
-
-
-class Options(MachineOptions, total=False):
-    """The keyword arguments that change `Settings`, and those that describe the machine."""
-
-    seed: int
-    temperature: float
-    top_k: int
-    top_p: float
-    min_p: float
-    max_new_tokens: int
-    stop: str | Sequence[str]
-    coupling: str
-    decoder: str
-    draft: Any
-    lookahead: int | str
-    accept: str
-    alpha: float
-    block_size: int
-    mcmc_steps: int
-    token_metric: str
+_SEED = (lambda x: 0 <= x < 2**64, "a whole number from 0 to 2^64 - 1")
+_TEMPERATURE = (lambda x: x == 0 or x >= 1e-6, "0 (greedy) or a number of 1e-6 or more")
+_WHOLE = (lambda x: 0 <= x < 2**31, "a whole number, 0 or more")
+_COUNT = (lambda x: 1 <= x < 2**31, "a whole number from 1 to 2^31 - 1")
+_MASS = (lambda x: 0 < x <= 1, "above 0 and at most 1")
+_SHARE = (lambda x: 0 <= x <= 1, "from 0 to 1")
+_DEPTH = (lambda x: 1 <= x <= 1024, "auto, or a whole number from 1 to 1024")
+_COUPLINGS, _DECODERS = file_names("sampling/couplings", "step"), file_names("engine/decoders", "plain")
+_METRICS = ("power_distribution", "logprobs", "entropy", "likelihood_confidence")
 
 
 @dataclass(frozen=True)
-class Settings:
+class Settings(Options):
     """Everything but the model and the prompt that decides a text."""
 
-    seed: int = 42
-    temperature: float = 0.7
-    top_k: int = 0
-    top_p: float = 1.0
-    min_p: float = 0.0
-    max_new_tokens: int = 512
-    stop: tuple[str, ...] = ()
-    coupling: str = "step"
-    decoder: str = "plain"
-    draft: str | None = None
-    lookahead: int | str = "auto"
-    accept: str = "coupled"
-    alpha: float = 4.0
-    block_size: int = 192
-    mcmc_steps: int = 8
-    token_metric: str = "power_distribution"
+    seed: int = _sampling(42, int, "Decides the noise.", range=_SEED, varies=True)
+    temperature: float = _filter(0.7, float, "0 is greedy.", range=_TEMPERATURE)
+    top_k: int = _filter(0, int, "Keep the likeliest K tokens. 0 keeps all.", range=_WHOLE)
+    top_p: float = _filter(1.0, float, "Keep the likeliest tokens that hold this mass.", range=_MASS)
+    min_p: float = _filter(0.0, float, "Keep tokens with this share of the top probability.", range=_SHARE)
+    max_new_tokens: int = _sampling(512, int, "The most tokens to generate.", range=_COUNT, spellings=("--max_length",))
+    stop: tuple[str, ...] = _sampling((), list[str], "End at this text, and leave it out. May be repeated.")
+    coupling: str = _sampling("step", str, "How steps share noise. For eval, the default is clock.", choices=_COUPLINGS)
+    decoder: str = _decoder("plain", str, "How tokens are found.", choices=_DECODERS, varies=True)
+    draft: str | None = _speculative(None, str, "Speculate with a model, lookup or ngram:FILE.", varies=True)
+    lookahead: int | str = _speculative("auto", int, "Guesses a round.", range=_DEPTH, choices=("auto",))
+    accept: str = _speculative("coupled", str, "coupled keeps plain decoding's text.", choices=("coupled", "rejection"))
+    alpha: float = _power(4.0, float, "Power sampling: the exponent.", range=(lambda x: 1 <= x <= 1e6, "from 1 to 1e6"))
+    block_size: int = _power(192, int, "Power sampling: tokens a block.", range=_COUNT)
+    mcmc_steps: int = _power(8, int, "Power sampling: moves a block.", range=_WHOLE)
+    token_metric: str = _power(_METRICS[0], str, "Power sampling: the target.", choices=_METRICS)
 
     def __post_init__(self) -> None:
-        for name, (kind, holds, wanted) in _RANGES.items():
-            value = getattr(self, name)
-            if (name, value) == ("lookahead", "auto"):
-                continue
-            if not (_is_number(value, kind) and holds(value)):
-                raise InputError(f"{flag(name)} must be {wanted}, not {value!r}.")
-            object.__setattr__(self, name, kind(value))
-        for name, choices in CHOICES.items():
-            if (value := getattr(self, name)) not in choices:
-                raise InputError(f"{flag(name)} must be one of {', '.join(choices)}, not {value!r}.")
+        super().__post_init__()
         stop = tuple(self.stop) if isinstance(self.stop, list | tuple) else (self.stop,)
         if not all(check_text(text, "--stop") for text in stop):
             raise InputError("--stop is empty. Give the text to stop at.")
@@ -114,70 +67,35 @@ class Settings:
 
     def options(self) -> dict[str, Any]:
         """The options that give these settings."""
-        return {name: value for name, value in vars(self).items() if _applies(name, self.decoder)}
+        return _taken(vars(self), self.decoder)
 
-    def changed(self, options: Mapping[str, Any]) -> "Settings":
-        """These settings with `options` applied. None leaves an option as it is."""
-        given = given_options(options)
+    def changed(self, keywords: Mapping[str, Any]) -> "Settings":
+        """These settings, with those among `keywords` applied. None leaves an option as it is."""
+        given = self.among(keywords)
         decoder = _decoder_of(given, self.decoder)
-        for name in given:
-            if not _applies(name, decoder):
-                raise InputError(_conflict(name, decoder))
-        kept = {name: value for name, value in vars(self).items() if _applies(name, decoder)}
-        return Settings(**{**kept, **given, "decoder": decoder})
-
-
-def given_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that have a value, once their names are known to be right."""
-    known = [field.name for field in fields(Settings)]
-    for name in options:
-        if name not in known:
-            near = difflib.get_close_matches(name, known, n=1, cutoff=0.5)
-            raise InputError(f"There is no option {name!r}. Use {' '.join(near) or ', '.join(known)}.")
-    return {name: value for name, value in options.items() if value is not None}
+        for name in given.keys() - _taken(given, decoder).keys():
+            owner = self.declared()[name].only
+            advice = f"Drop it, or use --decoder {owner}" if owner else "Drop it: that decoder's options set its target"
+            raise InputError(f"{flag(name)} cannot go with --decoder {decoder}. {advice}.")
+        given["decoder"] = decoder
+        return Settings(**_taken(vars(self), decoder) | given)
 
 
 def split_options(
     both: Mapping[str, Any], second: Mapping[str, Any], base: Settings
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The options of two worlds. One meant for both goes to each world whose decoder takes it."""
-    both, second = given_options(both), given_options(second)
+    """The options of two arms. One meant for both goes to each arm whose decoder takes it."""
     before = _decoder_of(both, base.decoder)
     after = _decoder_of(second, before)
-    first = {name: value for name, value in both.items() if _applies(name, before) or not _applies(name, after)}
-    inherited = {name: value for name, value in both.items() if _applies(name, after)}
+    inherited = _taken(both, after)
+    first = {name: value for name, value in both.items() if name in _taken(both, before) or name not in inherited}
     return first, {**inherited, **second, "decoder": after}
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def check_text(text: object, what: str) -> str:
-    if not isinstance(text, str):
-        raise InputError(f"{what} must be text, not {type(text).__name__}.")
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise InputError(f"{what} is not valid Unicode. Give it as UTF-8.") from None
-    return text
-
-
-def _is_number(value: Any, kind: type) -> bool:
-    fits = isinstance(value, Integral if kind is int else Real) and not isinstance(value, bool)
-    return fits and abs(value) < 1e300
-
-
 def _decoder_of(given: Mapping[str, Any], current: str) -> str:
-    return given.get("decoder", "speculative" if "draft" in given else current)
+    decoder = given.get("decoder", "speculative" if "draft" in given else current)
+    return Settings.declared()["decoder"].checked("decoder", decoder)
 
 
-def _applies(name: str, decoder: str) -> bool:
-    return name not in _SPECIFIC or name in _TAKES.get(decoder, _SPECIFIC)
-
-
-def _conflict(name: str, decoder: str) -> str:
-    if name in _FILTERS:
-        return f"{flag(name)} cannot go with --decoder power, whose target is set by --alpha. Drop it."
-    needed = "--decoder power" if name in _TAKES["power"] else "--decoder speculative and a --draft"
-    return f"{flag(name)} cannot go with --decoder {decoder}. Drop it, or use {needed}."
+def _taken(options: Mapping[str, Any], decoder: str) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if Settings.declared()[name].goes_with(decoder)}

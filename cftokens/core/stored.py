@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import orjson
 
@@ -35,9 +36,9 @@ def is_run(source: TraceLike) -> bool:
         return False
 
 
-def parse_line(line: bytes, where: str) -> Trace:
+def line_data(line: bytes, where: str) -> Any:
     try:
-        return parse(orjson.loads(line), where)
+        return orjson.loads(line)
     except orjson.JSONDecodeError:
         raise InputError(f"{where} is not a trace. If this is a run, remove the line and run again.") from None
 
@@ -47,7 +48,8 @@ def read_run(path: files.PathLike) -> Iterator[Trace]:
     with files.reading(path) as file:
         for number, line in enumerate(file, 1):
             if line.strip() and not is_torn(line):
-                yield parse_line(line, f"{path}, line {number}")
+                where = f"{path}, line {number}"
+                yield parse(line_data(line, where), where)
 
 
 def is_torn(line: bytes) -> bool:

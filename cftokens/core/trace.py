@@ -9,7 +9,8 @@ import orjson
 from cftokens.core import files, home
 from cftokens.core.errors import InputError
 from cftokens.core.prompt import Prompt
-from cftokens.core.serialization import SPARSE, TRANSIENT, Malformed, from_data, to_data
+from cftokens.core.results import Viewable
+from cftokens.core.serialization import SPARSE, TRANSIENT, Malformed, from_data
 from cftokens.core.settings import Settings
 
 FORMAT = 1
@@ -78,7 +79,7 @@ class ModelInfo:
 
 
 @dataclass(frozen=True, repr=False)
-class Trace:
+class Trace(Viewable):
     format: int
     text: str
     #: stop (a stop token), stop_string, length, context (the model's limit) or interrupted.
@@ -110,11 +111,6 @@ class Trace:
     def __repr__(self) -> str:
         return f"Trace(model={self.model.label!r}, seed={self.seed}, text={self.text!r})"
 
-    def _repr_html_(self) -> str:
-        from cftokens.report.html import notebook_view
-
-        return notebook_view(self)
-
     @property
     def forced(self) -> int:
         """How many tokens, from the first, were forced."""
@@ -124,9 +120,6 @@ class Trace:
     def offsets(self) -> list[int]:
         """Where each step's text starts, and then where the last one ends."""
         return list(accumulate((len(step.text) for step in self.steps), initial=0))
-
-    def to_dict(self) -> dict[str, Any]:
-        return to_data(self)
 
     def save(self, path: files.PathLike) -> None:
         files.write_atomically(path, orjson.dumps(self.to_dict(), option=orjson.OPT_APPEND_NEWLINE))

@@ -1,1 +1,1 @@
-"""What the public functions share: from requests to rows, through a decoder, to traces."""
+"""From requests to rows, through the scheduler and a decoder, to traces."""

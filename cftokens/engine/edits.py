@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from cftokens.backends.protocol import Model
 from cftokens.core.errors import InputError
+from cftokens.core.options import check_text
 from cftokens.core.prompt import Prompt
-from cftokens.core.settings import check_text
 from cftokens.core.trace import Trace
 
 
@@ -52,14 +52,16 @@ class Edit:
         """The index of the noise that followed the old words."""
         return self._index(self.end)
 
+    @property
+    def forced_text(self) -> str:
+        text, offsets = self.factual.text, self.factual.offsets
+        return text[: offsets[self.first]] + self.text + text[offsets[self.last] : offsets[self.end]]
+
     def forced(self, model: Model, prompt: Prompt) -> list[tuple[int, int]]:
         """The tokens that `model` must begin with, and their noise indices."""
         factual, offsets = self.factual, self.factual.offsets
         if not model.reads(factual):
-            text = (
-                factual.text[: offsets[self.first]] + self.text + factual.text[offsets[self.last] : offsets[self.end]]
-            )
-            return [(token, min(at, self.start)) for at, token in enumerate(model.spell(text, prompt))]
+            return [(token, min(at, self.start)) for at, token in enumerate(model.spell(self.forced_text, prompt))]
         steps = [(step.token_id, step.index) for step in factual.steps[: self.end]]
         if self.text != factual.text[offsets[self.first] : offsets[self.last]]:
             tokens = model.table.spell(self.text.encode()) if self.first else model.spell(self.text, prompt)

@@ -1,4 +1,4 @@
-"""Is a model object still the one that wrote a trace? A hook changes it without changing a weight."""
+"""How far rounding moves a model, and whether it has moved further: a hook changes it without changing a weight."""
 
 import math
 
@@ -6,6 +6,7 @@ import torch
 
 from cftokens.backends.protocol import Model
 from cftokens.core.trace import Trace
+from cftokens.engine.teacher_forcing import scan
 from cftokens.sampling.race import Sampler
 
 #: How far rounding can move a logit between a cached and a full pass.
@@ -16,7 +17,7 @@ _REQUANTIZED = 1.0  # 8-bit rounds every layer's input anew, so a last bit can b
 
 def rounding(model: Model, trace: Trace) -> float:
     """The coarser of the model's rounding and the trace's."""
-    if model.info.quantization == "8bit" and not (model.steady and model.info.device == trace.model.device):
+    if model.info.quantization == "8bit" and not (model.keeps_tokens and model.info.device == trace.model.device):
         return _REQUANTIZED
     return max(_ROUNDING.get(info.dtype, _COARSE) for info in (model.info, trace.model))
 
@@ -27,7 +28,7 @@ def still_writes(model: Model, trace: Trace) -> bool:
     if not model.info.in_memory:
         return True
     sampler, gaps = Sampler(model.columns, trace.settings), []
-    for logits, step in zip(model.scan(trace.prompt_token_ids, trace.token_ids), trace.steps, strict=True):
+    for logits, step in zip(scan(model, trace.prompt_token_ids, trace.token_ids), trace.steps, strict=True):
         if step.logprob is not None:
             now = sampler.force(logits, step.token_id, step.index).logprob
             gaps.append(math.inf if now is None else abs(now - step.logprob))

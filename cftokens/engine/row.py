@@ -1,32 +1,71 @@
-"""One text in the making."""
+"""One text in the making. It owns all that decides it, so any rows of one model can share a pass."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
+import torch
+
+from cftokens.backends.protocol import Model, Text, Tokens
+from cftokens.core.prompt import Prompt
 from cftokens.core.trace import Step
 from cftokens.sampling.coupling import Coupling
+from cftokens.sampling.race import Sampler
 
-#: Why a text cannot go on after these tokens, or None if it can.
-Ending = Callable[[list[int]], str | None]
+
+@dataclass(frozen=True)
+class Guess:
+    token: int
+    confidence: float
+    #: What the token was drawn from, if the rule needs it. None where it was not drawn.
+    distribution: torch.Tensor | None = None
+
+
+class Draft(Protocol):
+    """Many rows may have the same one, which then guesses for them together."""
+
+    def propose(self, rows: Sequence["Row"]) -> dict["Row", list[Guess]]:
+        """Guesses for each row. They leave room for one more token, the bonus."""
+
+    def learn(self, guesses: Mapping["Row", list[Guess]], accepted: Mapping["Row", int], seconds: float) -> None:
+        """Take note of a round: how many guesses stood, and how long the target took."""
 
 
 @dataclass(eq=False)
 class Row:
+    model: Model
+    #: It holds the row's settings.
+    sampler: Sampler
     coupling: Coupling
-    ending: Ending
+    prompt: Prompt
+    prompt_ids: Tokens
+    #: Why the text cannot go on after these tokens, or None if it can.
+    ending: Callable[[Tokens], str | None]
     #: The most tokens that the row may hold.
     limit: int
-    #: The index of the next step's noise, less the number of tokens. An edit makes it other than 0.
-    offset: int = 0
+    #: The tokens that it must begin with, each with its noise index.
+    forced: Sequence[tuple[int, int]] = ()
+    #: The noise index of the first sampled token.
+    start: int = 0
+    draft: Draft | None = None
+    #: Gets whatever a decoder has to tell besides tokens.
+    report: Callable[[Any], object] | None = None
     steps: list[Step] = field(default_factory=list)
-    tokens: list[int] = field(default_factory=list)
+    tokens: Tokens = field(default_factory=list)
     finish_reason: str | None = None
     stats: dict[str, Any] = field(default_factory=dict)
+    started: float = field(default_factory=time.perf_counter)
+
+    @property
+    def text(self) -> Text:
+        return Text(self.prompt_ids, self.tokens)
 
     @property
     def index(self) -> int:
-        return len(self.tokens) + self.offset
+        """Of the next step's noise."""
+        return self.start + len(self.tokens) - len(self.forced)
 
     @property
     def room(self) -> int:
@@ -42,5 +81,18 @@ class Row:
             self.stats[name] = self.stats.get(name, 0) + amount
 
 
-def unfinished(rows: Sequence[Row]) -> dict[int, Row]:
-    return {number: row for number, row in enumerate(rows) if not row.finish_reason}
+def sample(logits: torch.Tensor, rows: Sequence[Row]) -> list[Step]:
+    """The next step of each row, under its own settings and noise. Rows with one sampler race together."""
+    steps: dict[int, Step] = {}
+    for sampler, places in places_by(rows, lambda row: row.sampler).items():
+        own = logits if len(places) == len(rows) else logits[sampler.columns.tensor(places)]
+        couplings, indices = [rows[at].coupling for at in places], [rows[at].index for at in places]
+        steps.update(zip(places, sampler.sample(own, couplings, indices), strict=True))
+    return [steps[at] for at in range(len(rows))]
+
+
+def places_by(rows: Sequence[Row], key: Callable[[Row], Any]) -> dict[Any, list[int]]:
+    places = defaultdict(list)
+    for at, row in enumerate(rows):
+        places[key(row)].append(at)
+    return places

@@ -13,6 +13,8 @@ class Ending:
 
     table: TokenTable
     stops: tuple[str, ...]
+    #: How many tokens, from the first, no stop string ends.
+    unstoppable: int
     strip_space: bool
     max_new_tokens: int
     room: int
@@ -20,7 +22,7 @@ class Ending:
     def __call__(self, tokens: list[int]) -> str | None:
         if tokens[-1] in self.table.stop_ids:
             return "stop"
-        if any(self._completes(tokens, stop.encode()) for stop in self.stops):
+        if len(tokens) > self.unstoppable and any(self._completes(tokens, stop.encode()) for stop in self.stops):
             return "stop_string"
         if len(tokens) >= self.max_new_tokens:
             return "length"
@@ -38,9 +40,10 @@ class Ending:
 
 
 class Writer:
-    """Gives steps their text as they come. The text leaves out the stop string that ended it."""
+    """Gives steps their text as they come. The text leaves out the stop string that ended it, but no forced text."""
 
-    def __init__(self, table: TokenTable, stops: tuple[str, ...], strip_space: bool) -> None:
+    def __init__(self, table: TokenTable, stops: tuple[str, ...], strip_space: bool, forced_length: int) -> None:
+        self._forced_length = forced_length
         self._table, self._stops, self._stream = table, stops, TextStream(strip_space)
         self.steps: list[Step] = []
         self.text = ""
@@ -57,13 +60,13 @@ class Writer:
         if finish_reason == "stop_string":
             last = len(self.text) - len(self.steps[-1].text)
             found = (self.text.find(stop, max(last - len(stop) + 1, 0)) for stop in self._stops)
-            self._cut(min((at for at in found if at >= 0), default=len(self.text)))
+            self._cut(max(min((at for at in found if at >= 0), default=len(self.text)), self._forced_length))
         elif rest := self._stream.feed(b"", final=True):
             self.steps[-1] = replace(self.steps[-1], text=self.steps[-1].text + rest)
             self.text += rest
         self._stops = ()
 
-    def news(self) -> str:
+    def unsent_text(self) -> str:
         """The text since the last call, short of anything that may yet become a stop string."""
         starts = (n for stop in self._stops for n in range(len(stop)) if self.text.endswith(stop[:n]))
         end = max(len(self.text) - max(starts, default=0), self._told)

@@ -1,19 +1,20 @@
 """The models that the explorer may load: those named at its start, at any quantization."""
 
 import re
+from typing import Any
 
 from cftokens.core.errors import InputError
-from cftokens.core.names import DEFAULT_MODEL, QUANTIZATIONS, Machine, MachineOptions, ModelName, parse_name
+from cftokens.core.names import DEFAULT_MODEL, QUANTIZATIONS, LoadOptions, ModelName, parse_name
 from cftokens.core.trace import ModelInfo, Trace
 
 _QUANTIZATION = re.compile(rf":({'|'.join(QUANTIZATIONS)})(?=:|$)")
 
 
-class Shelf:
-    def __init__(self, models: list[str], options: MachineOptions) -> None:
+class AllowedModels:
+    def __init__(self, models: list[str], options: dict[str, Any]) -> None:
         models = models or [DEFAULT_MODEL]
-        self.options, self._machine = options, Machine.of(options)
-        self._named = [parse_name(model, self._machine.vocab_dir) for model in models]
+        self.options, self._load = options, LoadOptions.of(options)
+        self._named = [parse_name(model, self._load.vocab_dir) for model in models]
         #: Each name without its quantization, and the quantization that it was first named with.
         self.models: dict[str, str] = {}
         for model in models:
@@ -36,11 +37,11 @@ class Shelf:
             self.check(trace.origin)
 
     def _is(self, name: ModelName, info: ModelInfo) -> bool:
-        from cftokens.backends.transformers import hub
+        from cftokens.api._session import session
 
         if info.in_memory or info.name != name.name:
             return False
-        return name.is_folder or info.revision == hub.locate(name, self._machine)["revision"]
+        return name.is_folder or info.revision == session.pool.revision(name, self._load)
 
 
 def split(model: str) -> tuple[str, str]:

@@ -16,7 +16,7 @@ from fastapi.responses import FileResponse, Response, StreamingResponse
 from cftokens.core.comparison import Comparison
 from cftokens.core.errors import Error
 from cftokens.explore import tree
-from cftokens.explore.allowed_models import Shelf, split
+from cftokens.explore.allowed_models import AllowedModels, split
 from cftokens.explore.branching import Order, grow
 from cftokens.explore.choices import choice_at
 from cftokens.explore.guard import Guard, failure
@@ -35,10 +35,10 @@ routes = APIRouter()
 
 
 class Server(uvicorn.Server):
-    def __init__(self, shelf: Shelf) -> None:
+    def __init__(self, allowed: AllowedModels) -> None:
         self._jobs = Jobs()
         app = FastAPI(openapi_url=None, exception_handlers={Error: _explain, RequestValidationError: _explain_order})
-        app.state.shelf, app.state.jobs = shelf, self._jobs
+        app.state.allowed, app.state.jobs = allowed, self._jobs
         app.include_router(routes)
         super().__init__(uvicorn.Config(Guard(app), log_level="warning", lifespan="off", ws="none", headers=_HEADERS))
 
@@ -53,12 +53,12 @@ def list_branches(request: Request) -> dict[str, Any]:
         {"id": id, "parent": branch.parent, "label": branch.label, "excerpt": branch.excerpt}
         for id, branch in tree.branches().items()
     ]
-    return {"models": list(request.app.state.shelf.models.items()), "branches": branches}
+    return {"models": list(request.app.state.allowed.models.items()), "branches": branches}
 
 
 @routes.post("/api/branches")
 def grow_branch(order: Order, request: Request) -> Response:
-    events = request.app.state.jobs.run(functools.partial(grow, order, request.app.state.shelf))
+    events = request.app.state.jobs.run(functools.partial(grow, order, request.app.state.allowed))
     return StreamingResponse(_lines(events), media_type="application/x-ndjson")
 
 

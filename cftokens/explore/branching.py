@@ -10,14 +10,14 @@ from cftokens.core.comparison import Comparison
 from cftokens.core.errors import InputError, Interrupted
 from cftokens.core.trace import Trace
 from cftokens.explore import tree
-from cftokens.explore.allowed_models import Shelf
+from cftokens.explore.allowed_models import AllowedModels
 from cftokens.report import phrases
 
 _SETTINGS = {"seed", "temperature", "coupling", "max_new_tokens"}
 _LABEL_LENGTH = 120
 
 
-class Edit(BaseModel, extra="forbid"):
+class Replacement(BaseModel, extra="forbid"):
     at: int
     old: str
     new: str
@@ -28,7 +28,7 @@ class Order(BaseModel, extra="forbid"):
 
     parent: str | None = None
     prompt: str | None = None
-    edit: Edit | None = None
+    edit: Replacement | None = None
     model: str | None = None
     quantization: str = ""
     seed: int | None = None
@@ -37,18 +37,18 @@ class Order(BaseModel, extra="forbid"):
     max_new_tokens: int | None = None
 
 
-def grow(order: Order, shelf: Shelf, on_text: Callable[[str], None]) -> str:
+def grow(order: Order, allowed: AllowedModels, on_text: Callable[[str], None]) -> str:
     """Generate and store a branch, and return its id. A cancelled one keeps its text so far."""
-    model = None if order.model is None else shelf.name(order.model, order.quantization)
-    options = {**order.model_dump(include=_SETTINGS, exclude_none=True), **shelf.options, "on_text": on_text}
+    model = None if order.model is None else allowed.name(order.model, order.quantization)
+    options = {**order.model_dump(include=_SETTINGS, exclude_none=True), **allowed.options, "on_text": on_text}
     parent = None if order.parent is None else tree.trace(order.parent)
     if parent:
-        shelf.check(parent)
+        allowed.check(parent)
     try:
         trace = _branch(parent, order, model, options) if parent else _root(order, model, options)
     except Interrupted as interrupted:
         trace = interrupted.trace
-    return tree.add(trace, _describe(trace, parent, order, shelf))
+    return tree.add(trace, _describe(trace, parent, order, allowed))
 
 
 def _root(order: Order, model: str | None, options: dict[str, Any]) -> Trace:
@@ -63,8 +63,8 @@ def _branch(parent: Trace, order: Order, model: str | None, options: dict[str, A
     return cftokens.counterfactual(parent, model, prompt=order.prompt, **options).counterfactual
 
 
-def _describe(trace: Trace, parent: Trace | None, order: Order, shelf: Shelf) -> tree.Branch:
-    model = cftokens.load(trace.model, **shelf.options)  # still in memory
+def _describe(trace: Trace, parent: Trace | None, order: Order, allowed: AllowedModels) -> tree.Branch:
+    model = cftokens.load(trace.model, **allowed.options)  # still in memory
     rivals = {rival.token_id: rival.text for step in trace.steps for rival in step.rivals}
     return tree.Branch(
         parent=order.parent,
@@ -75,7 +75,7 @@ def _describe(trace: Trace, parent: Trace | None, order: Order, shelf: Shelf) ->
     )
 
 
-def _label(trace: Trace, parent: Trace | None, edit: Edit | None) -> str:
+def _label(trace: Trace, parent: Trace | None, edit: Replacement | None) -> str:
     if not parent:
         return trace.prompt.text.strip() or "An empty prompt"
     if edit:

@@ -4,23 +4,22 @@ import importlib.util
 import os
 import socket
 import sys
-from typing import Unpack
+from typing import Any
 
 from cftokens.core.errors import Error, InputError
-from cftokens.core.names import MachineOptions
-from cftokens.explore.allowed_models import Shelf
+from cftokens.explore.allowed_models import AllowedModels
 
 HOST = "127.0.0.1"
 
 
-def serve(models: list[str], port: int, **machine_options: Unpack[MachineOptions]) -> None:
+def serve(models: list[str], port: int, **options: Any) -> None:
     """Serve the explorer on loopback until Ctrl-C. It loads `models` and no others. Port 0 picks a free one."""
     for package in ("fastapi", "uvicorn"):
         if not importlib.util.find_spec(package):
             raise Error(f'The explorer needs {package}, which is not installed. Run pip install ".[explore]".')
     from cftokens.explore.app import Server
 
-    server = Server(Shelf(models, machine_options))
+    server = Server(AllowedModels(models, options))
     with listen(port) as listener:
         address = f"http://{HOST}:{listener.getsockname()[1]}"
         print(f"The explorer is at {address} (Ctrl-C stops it)", file=sys.stderr, flush=True)

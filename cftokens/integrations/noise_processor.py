@@ -1,16 +1,15 @@
 """Our noise inside transformers' own `generate`."""
 
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Any
 
 import torch
-from transformers import LogitsProcessor
 
-from cftokens.backends.pool import resolve
+from cftokens.api._session import session
+from cftokens.backends.pool import paired
+from cftokens.backends.transformers import LogitsProcessor
 from cftokens.core.errors import InputError
-from cftokens.core.names import Machine
-from cftokens.core.settings import Options, Settings
-from cftokens.engine.arm import World
+from cftokens.core.settings import Settings
 from cftokens.sampling.coupling import Coupling
 
 _TAKEN = ("seed", "temperature", "top_k", "top_p", "min_p", "coupling")
@@ -23,13 +22,12 @@ class NoiseProcessor(LogitsProcessor):
     """
 
     def __init__(
-        self, model: Any, tokenizer: Any = None, *, seeds: Sequence[int] | None = None, **options: Unpack[Options]
+        self, model: Any, tokenizer: Any = None, *, seeds: Sequence[int] | None = None, **options: Any
     ) -> None:
-        machine, rest = Machine.split(options)
-        settings = Settings().changed(rest)
-        if foreign := [name for name in rest if name not in _TAKEN]:
+        setup = session.setup(options)
+        if foreign := [name for name in Settings.among(options) if name not in _TAKEN]:
             raise InputError(f"A NoiseProcessor only picks tokens. Leave {foreign[0]} to `generate`.")
-        self._world = World(resolve(model, machine, tokenizer), settings, machine, rivals=0)
+        self._arm = session.arm(session.pool.get(paired(model, tokenizer), setup.load), setup, rivals=0)
         self._seeds = None if seeds is None else [Settings(seed=seed).seed for seed in seeds]
         self._seen: torch.Tensor | None = None
         self._couplings: list[Coupling] = []
@@ -38,15 +36,15 @@ class NoiseProcessor(LogitsProcessor):
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         if self._seen is None or not torch.equal(input_ids[:, :-1], self._seen):
             self._begin(len(input_ids))
-        columns = self._world.model.columns
+        columns = self._arm.model.columns
         logits = scores.to(columns.device).index_fill(1, columns.void, -torch.inf)
-        steps = self._world.sampler.sample(logits, self._couplings, [self._index] * len(logits))
+        steps = self._arm.sampler.sample(logits, self._couplings, [self._index] * len(logits))
         self._seen, self._index = input_ids.clone(), self._index + 1
         chosen = torch.tensor([[step.token_id] for step in steps], device=scores.device)
         return torch.full_like(scores, -torch.inf).scatter_(1, chosen, 0)
 
     def _begin(self, rows: int) -> None:
-        seeds = self._seeds or [self._world.settings.seed] * rows
+        seeds = self._seeds or [self._arm.settings.seed] * rows
         if len(seeds) != rows:
             raise InputError(f"The batch has {rows} rows, and `seeds` has {len(seeds)}. Give one seed a row.")
-        self._couplings, self._index = [self._world.fresh_noise(seed) for seed in seeds], 0
+        self._couplings, self._index = [self._arm.fresh_noise(seed) for seed in seeds], 0

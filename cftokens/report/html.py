@@ -9,8 +9,7 @@ import jinja2
 from cftokens.core.comparison import Comparison, RunComparison
 from cftokens.core.errors import InputError
 from cftokens.core.trace import Trace
-from cftokens.report import layout as columns
-from cftokens.report import phrases
+from cftokens.report import layout, phrases
 from cftokens.report.plot import error_plot
 from cftokens.study.results import Evaluation
 
@@ -53,7 +52,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(columns=columns, phrases=phrases, plot_address=_plot_address, reach=_reach)
+    templates.globals.update(layout=layout, phrases=phrases, plot_address=_plot_address, reach=_reach)
     return templates
 
 

@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from cftokens.core.comparison import Comparison, RunComparison, Side, align
+from cftokens.core.results import Replay
 from cftokens.core.trace import Rival, Trace
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -49,7 +50,7 @@ def comparison_view(comparison: Comparison, styled: bool) -> RenderableType:
                 text.append(piece)
             else:
                 text.append(piece if styled else opening + piece + closing, f"underline {colour}")
-        parts += [line(f"{side.capitalize()}: {_world(trace, other)}", "bold"), text, Text()]
+        parts += [line(f"{side.capitalize()}: {_arm(trace, other)}", "bold"), text, Text()]
     if comparison.rivals is None:
         return Group(*parts, line("The texts are identical."))
     summary = (
@@ -59,7 +60,7 @@ def comparison_view(comparison: Comparison, styled: bool) -> RenderableType:
     return Group(*parts, line(f"{summary}, after {before[-30:]!r}:" if before else f"{summary}:"), _rivals(comparison))
 
 
-def _world(trace: Trace, other: Trace) -> str:
+def _arm(trace: Trace, other: Trace) -> str:
     """A trace's model, and whatever else sets it apart from the other."""
     theirs = vars(other.settings)
     notes = [
@@ -116,7 +117,9 @@ def runs_view(runs: RunComparison) -> RenderableType:
     return line(text + (f" {runs.unmatched:,} rows are in one run only." if runs.unmatched else ""))
 
 
-def replay_view(replay: Any) -> RenderableType:
+def replay_view(replay: Replay) -> RenderableType:
+    if not replay.tokens:
+        return line("Nothing was checked: every token was forced.", "bold")
     verdict = "reproduced" if replay.first_mismatch is None else "DIFFERS"
     parts: list[RenderableType] = [
         line(f"Replay {verdict}: {replay.agreement:.2%} of {replay.tokens:,} tokens agree.", "bold")

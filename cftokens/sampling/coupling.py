@@ -5,12 +5,17 @@ With g = -log r that is the Gumbel-max trick, argmax log p(v) + g(v). Any coupli
 independent Exp(1), given the past, samples p exactly.
 """
 
-from collections.abc import Sequence
+import importlib
+from collections.abc import Callable
 from typing import Self
 
 import torch
 
-from cftokens.sampling import noise as function
+from cftokens.core.errors import InputError
+from cftokens.sampling import noise
+from cftokens.sampling.hindsight import Evidence
+from cftokens.sampling.logit_columns import LogitColumns
+from cftokens.vocabulary.joint import JointVocabulary
 
 
 class Coupling:
@@ -18,17 +23,31 @@ class Coupling:
 
     #: Whether ids that share an entry share a clock.
     merges_twins = True
-    stream = function.TOKENS
+    #: Whether its clocks depend on the steps before. Then it magnifies rounding, and an edit needs the factual's model.
+    has_memory = False
+    #: Whether it draws over a joint vocabulary that was built.
+    needs_vocabulary = False
+    stream = noise.TOKENS
 
     def __init__(self, seed: int, keys: torch.Tensor) -> None:
         self.seed, self.keys = seed, keys
         #: Where the draw among twins must lie, at the steps whose token is known in hindsight.
         self.twin_ranges: dict[int, tuple[float, float]] = {}
 
+    @classmethod
+    def source(cls, columns: LogitColumns, joint: JointVocabulary | None, device: str) -> Callable[[int], "Coupling"]:
+        """A function from a seed to that seed's noise, for a model that runs on `device`."""
+        return lambda seed: cls(seed, columns.keys)
+
+    @classmethod
+    def posterior(cls, seed: int, evidence: Evidence) -> "Coupling":
+        """A draw of the noise, given that it wrote the text of `evidence`."""
+        raise InputError("--observed cannot go with this --coupling. Use step or clock.")
+
     def twin_draw(self, index: int) -> float:
         """The uniform that picks among the ids of a winning entry."""
         low, high = self.twin_ranges.get(index, (0, 1))
-        return low + (high - low) * function.uniform(self.seed, f"{self.stream}/twin", index)
+        return low + (high - low) * noise.uniform(self.seed, f"{self.stream}/twin", index)
 
     def clocks(self, index: int) -> torch.Tensor:
         """[entries]: the clocks of the next step, which is step `index`. Callers must not alter them."""
@@ -46,24 +65,5 @@ class Coupling:
         raise NotImplementedError
 
 
-class StepCoupling(Coupling):
-    """Fresh clocks for every step index: the causal model of Chatzi et al."""
-
-    def __init__(self, seed: int, keys: torch.Tensor, stream: str = function.TOKENS) -> None:
-        super().__init__(seed, keys)
-        self.stream = stream
-
-    def row(self, index: int) -> int:
-        return function.row_key(self.seed, self.stream, index)
-
-    def clocks(self, index: int) -> torch.Tensor:
-        return function.exponentials([self.row(index)], self.keys)[0]
-
-    def onto(self, keys: torch.Tensor) -> Coupling:
-        return StepCoupling(self.seed, keys, self.stream)
-
-
-def fresh_rows(couplings: Sequence[Coupling], indices: Sequence[int]) -> list[int] | None:
-    """The rows of the noise function that these steps' clocks are, if they are nothing else."""
-    steps = [coupling for coupling in couplings if type(coupling) is StepCoupling]
-    return list(map(StepCoupling.row, steps, indices)) if len(steps) == len(couplings) else None
+def coupling_named(name: str) -> type[Coupling]:
+    return importlib.import_module(f"cftokens.sampling.couplings.{name}").COUPLING

@@ -7,26 +7,26 @@ from cftokens.sampling.shortlist import Shortlist
 from cftokens.vocabulary.table import TokenTable
 
 
-class Columns:
+class LogitColumns:
     def __init__(self, table: TokenTable, width: int, device: torch.device) -> None:
         self.table, self.width, self.device = table, width, device
-        self.keys = self._tensor([table.keys.get(i, 0) for i in range(width)])
+        self.keys = self.tensor([table.keys.get(i, 0) for i in range(width)])
         self.shortlist = Shortlist(self.keys) if self.keys.is_cpu else None
-        #: Columns that no token has.
-        self.void = self._tensor([i for i in range(width) if i not in table.entries])
+        #: LogitColumns that no token has.
+        self.void = self.tensor([i for i in range(width) if i not in table.entries])
 
         groups = ([i for i in ids if i < width] for ids in table.ids_of.values() if len(ids) > 1)
         #: Ids that share an entry, by the first of them, whose column stands for all.
         self.twins = {ids[0]: ids for ids in groups if len(ids) > 1}
         self._leader = {i: leader for leader, ids in self.twins.items() for i in ids}
-        self._followers = self._tensor([i for i, leader in self._leader.items() if i != leader])
-        self._leaders = self._tensor([leader for i, leader in self._leader.items() if i != leader])
+        self._followers = self.tensor([i for i, leader in self._leader.items() if i != leader])
+        self._leaders = self.tensor([leader for i, leader in self._leader.items() if i != leader])
 
         # Row 0 of the members is for the columns that have no twins.
         size = max(map(len, self.twins.values()), default=0)
-        self._members = self._tensor([(ids * size)[:size] for ids in ([0], *self.twins.values())])
+        self._members = self.tensor([(ids * size)[:size] for ids in ([0], *self.twins.values())])
         self._group = torch.zeros(width, dtype=torch.long, device=device)
-        self._group[self._tensor(list(self.twins))] = torch.arange(1, len(self.twins) + 1, device=device)
+        self._group[self.tensor(list(self.twins))] = torch.arange(1, len(self.twins) + 1, device=device)
 
     def leader(self, token: int) -> int:
         return self._leader.get(token, token)
@@ -42,8 +42,8 @@ class Columns:
         """The probabilities of the twins behind one leader a row, in the order of `twins`."""
         return probabilities.gather(1, self._members[self._group[leaders]])
 
-    def _tensor(self, ids: list) -> torch.Tensor:
-        return torch.tensor(ids, dtype=torch.long, device=self.device)
+    def tensor(self, ids: list) -> torch.Tensor:
+        return torch.tensor(ids, dtype=torch.long).to(self.device, non_blocking=self.device.type == "cuda")
 
 
 def positions(keys: torch.Tensor, among: torch.Tensor) -> torch.Tensor:

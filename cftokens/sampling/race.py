@@ -10,19 +10,20 @@ import torch
 from cftokens.core.errors import Error
 from cftokens.core.settings import Settings
 from cftokens.core.trace import Rival, Step
-from cftokens.sampling import noise as function
-from cftokens.sampling.coupling import Coupling, fresh_rows
+from cftokens.sampling import noise
+from cftokens.sampling.coupling import Coupling
+from cftokens.sampling.couplings.step import fresh_rows
 from cftokens.sampling.filters import distribution
-from cftokens.sampling.logit_columns import Columns
+from cftokens.sampling.logit_columns import LogitColumns
 
 _CPU_ROWS = 2  # rows raced at once on a CPU, so that their arrays stay in its cache
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sampler:
     """Steps come without their `text`, which depends on the tokens before them."""
 
-    columns: Columns
+    columns: LogitColumns
     settings: Settings
     #: How many losers each step records.
     rivals: int = 1
@@ -88,7 +89,7 @@ class Sampler:
         if rows and self.columns.shortlist:
             return self.columns.shortlist.leaders(p, rows, self.rivals + 1)
         if rows:
-            clocks = function.exponentials(rows, self.columns.keys)
+            clocks = noise.exponentials(rows, self.columns.keys)
         else:
             clocks = torch.stack([coupling.clocks(index) for coupling, index in zip(couplings, indices, strict=True)])
         top = self._top(p / clocks)

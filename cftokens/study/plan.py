@@ -3,17 +3,19 @@
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
 from cftokens.core.errors import InputError
-from cftokens.core.prompt import Prompt
-from cftokens.core.settings import Settings, flag
-from cftokens.core.trace import Trace
-from cftokens.study.prompts import Item
+from cftokens.core.files import PathLike
+from cftokens.core.options import flag
+from cftokens.core.prompt import ChatOptions, Prompt
+from cftokens.core.settings import Settings
+from cftokens.study.prompts import FileOptions, Item, read_prompts
 
+BATCH_SIZE = 32
 _MOST_ROWS = 10**8
 
 
@@ -48,17 +50,19 @@ class Shard:
 class Plan:
     """Row `sample` of prompt number `n` has the slot `n * samples + sample`."""
 
-    def __init__(
-        self, items: Sequence[Item], samples: int, settings: Settings, system: str | None, raw: bool | None
-    ) -> None:
+    def __init__(self, items: Sequence[Item], samples: int, settings: Settings, chat: Mapping[str, Any]) -> None:
         self.items, self.samples, self.settings = items, check_count(samples, "samples"), settings
         self.rows = len(items) * self.samples
         if self.rows > _MOST_ROWS:
             raise InputError(f"That makes {self.rows:,} rows, and a run holds {_MOST_ROWS:,}. Lower --samples.")
-        self._prompts = [Prompt.of(item.prompt, system, raw) for item in items]
+        self._prompts = [Prompt.of(item.prompt, **chat) for item in items]
         self._numbers = {str(item.id): number for number, item in enumerate(items)}
         #: The day of the first row, which a run that goes on tomorrow keeps.
         self.date: str | None = None
+
+    @classmethod
+    def of(cls, prompts: PathLike | Iterable[Any], samples: int, settings: Settings, options: Any) -> "Plan":
+        return cls(read_prompts(prompts, **FileOptions.among(options)), samples, settings, ChatOptions.among(options))
 
     def prompt(self, number: int) -> Prompt:
         return replace(self._prompts[number], date=self.date or self._prompts[0].date)
@@ -72,22 +76,27 @@ class Plan:
         whole = len(self.items) >= shard.count
         return [slot for slot in slots if (number if whole else slot) % shard.count == shard.index]
 
-    def difference(self, row: Trace) -> str | None:
-        """How a stored row differs from the one planned."""
-        if row.sample is None or row.sample < 0:
-            return "it holds a trace that is no row of a run"
-        if (number := self._numbers.get(str(row.id))) is None:
-            return f"it has a prompt with the id {row.id!r}, which the prompts now lack"
-        then, now = row.prompt, self._prompts[number]
-        if (then.raw, then.system) != (now.raw, now.system):
-            return f"it was made with another {'--raw' if then.raw != now.raw else 'system prompt (--system)'}"
-        if then.messages != now.messages:
-            return f"the prompt with the id {row.id!r} has changed"
-        for name in sorted(vars(self.settings), key=lambda name: name not in ("decoder", "alpha")):
-            if name != "seed" and (old := getattr(row.settings, name)) != (new := getattr(self.settings, name)):
-                return f"it was made with {flag(name)} {old}, not {new}"
-        return "it was made with another --seed" if row.seed != self.seed(number, row.sample) else None
+    def number(self, id: str | int | None) -> int:
+        return self._numbers[str(id)]
 
-    def slot(self, row: Trace) -> int | None:
-        sample = row.sample or 0
-        return self._numbers[str(row.id)] * self.samples + sample if sample < self.samples else None
+    def slot(self, id: str | int | None, sample: int) -> int:
+        return self.number(id) * self.samples + sample
+
+    def settings_difference(self, stored: Settings) -> str | None:
+        for name in sorted(vars(self.settings), key=lambda name: name not in ("decoder", "alpha")):
+            if name != "seed" and (old := getattr(stored, name)) != (new := getattr(self.settings, name)):
+                return f"it was made with {flag(name)} {old}, not {new}"
+        return None
+
+    def row_difference(self, row: dict[str, Any]) -> str | None:
+        """How the prompt or the seed in a stored row's JSON differs from the one planned."""
+        if (number := self._numbers.get(str(row.get("id")))) is None:
+            return f"it has a prompt with the id {row.get('id')!r}, which the prompts now lack"
+        then, now = row["prompt"], self._prompts[number]
+        if then["raw"] != now.raw:
+            return "it was made with another --raw"
+        if then["messages"] != list(map(vars, now.messages)):
+            if Prompt.of(then["messages"]).system != now.system:
+                return "it was made with another system prompt (--system)"
+            return f"the prompt with the id {row['id']!r} has changed"
+        return "it was made with another --seed" if row["seed"] != self.seed(number, row["sample"]) else None

@@ -12,6 +12,7 @@ import orjson
 
 from cftokens.core.errors import InputError
 from cftokens.core.files import PathLike
+from cftokens.core.options import Options, option
 from cftokens.study.prompt_files import Record, is_conversation, read_records, source_name
 from cftokens.study.tables import column_key
 
@@ -39,14 +40,14 @@ class Item:
 
 
 @dataclass(frozen=True)
-class _Columns:
-    prompt: str | None
-    template: str | None
-    answer: str | None
-    id: str | None
+class FileOptions(Options):
+    prompt_column: str | None = option(None, str, "The column that holds the prompt.")
+    template: str | None = option(None, str, 'Build the prompt from columns, as in "Q: {question}".')
+    id_column: str | None = option(None, str, "The column that holds the id.")
+    answer_column: str | None = option(None, str, "The column that holds the answer.")
 
     def __post_init__(self) -> None:
-        if self.template is not None and self.prompt is not None:
+        if self.template is not None and self.prompt_column is not None:
             raise InputError("--prompt-column and --template both say what the prompt is. Give one of them.")
         if self.template is not None and not self.placeholders:
             raise InputError('--template names no column. Put one in braces, as in "Q: {question}".')
@@ -57,20 +58,14 @@ class _Columns:
 
     @property
     def expected(self) -> set[str]:
-        names = [*PROMPT_COLUMNS, "id", "answer", self.prompt, self.answer, self.id, *self.placeholders]
+        names = [*PROMPT_COLUMNS, "id", "answer", self.prompt_column, self.answer_column, self.id_column]
+        names += self.placeholders
         return {column_key(name) for name in names if name}
 
 
-def read_prompts(
-    source: PathLike | Iterable[Any],
-    *,
-    prompt_column: str | None = None,
-    template: str | None = None,
-    answer_column: str | None = None,
-    id_column: str | None = None,
-) -> list[Item]:
+def read_prompts(source: PathLike | Iterable[Any], **options: str | None) -> list[Item]:
     """Read a file, "-" for standard input, or an iterable of strings, dicts, message lists or Items."""
-    columns = _Columns(prompt_column, template, answer_column, id_column)
+    columns = FileOptions.of(options)
     if isinstance(source, str | os.PathLike):
         name, records = source_name(os.fspath(source)), read_records(os.fspath(source), columns.expected)
     else:
@@ -108,15 +103,15 @@ def _listed(source: Any) -> Iterable[Any]:
     return source
 
 
-def _item(record: Record, columns: _Columns, default_id: int) -> Item:
+def _item(record: Record, columns: FileOptions, default_id: int) -> Item:
     value = record.value
     if isinstance(value, Item):
         identity = _checked_id(record, value.id, default_id)
         return replace(value, id=identity, prompt=_checked_prompt(record, value.prompt))
     row = replace(record, value=dict(value) if isinstance(value, Mapping) else {"prompt": value})
-    prompt = _filled(row, columns.template) if columns.template else _prompt_cell(row, columns.prompt)
-    identity = _cell(row, columns.id or "id", "--id-column" if columns.id else None)
-    answer = _cell(row, columns.answer or "answer", "--answer-column" if columns.answer else None)
+    prompt = _filled(row, columns.template) if columns.template else _prompt_cell(row, columns.prompt_column)
+    identity = _cell(row, columns.id_column or "id", "--id-column" if columns.id_column else None)
+    answer = _cell(row, columns.answer_column or "answer", "--answer-column" if columns.answer_column else None)
     return Item(_checked_id(row, identity, default_id), _checked_prompt(row, prompt), answer, row.value)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import orjson
 
 from cftokens.core.errors import InputError
+from cftokens.core.results import Viewable
 from cftokens.study import statistics
 from cftokens.study.prompts import Item
 from cftokens.study.scorers import Judge
@@ -101,7 +102,7 @@ class Pair:
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class Evaluation(Viewable):
     scorer: str
     coupling: str
     prompts: int
@@ -113,11 +114,6 @@ class Evaluation:
         """Plain JSON data, in which a figure that cannot be had is None."""
         pairs = [{**asdict(pair), "verdict": pair.verdict} for pair in self.pairs]
         return orjson.loads(orjson.dumps({"format": FORMAT, **asdict(self), "pairs": pairs}))
-
-    def _repr_html_(self) -> str:
-        from cftokens.report.html import notebook_view
-
-        return notebook_view(self)
 
 
 @dataclass(frozen=True)

@@ -6,21 +6,22 @@ from array import array
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import filelock
 import orjson
 
 from cftokens.core import files
 from cftokens.core.errors import Error
-from cftokens.core.stored import is_torn, parse_line
+from cftokens.core.stored import is_torn, line_data
 from cftokens.core.trace import Trace
 
 
 class RunFile:
     """Each planned row has a slot. All that is kept of a finished row is where its line starts."""
 
-    def __init__(self, path: files.PathLike, slots: int, place: Callable[[Trace], int | None]) -> None:
-        """`place` gives a stored row's slot, or None if it is not wanted now, and refuses a foreign row."""
+    def __init__(self, path: files.PathLike, slots: int, place: Callable[[Any, str], int | None]) -> None:
+        """`place` gives the slot of a row's JSON, or None if it is not wanted now, and refuses a foreign row."""
         files.check_writable(path)
         self.path, self._slots, self._place = Path(path).resolve(), slots, place
         self._lock = filelock.FileLock(self.path.with_name(f".{self.path.name}.lock"))
@@ -55,12 +56,15 @@ class RunFile:
         return self.text(slot)
 
     def sort(self) -> None:
-        """Put a complete run in the order of its slots, so that it shows no trace of batches or workers."""
+        """Put a complete run in order, each row once, so that it shows no trace of batches or workers."""
         with self._locked():
             self._catch_up()
-            if self.done == self._lines == self._slots and any(a > b for a, b in pairwise(self._offsets)):
+            draft = self.path.with_name(f".{self.path.name}.tmp")
+            draft.unlink(missing_ok=True)  # of a sort that was killed
+            is_tidy = self._lines == self._slots and all(a < b for a, b in pairwise(self._offsets))
+            if self.done == self._slots and not self._has_others and not is_tidy:
                 with contextlib.suppress(Error):  # without room for a copy, the run is whole as it is
-                    files.write_atomically(self.path, self._lines_in_order())
+                    files.write_atomically(self.path, self._lines_in_order(), draft)
 
     def _lines_in_order(self) -> Iterator[bytes]:
         with self.path.open("rb") as file:
@@ -82,7 +86,8 @@ class RunFile:
                     file.truncate(self._end)
                     return
                 where = f"{self.path}, line {self._lines + 1}"
-                slot = self._place(parse_line(line, where)) if line.strip() else None
+                slot = self._place(line_data(line, where), where) if line.strip() else None
+                self._has_others |= slot is None and bool(line.strip())
                 if not line.endswith(b"\n"):
                     file.write(b"\n")
                     line += b"\n"
@@ -98,6 +103,7 @@ class RunFile:
     def _forget(self, inode: int | None) -> None:
         self._inode, self._offsets = inode, array("q", [-1]) * self._slots
         self.done = self._end = self._lines = 0
+        self._has_others = False  # rows that are not wanted now, and must be kept
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:

@@ -26,7 +26,7 @@ def encode_prompt(table: TokenTable, prompt: Prompt) -> list[int]:
     typed = [] if prompt.raw else [spelling for spelling in table.controls if spelling in prompt.text]
     ids = _restore(table, _encode(table, _disguise(prompt, typed)), typed) if typed else _encode(table, prompt)
     _warn_of_losses(table, prompt, ids)
-    return ids
+    return ids or [i for i in (table.tokenizer.bos_token_id, table.tokenizer.eos_token_id) if i is not None][:1]
 
 
 def _encode(table: TokenTable, prompt: Prompt) -> list[int]:

@@ -62,6 +62,10 @@ class TokenTable:
     def join(self, tokens: Iterable[int]) -> bytes:
         return b"".join(self.pieces.get(token, b"") for token in tokens)
 
+    def encode(self, text: str, controls: bool = False) -> list[int]:
+        """The tokenizer's own tokens for a text. A control token's spelling stays text, unless `controls`."""
+        return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=not controls, verbose=False)
+
     def spell(self, data: bytes, *, lossy: bool = False) -> list[int]:
         """Ordinary tokens that make exactly `data` in the middle of a text.
 
@@ -82,14 +86,11 @@ class TokenTable:
         return tokens
 
     def _encodings(self, data: bytes) -> Iterator[list[int]]:
-        def encode(text: str) -> list[int]:
-            return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False)
-
         text = data.decode(errors="replace")
-        yield encode(text)
+        yield self.encode(text)
         # SentencePiece begins every text with a space of its own. Let it be ours, or get past it.
-        yield encode(text.removeprefix(" "))
-        yield encode("\n" + text)[len(encode("\n")) :]
+        yield self.encode(text.removeprefix(" "))
+        yield self.encode("\n" + text)[len(self.encode("\n")) :]
 
 
 class TextStream:

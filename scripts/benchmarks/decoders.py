@@ -1,6 +1,5 @@
 """Speculative decoding against plain and assisted decoding, and power sampling against a naive chain."""
 
-import functools
 import statistics
 import tempfile
 import time
@@ -12,14 +11,13 @@ import torch
 
 import cftokens
 from benchmarks.timing import STORY, Work, length, ours, report, stock, theirs
-from cftokens.backends.protocol import Model
-from cftokens.backends.transformers.batch import Texts
-from cftokens.core.names import Machine
+from cftokens.backends.protocol import Model, Text
 from cftokens.core.prompt import Prompt
 from cftokens.core.settings import Settings
-from cftokens.engine.arm import World
+from cftokens.engine.arm import Arm
 from cftokens.engine.decoders.power import Chain
-from cftokens.engine.drafts.logit_cache import Foresight
+from cftokens.engine.drafts.logit_cache import LogitCache
+from cftokens.engine.teacher_forcing import scan
 
 PASSAGE = (
     "The harbour lay quiet under a low grey sky when the captain came down to the quay. She had sailed these waters"
@@ -93,31 +91,30 @@ def _noting(
 
 
 class _Forgetful:
-    """A reader that starts from nothing whenever a text does anything but grow."""
+    """Logits that start from nothing whenever a text does anything but grow."""
 
     def __init__(self, model: Model, prompt_ids: list[int]) -> None:
-        self._new = functools.partial(model.reader, [prompt_ids])
-        self._reader, self._last = self._new(), []
+        self._model, self._prompt_ids, self._batch, self._last = model, prompt_ids, model.batch(), []
 
-    def logits(self, texts: Texts, last: int = 1) -> torch.Tensor:
-        if texts[0][:-1] != self._last:
-            self._reader = self._new()
-        self._last = list(texts[0])
-        return self._reader.logits(texts, last)
+    def after(self, tokens: list[int]) -> torch.Tensor:
+        if tokens[:-1] != self._last:
+            self._batch = self._model.batch()
+        self._last = list(tokens)
+        return self._batch.logits({0: Text(self._prompt_ids, tokens)})
 
 
 @torch.inference_mode()
 def power(repeats: int) -> None:
     model, options = cftokens.load("smol-135m"), {"decoder": "power", "block_size": 48, "mcmc_steps": 4}
-    world = World(model, Settings().changed(options | {"max_new_tokens": 96}), Machine())
+    arm = Arm(model, Settings().changed(options | {"max_new_tokens": 96}))
     seconds, texts = {True: 0.0, False: 0.0}, {}
     for seed, prompt in enumerate(CHAT * repeats):
-        request = world.request(Prompt.of(prompt), seed)
+        request = arm.request(Prompt.of(prompt), seed)
         for clever in seconds:
-            row, started = world.row(request), time.perf_counter()
+            row, started = request.row(), time.perf_counter()
             ids = request.prompt_ids
-            reader = Foresight(model.reader([ids]), row.limit) if clever else _Forgetful(model, ids)
-            list(Chain(reader, world.sampler, row, clever).run())
+            source = LogitCache(model.batch(), row) if clever else _Forgetful(model, ids)
+            list(Chain(source.after, row, clever).run())
             seconds[clever] += time.perf_counter() - started
             assert texts.setdefault(seed, (request.prompt_ids, row.tokens))[1] == row.tokens
     print(f"| with reuse and early stopping | {seconds[False] / seconds[True]:.2f}x the naive chain |")
@@ -133,5 +130,5 @@ def _mean_logprob(model: Model, texts: list[tuple[list[int], list[int]]]) -> flo
     return statistics.fmean(
         float(logits.log_softmax(0)[token])
         for prompt_ids, tokens in texts
-        for logits, token in zip(model.scan(prompt_ids, tokens), tokens, strict=True)
+        for logits, token in zip(scan(model, prompt_ids, tokens), tokens, strict=True)
     )

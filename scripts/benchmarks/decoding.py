@@ -1,6 +1,5 @@
 """Plain decoding of SmolLM2-135M against transformers' `generate`."""
 
-import contextlib
 import functools
 import time
 from unittest import mock
@@ -10,10 +9,11 @@ import torch
 import cftokens
 from benchmarks.shapes import random_llama
 from benchmarks.timing import STORY, length, ours, rates, report, stock, theirs
-from cftokens.backends.transformers.attention import invariant
+from cftokens.backends.transformers import attention
 from cftokens.core.prompt import Prompt
 from cftokens.core.settings import Settings
-from cftokens.sampling.coupling import StepCoupling
+from cftokens.engine.teacher_forcing import scan
+from cftokens.sampling.couplings.step import StepCoupling
 from cftokens.sampling.race import Sampler
 
 MODEL = "smol-135m"
@@ -73,9 +73,9 @@ def _against_bitsandbytes(name: str, repeats: int) -> None:
     }
     report(rivals, repeats)
     # 8-bit magnifies attention's rounding, so there both sides must do it in float64.
-    attention = invariant(network.config) if model.network.is_invariant else contextlib.nullcontext()
-    with torch.inference_mode(), attention:
-        logits = torch.stack(list(model.scan(ids[:1], ids[1:])))
+    attention.install(network.config)
+    with torch.inference_mode(), attention.describing(model.keeps_bits, [0]):
+        logits = torch.stack(list(scan(model, ids[:1], ids[1:])))
         expected = network(torch.tensor([ids[:-1]], device=network.device)).logits[0]
     print(f"largest difference in a logit: {(logits - expected).abs().max():.1e}")
 
@@ -83,7 +83,7 @@ def _against_bitsandbytes(name: str, repeats: int) -> None:
 def overhead(repeats: int) -> None:
     """Everything but the model's passes, as a share of the whole."""
     model = cftokens.load(MODEL)
-    kind, inside = type(model.reader([[0]])), []
+    kind, inside = type(model.batch()), []
     logits = kind.logits
 
     def timed(*arguments: object) -> torch.Tensor:

@@ -11,6 +11,7 @@ import transformers
 import cftokens
 from benchmarks.timing import STORY, ours, stock, theirs
 from cftokens.core.names import parse_name
+from cftokens.engine.teacher_forcing import scan
 
 MODEL = "smol-135m"
 
@@ -39,7 +40,7 @@ def _ours(name: str, rows: int) -> None:
 
 
 def _scan(tokens: int) -> None:
-    for _ in cftokens.load(MODEL).scan([1], list(range(100, 100 + tokens))):
+    for _ in scan(cftokens.load(MODEL), [1], list(range(100, 100 + tokens))):
         pass
 
 

@@ -9,17 +9,16 @@ import transformers
 import cftokens
 from benchmarks.timing import length, ours, report, theirs
 
-VOCABULARY = 128_256
 _SIZES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads")
 SHAPES = {"tiny": (64, 128, 2, 4, 2), "Llama-3.2-1B": (2048, 8192, 16, 32, 8), "Llama-3.1-8B": (4096, 14336, 32, 32, 8)}
 
 
-def random_llama(shape: str) -> tuple[Any, Any]:
+def random_llama(shape: str, vocabulary: int = 128_256) -> tuple[Any, Any]:
     """A model that never stops, and a tokenizer whose words are numbers."""
-    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(i): i for i in range(VOCABULARY)}, "0"))
+    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(i): i for i in range(vocabulary)}, "0"))
     backend.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
     sizes = dict(zip(_SIZES, SHAPES[shape], strict=True))
-    config = transformers.LlamaConfig(vocab_size=VOCABULARY, eos_token_id=None, pad_token_id=0, **sizes)
+    config = transformers.LlamaConfig(vocab_size=vocabulary, eos_token_id=None, pad_token_id=0, **sizes)
     device, dtype = ("cuda", torch.bfloat16) if torch.cuda.is_available() else ("cpu", torch.float32)
     with torch.device(device):
         network = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).eval()

@@ -9,12 +9,13 @@ import torch
 import transformers
 
 import cftokens
+from cftokens.api._session import session
 from cftokens.backends.protocol import Model
 from cftokens.backends.transformers.weights import quantization_options
-from cftokens.core.names import Machine, parse_name
+from cftokens.core.names import LoadOptions, parse_name
 from cftokens.core.prompt import Prompt
-from cftokens.engine.arm import RIVALS, World
-from cftokens.engine.options import read_options
+from cftokens.engine.arm import RIVALS
+from cftokens.engine.generation import generate
 
 STORY = "Write a long story about a captain and a storm."
 #: Does some work, and returns how many tokens that was.
@@ -47,7 +48,7 @@ def stock(name: str, dtype: torch.dtype = torch.float32) -> Any:
     """The network as transformers loads it, quantized as we would quantize it."""
     parsed = parse_name(name)
     path = parsed.name
-    options = quantization_options(parsed, Machine(), transformers.AutoConfig.from_pretrained(path), dtype)
+    options = quantization_options(parsed, LoadOptions(), transformers.AutoConfig.from_pretrained(path), dtype)
     kind = transformers.AutoModelForSeq2SeqLM if "t5" in path else transformers.AutoModelForCausalLM
     device = "cuda" if torch.cuda.is_available() else "cpu"
     return kind.from_pretrained(path, dtype=dtype, device_map=device, **options)
@@ -63,10 +64,9 @@ def theirs(network: Any, prompt_ids: list[int], tokens: int, rows: int = 1, **op
 
 def ours(model: Model, prompts: Sequence[str], tokens: int, **options: Any) -> list[cftokens.Trace]:
     """One batch, with the seeds 0, 1, 2 and so on, as `generate` or `run` would make it."""
-    settings, machine, draft = read_options({"max_new_tokens": tokens, **options})
-    world = World(model, settings, machine, draft, rivals=RIVALS if len(prompts) == 1 else 1)
-    requests = [world.request(Prompt.of(prompt), settings.seed + row) for row, prompt in enumerate(prompts)]
-    return [trace for _, trace in world.generate(requests)]
+    arm = session.arm(model, session.setup({"max_new_tokens": tokens, **options}), RIVALS if len(prompts) == 1 else 1)
+    requests = [arm.request(Prompt.of(prompt), arm.settings.seed + row) for row, prompt in enumerate(prompts)]
+    return [trace for _, trace in generate(requests, len(requests))]
 
 
 def length(traces: Sequence[cftokens.Trace]) -> int:

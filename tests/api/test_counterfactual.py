@@ -1,6 +1,8 @@
 import dataclasses
 import gc
 import random
+from pathlib import Path
+from unittest import mock
 
 import pytest
 import safetensors.torch
@@ -8,8 +10,9 @@ import torch
 import toys
 
 import cftokens
-from cftokens.backends import pool as loading
+from cftokens.api._session import session
 from cftokens.core.comparison import align
+from cftokens.sampling import hindsight
 
 SHORT = {"max_new_tokens": 30}
 COUPLINGS = pytest.mark.parametrize("coupling", ["step", "clock"])
@@ -138,6 +141,7 @@ def test_a_hindsight_trace_is_small_and_replays_from_its_file(folders, coupling)
     cftokens.observe("Hi", "Something else", folders["b"])
     assert cftokens.replay("t.json").agreement == 1
     assert cftokens.Trace.load("t.json").origin.text == "Once upon a time"
+    assert Path("t.json").stat().st_size < 1500 * 40  # a step's worth of noise alone would take more
 
 
 @pytest.mark.parametrize("options", [{"top_k": 1}, {"temperature": 0}])
@@ -177,7 +181,7 @@ def test_a_trace_of_an_object_is_never_replayed_on_a_namesake():
 
 def test_changed_local_weights_get_a_warning():
     trace = cftokens.generate("Hi", toys.saved(toys.tiny(), "m"), **SHORT)
-    loading._latest.clear()
+    session.pool._latest.clear()
     toys.saved(toys.perturbed(), "m")
     with pytest.warns(UserWarning, match="have changed"):
         cftokens.replay(trace)
@@ -209,7 +213,7 @@ def test_8_bit_on_stock_kernels_has_the_widest_near_ties(lead, near_ties):
         return toys.chain(tokens=["</s>", "a", "b"], logits=torch.tensor([-9, lead, 0]).repeat(3, 1))
 
     trace, coarse = cftokens.generate("b", model(1.0), temperature=0, max_new_tokens=2), cftokens.load(model(-lead))
-    coarse.info, coarse.steady = dataclasses.replace(coarse.info, quantization="8bit"), False
+    coarse.info, coarse.keeps_tokens = dataclasses.replace(coarse.info, quantization="8bit"), False
     assert cftokens.replay(trace, coarse).near_ties == near_ties
 
 
@@ -264,3 +268,70 @@ def test_replay_warns_of_a_prompt_that_was_altered(model):
     trace = cftokens.generate("Hi", model, max_new_tokens=3)
     with pytest.warns(UserWarning, match="prompt"):
         cftokens.replay(dataclasses.replace(trace, prompt=trace.prompt.changed("Ho")))
+
+
+@COUPLINGS
+def test_two_observations_of_one_object_keep_their_own_noise(coupling):
+    pair, options = toys.tiny(), {"coupling": coupling, **SHORT}
+    first = cftokens.observe("Hi", "Once upon a time", pair, **options)
+    expected = cftokens.export_noise(first)[0]
+    written = cftokens.generate("Hi", pair, coupling="clock", **SHORT)
+    with pair[0].model.layers[0].register_forward_hook(lambda _, __, output: output + 1):
+        cftokens.observe("Hi", "Once upon a time", pair, **options)
+        for trace in (first, written):
+            with pytest.raises(cftokens.InputError, match="changed since"):
+                cftokens.export_noise(trace)
+    assert torch.equal(cftokens.export_noise(first)[0], expected)
+
+
+def test_an_edit_under_clock_replays_after_its_model_has_moved():
+    factual = cftokens.generate("Hi", toys.saved(toys.tiny(), "old"), coupling="clock", **SHORT)
+    edited = cftokens.counterfactual(factual, replace=(factual.text[8:11], "Maeve")).counterfactual
+    Path("old").rename("new")
+    assert cftokens.replay(edited, "new").agreement == 1
+
+
+def test_forced_text_is_whole_whatever_stop_strings_it_holds(model):
+    factual = cftokens.observe("Hi", "Name: Lyra", model, stop=".", **SHORT)
+    for most in (2, 40):
+        edited = cftokens.counterfactual(factual, replace=("Lyra", "Lyra, M.D."), max_new_tokens=most).counterfactual
+        assert edited.text.startswith("Name: Lyra, M.D.") and (len(edited.steps) > edited.forced) == (most == 40)
+        assert cftokens.counterfactual(edited).first_divergence is None
+    assert cftokens.replay(edited).agreement == 1
+
+
+def test_holding_a_text_through_its_stop_string_changes_nothing():
+    model = wordy(tokens=("</s>", "b", " Lyra", " sea.", " met"))
+    factual = cftokens.generate("b", model, stop=".")
+    held = cftokens.counterfactual(factual, hold_until=factual.text).counterfactual
+    assert (held.text, held.finish_reason) == (factual.text, "stop_string")
+
+
+@pytest.mark.parametrize("reason", ["stop", "stop_string", "length"])
+def test_a_text_that_does_not_end_as_it_says_differs(model, reason):
+    trace = cftokens.generate("Hi", model, max_new_tokens=5)
+    cut = dataclasses.replace(
+        trace, finish_reason=reason, settings=dataclasses.replace(trace.settings, max_new_tokens=9)
+    )
+    assert cftokens.replay(cut).first_mismatch == 5
+
+
+@COUPLINGS
+def test_a_long_observation_is_kept_out_of_memory_and_a_longer_one_is_refused(coupling, monkeypatch):
+    model, text = cftokens.load(toys.tiny(vocab_size=20_000)), "#" * 100
+    monkeypatch.setattr(hindsight, "_BYTES_IN_MEMORY", 2**20)
+    with mock.patch.object(hindsight, "io", None):
+        observed = cftokens.observe("Hi", text, model, coupling=coupling, max_new_tokens=100)
+    assert cftokens.counterfactual(observed, model).counterfactual.text == text
+    monkeypatch.setattr(hindsight, "_MOST_BYTES", 2**22)
+    with pytest.raises(cftokens.InputError, match="limit is 52"):
+        cftokens.observe("Hi", text, model)
+
+
+def test_python_takes_quantize_and_dtype(folders, model):
+    trace = cftokens.generate("Hi", folders["a"], dtype="bf16", max_new_tokens=2)
+    info = cftokens.counterfactual(trace, quantize=4).counterfactual.model
+    assert (trace.model.dtype, info.dtype, info.quantization) == ("bfloat16", "bfloat16", "4bit")
+    assert info.label.endswith(":4bit:bf16")
+    with pytest.raises(cftokens.InputError, match="by name"):
+        cftokens.generate("Hi", model, quantize=4)

@@ -116,6 +116,7 @@ def test_ctrl_c_keeps_a_trace_that_replays_and_goes_on(model):
         ({"stop": ""}, "--stop"),
         ({"coupling": "clok"}, "step, clock, stream"),
         ({"temprature": 1}, "Use temperature"),
+        ({"chat_template": "x"}, "The options are"),
         ({"system": "\ud800"}, "not valid Unicode"),
         ({"device": "tpu"}, "--device"),
     ],

@@ -5,7 +5,7 @@ import torch
 import toys
 
 import cftokens
-from cftokens.sampling import noise as function
+from cftokens.sampling import noise
 
 pytestmark = pytest.mark.cuda
 PROMPTS = ["Hi", "Tell me a story about the sea.", "Once upon a time"]
@@ -18,8 +18,8 @@ def ids(model, **options):
 
 def test_the_noise_has_the_cpus_bits():
     keys = torch.randint(-(2**63), 2**63 - 1, (262_144,), generator=torch.Generator().manual_seed(0))
-    rows = [function.row_key(seed, "token", 0) for seed in range(4)]
-    assert torch.equal(function.uniforms(rows, keys.cuda()).cpu(), function.uniforms(rows, keys))
+    rows = [noise.row_key(seed, "token", 0) for seed in range(4)]
+    assert torch.equal(noise.uniforms(rows, keys.cuda()).cpu(), noise.uniforms(rows, keys))
 
 
 @pytest.mark.parametrize("name", ["a", "c"])
@@ -44,13 +44,13 @@ def test_speculation_is_plain_decoding(folders, variant):
 
 
 def test_a_race_waits_for_the_device_once(folders):
-    world = toys.world(cftokens.load(folders["c"], device="cuda"), top_p=0.9, top_k=50)
-    logits = torch.randn(8, world.model.columns.width, device="cuda")
-    couplings = [world.fresh_noise(seed) for seed in range(8)]
+    arm = toys.arm(cftokens.load(folders["c"], device="cuda"), top_p=0.9, top_k=50)
+    logits = torch.randn(8, arm.model.columns.width, device="cuda")
+    couplings = [arm.fresh_noise(seed) for seed in range(8)]
     torch.cuda.set_sync_debug_mode("warn")
     try:
         with pytest.warns(UserWarning) as caught:
-            world.sampler.sample(logits, couplings, [0] * 8)
+            arm.sampler.sample(logits, couplings, [0] * 8)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert sum("called a synchronizing" in str(warning.message) for warning in caught) == 1

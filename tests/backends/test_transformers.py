@@ -1,6 +1,7 @@
 """The model interface against plain uncached passes, on many architectures."""
 
 import copy
+import functools
 import logging
 import random
 import weakref
@@ -8,13 +9,14 @@ import weakref
 import pytest
 import torch
 import toys
+from backends.conformance import PROMPTS, Conformance
 
 import cftokens
-from cftokens.backends import pool as loading
-from cftokens.backends.transformers import cpu_kernels as kernels
-from cftokens.core.prompt import Prompt
-
-PROMPTS = ["Tell me a story about the sea.", "Hi", "Tell me a story about the sea.", "Once upon a time"]
+from cftokens.api._session import session
+from cftokens.backends.protocol import Text
+from cftokens.backends.transformers import cpu_kernels
+from cftokens.core.names import LoadOptions
+from cftokens.engine.teacher_forcing import scan
 
 
 def uncached(network, prompt, tokens):
@@ -23,23 +25,31 @@ def uncached(network, prompt, tokens):
     return network(input_ids=torch.tensor([prompt + tokens]), use_cache=False).logits[0, len(prompt) - 1 :]
 
 
-@pytest.mark.parametrize("kind", toys.ARCHITECTURES)
+class TestTransformers(Conformance):
+    @pytest.fixture(scope="class", params=[*toys.ARCHITECTURES, "llama by name", "mistral by name"])
+    def pair(self, request):
+        return (*toys.tiny(request.param.split()[0]), request.param.endswith("name"))
+
+    @pytest.fixture(scope="class")
+    def model(self, pair, tmp_path_factory):
+        return cftokens.load(toys.saved(pair[:2], tmp_path_factory.mktemp("m")) if pair[2] else pair[:2], device="cpu")
+
+    @pytest.fixture
+    def reference(self, pair):
+        return functools.partial(uncached, pair[0])
+
+
 @torch.inference_mode()
-def test_any_history_of_growth_rollback_and_leaving_gives_the_uncached_logits(kind):
-    pair, chance = toys.tiny(kind), random.Random(0)
-    model = cftokens.load(pair)
-    prompts = [model.encode(Prompt.of(prompt)) for prompt in PROMPTS * 2]
-    reader, texts = model.reader(prompts), {row: [] for row in range(len(prompts))}
-    for turn in range(24):
-        last = chance.randint(1, 3) if turn % 3 == 2 else 1
-        for (row, text), logits in zip(texts.items(), reader.logits(texts, last), strict=True):
-            expected = uncached(pair[0], prompts[row], text)[-last:]
-            assert torch.allclose(logits[-len(expected) :], expected, atol=2e-3), (turn, row)
-        if turn % 4 == 3:
-            del texts[chance.choice(list(texts))]
-        for row, text in texts.items():
-            cut, more = (chance.randint(0, 7), chance.randint(0, 9)) if turn % 3 == 1 else (0, 1)
-            texts[row] = text[: max(len(text) - cut, 0)] + [chance.randrange(3, 300) for _ in range(more)]
+def test_rows_of_very_different_lengths_get_their_own_logits(folders):
+    """Lanes split and merge, and attention skips padding."""
+    network, batch, chance = toys.tiny()[0], cftokens.load(folders["a"], device="cpu").batch(), random.Random(0)
+    texts = {}
+    for turn, length in enumerate([1400, 5, 300, 20, 800, 1, 150, 1300]):
+        texts[turn] = Text(chance.choices(range(3, 300), k=length), [])
+        texts.pop(turn - 5, None)
+        for text, logits in zip(texts.values(), batch.logits(texts), strict=True):
+            assert torch.allclose(logits, uncached(network, text.prompt, text.tokens)[-1], atol=2e-3)
+            text.tokens.append(7)
 
 
 @pytest.mark.parametrize("kind", ["llama", "gpt2", "mistral", "t5"])
@@ -51,24 +61,17 @@ def test_a_row_in_a_batch_equals_the_row_alone(kind, coupling):
     assert [trace.token_ids for trace in together] == [trace.token_ids for trace in alone]
 
 
-def count_tokens(network):
-    """A list that gets the number of tokens in each pass."""
-    passes = []
-    network.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: passes.append(inputs[0].numel()))
-    return passes
-
-
 def test_the_cache_is_used_and_samples_share_their_prefill():
     pair = toys.tiny()
-    passes = count_tokens(pair[0])
+    passes = toys.passes(pair[0])
     traces = toys.batch(pair, [PROMPTS[0] * 5] * 6, range(6), max_new_tokens=4)
-    assert passes == [len(traces[0].prompt_token_ids) - 1, 6, 6, 6, 6]
+    assert passes == [(1, len(traces[0].prompt_token_ids) - 1), *[(6, 1)] * 4]
 
 
 def test_a_counterfactual_that_never_diverges_takes_a_few_passes():
     pair = toys.tiny()
     factual = cftokens.generate("Hi", pair, max_new_tokens=100)
-    passes = count_tokens(pair[0])
+    passes = toys.passes(pair[0])
     assert cftokens.counterfactual(factual).counterfactual.token_ids == factual.token_ids
     assert len(factual.token_ids) == 100 and len(passes) == 2
 
@@ -111,7 +114,7 @@ def test_the_context_limit():
 
 def all_logits(model, stepwise=False):
     with torch.inference_mode():
-        return torch.stack(list(model.scan(list(range(3, 20)), list(range(30, 60)), stepwise)))
+        return torch.stack(list(scan(model, list(range(3, 20)), list(range(30, 60)), stepwise)))
 
 
 @pytest.mark.parametrize(
@@ -121,13 +124,13 @@ def all_logits(model, stepwise=False):
 )
 @pytest.mark.parametrize("amd", [False, True])
 def test_tuned_kernels_give_the_stock_logits(kind, variant, stored, amd, tmp_path, monkeypatch):
-    monkeypatch.setattr(kernels, "_is_amd", lambda: amd)
+    monkeypatch.setattr(cpu_kernels, "_is_amd", lambda: amd)
     if variant == "4bit" and torch.cpu._is_avx512_bf16_supported():
         pytest.skip("on this CPU, stock bitsandbytes computes 4-bit layers in bfloat16")
     network, tokenizer = toys.tiny(kind)
     name = f"{toys.saved((network.to(stored), tokenizer), tmp_path / 'm')}:{variant}"
     tuned = cftokens.load(name, device="cpu")
-    loading._alive.clear()
+    session.pool._alive.clear()
     monkeypatch.setenv("CFTOKENS_STOCK", "1")
     stock = cftokens.load(name, device="cpu")
     assert tuned.network.core.num_parameters() < stock.network.core.num_parameters()
@@ -148,13 +151,13 @@ def test_the_8_bit_kernel_gives_the_stock_bits(kind, tmp_path, monkeypatch):
     assert layers
     for layer in layers:
         x = torch.randn(3, 5, layer.in_features) * torch.tensor([0, 1e-4, 1, 30, 2000])[:, None]
-        assert torch.equal(kernels.kernel_for([layer])(x), layer(x))
+        assert torch.equal(cpu_kernels.kernel_for([layer])(x), layer(x))
 
 
 @pytest.mark.parametrize("amd", [False, True])
 def test_repacking_leaves_the_checkpoint_and_the_other_weights_whole(amd, tmp_path, monkeypatch):
     """These layers span many pages of the mapped file, and their pages are given up."""
-    monkeypatch.setattr(kernels, "_is_amd", lambda: amd)
+    monkeypatch.setattr(cpu_kernels, "_is_amd", lambda: amd)
     pair = toys.tiny("gpt2", n_embd=128)
     folder = toys.saved(pair, tmp_path / "m")
     before = (tmp_path / "m/model.safetensors").read_bytes()
@@ -165,7 +168,7 @@ def test_repacking_leaves_the_checkpoint_and_the_other_weights_whole(amd, tmp_pa
 def test_8_bit_logits_do_not_depend_on_the_passes_and_nothing_is_logged(folders, caplog):
     with caplog.at_level(logging.WARNING):
         model = cftokens.load(folders["a"] + ":8bit", device="cpu")
-        assert torch.allclose(all_logits(model), all_logits(model, stepwise=True), atol=1e-5)
+        assert torch.equal(all_logits(model), all_logits(model, stepwise=True))
     assert not caplog.records
     assert (model.info.quantization, model.info.int8_threshold) == ("8bit", 0)
     assert cftokens.load(folders["a"] + ":8bit", int8_threshold=6).info.int8_threshold == 6
@@ -175,8 +178,7 @@ def test_8_bit_logits_do_not_depend_on_the_passes_and_nothing_is_logged(folders,
 def test_long_running_clocks_give_the_same_tokens_however_the_work_is_cut(kind, variant, tmp_path):
     """These models are so unsure that a last-bit difference would part two texts within 50 tokens."""
     model = cftokens.load(f"{toys.saved(toys.tiny(kind), tmp_path / 'm')}:{variant}", device="cpu")
-    if not model.under("clock").steady:
-        pytest.skip("this build of torch has no batch-invariant kernels")
+    assert torch.equal(all_logits(model.invariant()), all_logits(model.invariant(), stepwise=True))
     options = {"coupling": "clock", "temperature": 1, "max_new_tokens": 120}
     alone = [cftokens.generate(prompt, model, seed=seed, **options) for seed, prompt in enumerate(PROMPTS[:2])]
     for draft in (None, "lookup"):
@@ -192,7 +194,7 @@ def test_long_running_clocks_replay_on_any_kernels():
 
 def test_an_already_quantized_checkpoint_loads_as_it_is(folders, monkeypatch):
     monkeypatch.setenv("CFTOKENS_STOCK", "1")
-    loading._alive.clear()
+    session.pool._alive.clear()
     model = cftokens.load(folders["b"] + ":4bit", device="cpu")
     folder = toys.saved((model.network.module, model.table.tokenizer), "quantized")
     trace = cftokens.generate("Hi", folder, max_new_tokens=8, device="cpu")
@@ -203,9 +205,9 @@ def test_an_already_quantized_checkpoint_loads_as_it_is(folders, monkeypatch):
 
 
 def test_one_model_at_a_time_is_kept(folders):
-    first = weakref.ref(loading.resolve(folders["b"] + ":fp16", loading.Machine()).network.module)
+    first = weakref.ref(session.pool.get(folders["b"] + ":fp16", LoadOptions()).network.module)
     assert first() is not None
-    loading.resolve(folders["c"] + ":fp16", loading.Machine())
+    session.pool.get(folders["c"] + ":fp16", LoadOptions())
     assert first() is None
 
 
@@ -214,3 +216,12 @@ def test_a_model_too_large_for_memory_is_refused_before_loading(tmp_path):
     network.config.update({"hidden_size": 2**17, "intermediate_size": 2**22})
     with pytest.raises(cftokens.Error, match=r"GB of memory.*:4bit"):
         cftokens.load(toys.saved((network.config, tokenizer), tmp_path / "huge"), device="cpu")
+
+
+def test_weights_are_packed_only_once_that_pays():
+    folder = toys.saved(toys.tiny(), "m")
+    short = cftokens.generate("Hi", folder, max_new_tokens=16, device="cpu")
+    network = session.pool.get(folder, LoadOptions(device="cpu")).network
+    assert network.untuned
+    long = cftokens.generate("Hi", folder, max_new_tokens=150, device="cpu")
+    assert not network.untuned and long.token_ids[:16] == short.token_ids

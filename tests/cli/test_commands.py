@@ -1,5 +1,7 @@
 import io
 import json
+import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +14,7 @@ import toys
 from huggingface_hub import errors as hub_errors
 
 import cftokens
+from cftokens.backends.transformers.network import Network
 from cftokens.cli import main
 from cftokens.cli.options import spread_models
 from cftokens.core import home
@@ -145,12 +148,12 @@ def test_llama_to_mistral_across_the_real_vocabularies(cli):
 
 
 def test_ctrl_c_keeps_the_partial_trace(cli, monkeypatch):
-    def news(self):
+    def unsent_text(self):
         if len(self.steps) == 3:
             raise KeyboardInterrupt
         return ""
 
-    monkeypatch.setattr(Writer, "news", news)
+    monkeypatch.setattr(Writer, "unsent_text", unsent_text)
     assert "Interrupted" in cli(f"{GENERATE} Hi -o t.json", status=130).err
     assert len(cftokens.Trace.load("t.json").token_ids) == len(cftokens.Trace.load("last").token_ids) == 3
 
@@ -212,3 +215,70 @@ def test_help_and_compare_import_no_torch(cli):
             [sys.executable, "-X", "importtime", "-m", "cftokens", *line.split()], capture_output=True
         )
         assert done.returncode == 0 and b"typer" in done.stderr and b"torch" not in done.stderr
+
+
+def test_sigterm_keeps_what_ctrl_c_keeps(cli, monkeypatch):
+    monkeypatch.setattr(
+        Writer, "unsent_text", lambda self: len(self.steps) == 3 and signal.raise_signal(signal.SIGTERM)
+    )
+    cli(f"{GENERATE} Hi -o t.json", status=130)
+    assert len(cftokens.Trace.load("t.json").token_ids) == len(cftokens.Trace.load("last").token_ids) == 3
+
+
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [
+        (f"{GENERATE} Hi -o kept", 130),
+        (f"{GENERATE} Hi --json -o kept", 0),
+        ("counterfactual Hi --from a --max-new-tokens 3 --html kept", 0),
+        ("eval - --models a b --samples 1 --max-new-tokens 2 --scorer length -o e --html kept", 0),
+    ],
+)
+def test_a_closed_pipe_loses_no_file(cli, monkeypatch, line, status):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with os.fdopen(writing, "w") as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        cli(line, stdin="Hi\n", status=status)
+    assert Path("kept").stat().st_size
+
+
+def test_no_output_replaces_the_prompt_or_another_output(cli):
+    Path("p.txt").write_text("Hi")
+    for line in (
+        "generate --prompt-file p.txt -o",
+        "counterfactual --prompt-file p.txt --html",
+        "generate --messages p.txt -o",
+        "generate Hi --draft ngram:p.txt -o",
+    ):
+        assert "an input" in cli(f"{line} ./p.txt", status=2).err
+    assert "Two outputs" in cli("counterfactual Hi -o x --html x", status=2).err
+    assert Path("p.txt").read_text() == "Hi"
+
+
+def test_a_list_of_models_keeps_a_folders_commas_and_ends_at_a_file():
+    Path("lr=1e-4,bs=8").mkdir()
+    assert spread_models(["--models", "a,./lr=1e-4,bs=8:4bit,b", "lr=1e-4,bs=8", "p.jsonl"]) == [
+        *(f"--models={name}" for name in ("a", "./lr=1e-4,bs=8:4bit", "b", "lr=1e-4,bs=8")),
+        "p.jsonl",
+    ]
+
+
+def test_an_unknown_key_in_the_models_file_is_named(cli, folders):
+    Path("vocab/models.json").write_text('{"alias": {"x": "y"}}')
+    assert '"alias", which is ignored' in cli("generate Hi --max-new-tokens 1 --model", folders["a"]).err
+
+
+@pytest.mark.parametrize("more", ["--to b", "--coupling clock --observed Lyra --replace y e --to-temperature 1"])
+def test_samples_are_one_batch_and_each_is_its_seeds_own(cli, monkeypatch, more):
+    line, heights, forward = f"counterfactual Hi --from a --max-new-tokens 8 --json {more}", [], Network.forward
+    alone = [cli(f"{line} --seed {seed}").json[0] for seed in (42, 43, 44)]
+    monkeypatch.setattr(Network, "forward", lambda *a, **k: heights.append(len(k["input_ids"])) or forward(*a, **k))
+    for one, other in zip(cli(f"{line} --samples 3").json, alone, strict=True):
+        assert all(one[side]["token_ids"] == other[side]["token_ids"] for side in ("factual", "counterfactual"))
+    assert heights[-1] == 3
+
+
+def test_replay_says_when_nothing_was_checked(cli):
+    cli("counterfactual Hi --from a --observed Lyra --hold-until Lyra --max-new-tokens 1")
+    assert "Nothing was checked" in cli("replay last").out

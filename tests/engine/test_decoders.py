@@ -7,9 +7,11 @@ import torch
 import toys
 
 import cftokens
-from cftokens.engine.drafts import logit_cache as foresight
+from cftokens.backends.protocol import Text
+from cftokens.core.prompt import Prompt
+from cftokens.engine.drafts import logit_cache
 from cftokens.engine.drafts.lookahead import MODEL_PRIOR, AutoLookahead
-from cftokens.engine.drafts.sources import Guess
+from cftokens.engine.row import Guess
 
 PROMPTS = ["Tell me a story about the sea.", "Hi", "Once upon a time, once upon a time"]
 
@@ -127,21 +129,22 @@ def test_power_sampling_logs_and_replays(model):
 def test_guessing_ahead_in_a_chain_changes_no_result():
     model, options = cftokens.load(toys.tiny()), {"decoder": "power", "block_size": 15, "max_new_tokens": 30}
     guessing = toys.batch(model, PROMPTS, range(3), **options)
-    model.steady = False
+    model.keeps_tokens = False
     assert ids(toys.batch(model, PROMPTS, range(3), **options)) == ids(guessing)
 
 
 @pytest.mark.parametrize(("room", "passes"), [(6, 0), (2, 3)])
 def test_a_chain_keeps_the_logits_it_has_room_for(model, monkeypatch, room, passes):
-    texts, reader = [[5, 6, token] for token in (7, 8, 9)], mock.Mock(wraps=model.reader([[5, 6]]))
+    texts, batch = [[5, 6, token] for token in (7, 8, 9)], mock.Mock(wraps=model.batch())
+    row = toys.arm(model, max_new_tokens=4).request(Prompt.of("Hi")).row()
     with torch.inference_mode():
-        expected = [reader.logits({0: text}).clone() for text in texts]
-        monkeypatch.setattr(foresight, "_KEPT", room * expected[0].nbytes)
-        chain = foresight.Foresight(reader, limit=4)
+        expected = [batch.logits({row: Text(row.prompt_ids, text)}).clone() for text in texts]
+        monkeypatch.setattr(logit_cache, "_KEPT", room * expected[0].nbytes)
+        cache = logit_cache.LogitCache(batch, row)
         for _ in range(2):
-            reader.reset_mock()
-            torch.testing.assert_close([chain.logits({0: text}) for text in texts], expected)
-    assert reader.logits.call_count == passes
+            batch.reset_mock()
+            torch.testing.assert_close([cache.after(text) for text in texts], expected)
+    assert batch.logits.call_count == passes
 
 
 def test_power_sampling_generates_less_than_a_block(model):

@@ -10,7 +10,7 @@ import pytest
 import cftokens
 from cftokens.core import home
 from cftokens.explore import tree
-from cftokens.explore.allowed_models import Shelf
+from cftokens.explore.allowed_models import AllowedModels
 from cftokens.explore.app import Server
 from cftokens.explore.choices import choice_at
 from cftokens.explore.guard import MAX_REQUEST_BYTES
@@ -22,7 +22,7 @@ PATIENCE = 60
 @contextlib.contextmanager
 def running(*models):
     """The address of an explorer that runs in a thread."""
-    server = Server(Shelf(list(models), {"device": "cpu"}))
+    server = Server(AllowedModels(list(models), {"device": "cpu"}))
     with listen(0) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)

@@ -11,7 +11,7 @@ from cftokens.core.comparison import Comparison, RunComparison
 from cftokens.core.prompt import Prompt
 from cftokens.core.settings import Settings
 from cftokens.core.trace import ModelInfo, Rival, Step, Trace
-from cftokens.report import layout as columns
+from cftokens.report import layout
 from cftokens.report.html import to_html
 from cftokens.study.prompts import Item
 from cftokens.study.results import summarise
@@ -82,7 +82,7 @@ def test_markup_is_text_and_nothing_is_fetched(result):
 def test_rows_start_level_where_texts_meet_again_across_tokenizers():
     a = written("Ly|ra| sailed| far| away|.|\n|The| sea| was| calm|.")
     b = written("L|y|ra| sailed| home| at| last|.\n|The| sea| was| cal|m.", label="other")
-    left, right = columns.side_by_side(Comparison(a, b))
+    left, right = layout.side_by_side(Comparison(a, b))
     assert lines(left) == ["Lyra sailed far away.\n", "The sea was calm."]
     assert lines(right) == ["Lyra sailed home at last.\n", "The sea was calm."]
     assert (marked(left, "fork"), marked(right, "fork")) == ([" far"], [" home"])
@@ -93,7 +93,7 @@ def test_rows_start_level_where_texts_meet_again_across_tokenizers():
 def test_columns_of_real_traces_lose_no_text(folders, model, other):
     factual = cftokens.generate("Tell me a story.", model, max_new_tokens=60)
     comparison = cftokens.counterfactual(factual, folders[other])
-    left, right = columns.side_by_side(comparison)
+    left, right = layout.side_by_side(comparison)
     assert ("".join(lines(left)), "".join(lines(right))) == (factual.text, comparison.counterfactual.text)
     assert len(left.rows) == len(right.rows)
     assert f"character {comparison.first_divergence}" in Page(to_html(comparison)).text
@@ -101,7 +101,7 @@ def test_columns_of_real_traces_lose_no_text(folders, model, other):
 
 @pytest.mark.parametrize(("margin", "marks"), [(0.1, ["narrowest"]), (1.0, ["narrow"]), (4.0, []), (None, [])])
 def test_tokens_are_shaded_by_their_margin(margin, marks):
-    assert columns.alone(written("a", margin=margin)).rows[0][0].marks == marks
+    assert layout.alone(written("a", margin=margin)).rows[0][0].marks == marks
 
 
 def test_details_need_no_script():

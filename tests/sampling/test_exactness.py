@@ -13,10 +13,10 @@ from cftokens.core.prompt import Prompt
 from cftokens.core.settings import Settings
 from cftokens.engine.decoders import power
 from cftokens.engine.drafts import rejection
-from cftokens.sampling.coupling import StepCoupling
 from cftokens.sampling.couplings.clock import ClockCoupling
+from cftokens.sampling.couplings.step import StepCoupling
 from cftokens.sampling.filters import distribution
-from cftokens.sampling.logit_columns import Columns
+from cftokens.sampling.logit_columns import LogitColumns
 
 TARGET, DRAFT = toys.chain(0), toys.chain(1)
 SHORT = {"temperature": 1.0, "max_new_tokens": 3}
@@ -53,7 +53,7 @@ def test_filters_are_those_of_transformers():
 
 
 def test_giving_twins_the_same_noise_fails(monkeypatch):
-    monkeypatch.setattr(Columns, "merged", lambda self, p: p)
+    monkeypatch.setattr(LogitColumns, "merged", lambda self, p: p)
     assert toys.fit(toys.sampled(TARGET, 3000, **SHORT), LAW) < FAILS
 
 
@@ -130,13 +130,13 @@ def test_low_temperature_alone_is_not_the_power_distribution():
 
 @pytest.mark.parametrize("metric", TARGETS)
 def test_stopping_early_changes_no_result(metric):
-    world = toys.world(TARGET, **POWER | {"max_new_tokens": 12}, block_size=5, mcmc_steps=4, token_metric=metric)
+    arm = toys.arm(TARGET, **POWER | {"max_new_tokens": 12}, block_size=5, mcmc_steps=4, token_metric=metric)
     saved = 0
     for seed in range(12):
-        request, results = world.request(Prompt.of("b"), seed), []
+        request, results = arm.request(Prompt.of("b"), seed), []
         for stop_early in (True, False):
-            row = world.row(request)
-            chain = power.Chain(world.model.reader([request.prompt_ids]), world.sampler, row, stop_early)
+            row = request.row()
+            chain = power.Chain(lambda tokens: TARGET[0].table.weight[tokens[-1:] or [4]], row, stop_early)
             moves = [move for move in chain.run() if move]
             results.append((row.tokens, [(move.cut, move.accepted) for move in moves]))
             saved += sum(move.stopped_early for move in moves)
@@ -180,13 +180,13 @@ def test_hindsight_has_the_joint_law_of_forward_coupling(coupling):
 
 def test_step_coupling_is_counterfactually_stable():
     """A token that gained on every rival stays the winner."""
-    world = toys.world(toys.chain(tokens=["</s>", "a", "b", "c"]), temperature=1)
+    arm = toys.arm(toys.chain(tokens=["</s>", "a", "b", "c"]), temperature=1)
     generator = torch.Generator().manual_seed(0)
     for seed in range(200):
-        noise, logits = [StepCoupling(seed, world.model.columns.keys)], torch.randn(1, 4, generator=generator)
-        (before,) = world.sampler.sample(logits, noise, [0])
+        noise, logits = [StepCoupling(seed, arm.model.columns.keys)], torch.randn(1, 4, generator=generator)
+        (before,) = arm.sampler.sample(logits, noise, [0])
         losses = torch.rand(1, 4, generator=generator).index_fill(1, torch.tensor([before.token_id]), 0)
-        assert world.sampler.sample(logits - losses, noise, [0])[0].token_id == before.token_id
+        assert arm.sampler.sample(logits - losses, noise, [0])[0].token_id == before.token_id
 
 
 def test_a_masked_token_never_wins_and_nan_is_an_error():

@@ -8,7 +8,7 @@ import pytest
 import torch
 from scipy import stats
 
-from cftokens.sampling import noise as function
+from cftokens.sampling import noise
 from cftokens.sampling.couplings.clock import ClockCoupling
 from cftokens.sampling.shortlist import Shortlist
 from cftokens.study.plan import sample_seed
@@ -23,13 +23,13 @@ GOLDEN = [
 
 
 def draws(seed=1, stream="token", index=0, keys=KEYS):
-    return function.uniforms([function.row_key(seed, stream, index)], keys)[0]
+    return noise.uniforms([noise.row_key(seed, stream, index)], keys)[0]
 
 
 @pytest.mark.parametrize(("seed", "stream", "index", "entry", "value"), GOLDEN)
 def test_golden_values(seed, stream, index, entry, value):
     key = entries.key(entry)
-    assert function.uniform(seed, stream, index, key) == value
+    assert noise.uniform(seed, stream, index, key) == value
     assert draws(seed, stream, index, torch.tensor([key])).item() == value
 
 
@@ -51,7 +51,7 @@ def test_the_documented_specification_is_the_function():
 
 def test_the_mixer_is_splitmix64():
     """Its first output from the state 0 is a published value."""
-    (value,) = function.uniforms([0], torch.tensor([0x9E3779B97F4A7C15 - 2**64]))[0].tolist()
+    (value,) = noise.uniforms([0], torch.tensor([0x9E3779B97F4A7C15 - 2**64]))[0].tolist()
     assert value == ((0xE220A8397B1DCDAF >> 12) + 0.5) / 2**52
 
 
@@ -63,8 +63,8 @@ def test_the_extreme_words_give_finite_noise_with_deep_tails():
         return word - 2**64 * (word >= 2**63)
 
     keys = torch.tensor([unmixed(0), unmixed(2**64 - 1)])
-    assert function.uniforms([0], keys)[0].tolist() == [2**-53, 1 - 2**-53]
-    assert (-function.exponentials([0], keys).log())[0].tolist() == pytest.approx([-3.604, 36.737], abs=1e-3)
+    assert noise.uniforms([0], keys)[0].tolist() == [2**-53, 1 - 2**-53]
+    assert (-noise.exponentials([0], keys).log())[0].tolist() == pytest.approx([-3.604, 36.737], abs=1e-3)
 
 
 def test_noise_is_gumbel():
@@ -80,8 +80,8 @@ def test_neighbours_are_uncorrelated(neighbour):
 
 
 def test_one_entry_is_uniform_over_seeds_and_over_steps():
-    assert stats.kstest([function.uniform(seed, "token", 0, 5) for seed in range(5000)], "uniform").pvalue > 0.01
-    assert stats.kstest([function.uniform(0, "token", index, 5) for index in range(5000)], "uniform").pvalue > 0.01
+    assert stats.kstest([noise.uniform(seed, "token", 0, 5) for seed in range(5000)], "uniform").pvalue > 0.01
+    assert stats.kstest([noise.uniform(0, "token", index, 5) for index in range(5000)], "uniform").pvalue > 0.01
 
 
 def test_noise_does_not_depend_on_where_an_entry_stands():
@@ -109,11 +109,11 @@ def test_clocks_survive_a_model_that_lacks_them():
 @pytest.mark.parametrize("size", [1, 3, 700, 20_000])
 @pytest.mark.parametrize(("spread", "kept"), [(0, None), (1, None), (8, None), (40, None), (2, 4), (2, 300)])
 def test_the_shortlist_gives_the_full_race(size, spread, kept):
-    keys, rows = KEYS[:size], [function.row_key(5, "token", index) for index in range(40)]
+    keys, rows = KEYS[:size], [noise.row_key(5, "token", index) for index in range(40)]
     p = (spread * torch.randn(40, size, generator=torch.Generator().manual_seed(size)).double()).softmax(1)
     if kept:
         p[:, :-kept] = 0
-    clocks = function.exponentials(rows, keys)
+    clocks = noise.exponentials(rows, keys)
     for places in (2, 10):
         scores, expected = (p / clocks).topk(min(places, size))
         columns, found = Shortlist(keys).leaders(p, rows, places)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from cftokens.core.errors import InputError
-from cftokens.study import prompt_files as records
+from cftokens.study import prompt_files
 from cftokens.study.prompts import Item, read_prompts
 
 ROWS = [
@@ -178,6 +178,6 @@ def test_empty_binary_and_oversized_files_are_refused(read, monkeypatch):
         read("a.xlsx", b"PK\x03\x04\x14\x00\x06\x00\x08\x00\x00\x00")
     with pytest.raises(InputError, match="line 2: over the limit of 10,000,000 characters"):
         read("a.txt", "a\n" + "x" * 10_000_001)
-    monkeypatch.setattr(records, "MAX_FILE_BYTES", 10)
+    monkeypatch.setattr(prompt_files, "MAX_FILE_BYTES", 10)
     with pytest.raises(InputError, match="over the limit of 10 bytes"):
         read("a.txt", "x" * 11)

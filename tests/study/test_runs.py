@@ -14,8 +14,9 @@ import toys
 import cftokens
 from cftokens.backends.transformers import weights
 from cftokens.backends.transformers.network import Network
-from cftokens.engine.arm import World
+from cftokens.engine.arm import Arm
 from cftokens.report import progress
+from cftokens.study import runner
 from cftokens.study.runfile import RunFile
 
 PROMPTS = [{"id": f"p{n}", "prompt": "Tell me a story. " * n + "Hi", "answer": "a"} for n in range(5)]
@@ -118,16 +119,16 @@ def test_shards_make_the_whole(folders, whole, shards):
 
 
 def test_a_second_writer_neither_corrupts_nor_repeats(folders, whole, monkeypatch):
-    generate = World.generate
+    generate = runner.generate
 
-    def overtaken(self, requests):
-        monkeypatch.setattr(World, "generate", generate)
-        for number, result in enumerate(generate(self, requests)):
+    def overtaken(*arguments):
+        monkeypatch.setattr(runner, "generate", generate)
+        for number, result in enumerate(generate(*arguments)):
             if number == 2:
                 cftokens.run(PROMPTS, folders["a"], output="r.jsonl", **JOB)
             yield result
 
-    monkeypatch.setattr(World, "generate", overtaken)
+    monkeypatch.setattr(runner, "generate", overtaken)
     cftokens.run(PROMPTS, folders["a"], output="r.jsonl", **JOB)
     assert rows("r.jsonl") == whole
 
@@ -183,7 +184,7 @@ def test_eval_finds_no_difference_between_a_model_and_itself_and_scores_again_wi
     assert Path("e/error.png").read_bytes().startswith(b"\x89PNG") and Path("e/scores.csv").stat().st_size
 
     monkeypatch.setattr(weights, "load_weights", None)
-    monkeypatch.setattr(World, "__init__", None)
+    monkeypatch.setattr(Arm, "__init__", None)
     again = cftokens.evaluate(
         PROMPTS, models, scorer="contains", judge=lambda a, b, _: len(a) - len(b), output="e", **JOB
     )

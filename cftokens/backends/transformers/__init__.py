@@ -1,1 +1,3 @@
 """Models run by transformers."""
+
+from transformers import LogitsProcessor as LogitsProcessor

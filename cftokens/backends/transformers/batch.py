@@ -1,169 +1,169 @@
-"""Logits for these tokens: the one interface that decoders have to a model.
+"""Scheduling rows into passes: who shares a lane, and how a newcomer's prompt is read.
 
-A caller says what each row's text now is. The reader compares that with what it has cached, drops
-the rows that are gone, rolls back the tokens that changed, and computes the rest.
+A newcomer starts from the cached row that has most of its tokens, and reads the rest apart from the rows under way.
+Then it takes a place in a lane of about its own length.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+import bisect
+from collections import Counter, defaultdict, deque
+from collections.abc import Hashable, Iterator
+from operator import attrgetter, itemgetter
 
 import torch
-from transformers import cache_utils
-from transformers.modeling_outputs import BaseModelOutput
 
-from cftokens.backends.transformers.cache import new_cache
-from cftokens.backends.transformers.network import Network
-from cftokens.sampling.logit_columns import Columns
+from cftokens.backends.protocol import Texts, Tokens, common_length
+from cftokens.backends.transformers.lane import EncoderDecoderLane, Lane, Slot
+from cftokens.backends.transformers.network import Network, explaining_memory
+from cftokens.sampling.logit_columns import LogitColumns
 
-Tokens = list[int]
-#: The generated tokens of the rows still wanted, by their place among the prompts.
-Texts = Mapping[int, Tokens]
+_CPU_CHUNK, _GPU_CHUNK = 256, 2048  # tokens in a pass that reads prompts
+_PASS = 16  # what a pass costs by itself, in tokens
+_PADDING = 512  # positions of padding a row that are cheaper than a second lane
 
-_WORTH_SHARING = 64  # tokens that a pass of its own must save
-
-
-class Reader(Protocol):
-    def logits(self, texts: Texts, last: int = 1) -> torch.Tensor:
-        """[rows, last, width]: what follows each of a row's `last` final tokens.
-
-        Columns without a token hold minus infinity. A row that is left out once cannot come back.
-        """
+Rows = dict[Hashable, Tokens]
+_first, _tokens = itemgetter(0), attrgetter("tokens")
 
 
-class BatchReader:
-    """Rows are padded on the left and have no holes, which sliding windows and T5 both need."""
+class LaneBatch:
+    def __init__(self, network: Network, columns: LogitColumns, invariant: bool, keeps_tokens: bool) -> None:
+        self._network, self._columns, self._invariant = network, columns, invariant
+        self._keeps_tokens = keeps_tokens
+        self._chunk = _CPU_CHUNK if network.device.type == "cpu" else _GPU_CHUNK
+        self._slots: dict[Hashable, Slot] = {}
 
-    def __init__(self, network: Network, columns: Columns, prompts: Sequence[Tokens]) -> None:
-        self._network, self._columns = network, columns
-        self._prompts = prompts
-        self._cache: Any = None
-        self._held: list[Tokens] = []  # the tokens in each row of the cache
-        self._width = 0
-        self._slots: dict[int, int] = {}
+    def logits(self, texts: Texts) -> torch.Tensor:
+        rows = self._rows(texts)
+        new = {key: rows[key][: -text.last] for key, text in texts.items() if key not in self._slots}
+        # A row on its own is read in one pass: always, if its tokens depend on the passes.
+        whole = len(rows) == 1 and (not self._keeps_tokens or all(len(row) < self._chunk for row in new.values()))
+        if new and self._network.merges and not whole:
+            deque(self._admit(texts, {key: row for key, row in new.items() if row}, dict.fromkeys(new, 0)), 0)
+        self._slots = {key: self._slots[key] for key in texts if key in self._slots}
 
-    def logits(self, texts: Texts, last: int = 1) -> torch.Tensor:
-        if not self._slots:
-            self._slots = self._prefill(list(texts))
-        rows = [self._prompts[row] + tokens for row, tokens in texts.items()]
-        logits = self._read(rows, [self._slots[row] for row in texts], last)
-        self._slots = {row: slot for slot, row in enumerate(texts)}
+        parts: list[torch.Tensor] = []
+        ends: dict[Hashable, int] = {}
+        total = 0
+        for lane, keys in self._lanes(texts, rows):
+            last = max(texts[key].last for key in keys)
+            parts.append(self._pass(lane, {key: rows[key] for key in keys}, last).flatten(0, 1))
+            ends |= {key: total + last * place for place, key in enumerate(keys, 1)}
+            total += len(parts[-1])
+        logits = torch.cat(parts) if parts[1:] else parts[0]
+        order = [at for key, text in texts.items() for at in range(ends[key] - text.last, ends[key])]
+        return logits if order == list(range(total)) else logits[self._columns.tensor(order)]
+
+    def read(self, texts: Texts, stepwise: bool = False) -> Iterator[tuple[Hashable, torch.Tensor]]:
+        rows, wanted = self._rows(texts), {key: text.last for key, text in texts.items()}
+        if not stepwise:
+            yield from self._admit(texts, rows, wanted)
+            return
+        for key, row in rows.items():
+            ends = list(range(len(row) - wanted[key] + 1, len(row) + 1))
+            yield from self._read_alone(self._new_lane(texts, [key]), key, row, wanted[key], ends)
+
+    def _rows(self, texts: Texts) -> Rows:
+        return {key: (self._network.decoder_start or text.prompt) + text.tokens for key, text in texts.items()}
+
+    def _new_lane(self, texts: Texts, keys: list[Hashable]) -> Lane:
+        if self._network.has_encoder:
+            return EncoderDecoderLane(self._network, [texts[key].prompt for key in keys])
+        return Lane(self._network, self._invariant)
+
+    def _pass(self, lane: Lane, rows: Rows, last: int) -> torch.Tensor:
+        with explaining_memory("Try a shorter text, or a smaller or :4bit model."):
+            logits = lane.read(list(rows.values()), [self._slots.get(key) for key in rows], last)
+        self._slots |= {key: Slot(lane, place, row) for place, (key, row) in enumerate(rows.items())}
         logits = logits.to(self._columns.device)
         return logits.index_fill(2, self._columns.void, -torch.inf) if len(self._columns.void) else logits
 
-    def _prefill(self, rows: list[int]) -> dict[int, int]:
-        """Compute once what rows share: their common prefix, then each distinct prompt."""
-        slots = dict.fromkeys(rows, 0)
-        if not self._network.rewinds:
-            return slots
-        prompts = {row: tuple(self._prompts[row][:-1]) for row in rows}
-        distinct = [list(prompt) for prompt in dict.fromkeys(prompts.values())]
-        shared = min(common_length(distinct[0], prompt) for prompt in distinct)
-        if shared * (len(distinct) - 1) >= _WORTH_SHARING:
-            self._read([distinct[0][:shared]], [0], 1)
-        if max(map(len, distinct)) * (len(rows) - len(distinct)) >= _WORTH_SHARING:
-            self._read(distinct, [0] * len(distinct), 1)
-            slots = {row: distinct.index(list(prompt)) for row, prompt in prompts.items()}
-        return slots
+    def _lanes(self, texts: Texts, rows: Rows) -> Iterator[tuple[Lane, list[Hashable]]]:
+        """Each lane and its rows. Lanes merge, from the narrowest up, where that adds little padding."""
+        by_lane = defaultdict(list)
+        for key in rows:
+            by_lane[self._slots[key].lane if key in self._slots else (key,)].append(key)
+        groups: list[list[Hashable]] = []
+        below = 0
+        for width, keys in sorted(((max(len(rows[k]) for k in keys), keys) for keys in by_lane.values()), key=_first):
+            narrower = groups[-1] if groups else []
+            uncached = narrower and self._network.pads and not self._slots.keys() & {keys[0], narrower[0]}
+            cheap = len(narrower) * (width - below) <= _PADDING * (len(narrower) + len(keys))
+            if narrower and cheap and (self._network.merges or uncached):
+                narrower += keys
+            else:
+                groups.append(keys)
+            below = width
+        for keys in groups:
+            lanes = Counter(self._slots[key].lane for key in keys if key in self._slots)
+            lane = lanes.most_common(1)[0][0] if lanes else self._new_lane(texts, keys)
+            yield lane, self._seated(lane, keys)
 
-    def _read(self, rows: list[Tokens], sources: list[int], last: int) -> torch.Tensor:
-        width, fresh = self._reuse(rows, sources, last)
-        ids = self._network.tensor([[0] * (fresh - len(row)) + row[-fresh:] for row in rows])
-        lengths = self._network.tensor([len(row) for row in rows])
-        positions = torch.arange(-width, 0, device=ids.device) + lengths[:, None]
-        mask = (positions >= 0).long() if any(len(row) < width for row in rows) else None
-        logits, self._cache = self._forward(ids, mask, positions[:, -fresh:].clamp(min=0), last)
-        self._held, self._width = rows, width
-        return logits[:, -last:]
+    def _seated(self, lane: Lane, keys: list[Hashable]) -> list[Hashable]:
+        """Rows keep their place in the lane if they can, and the others fill the gaps."""
+        stay = {slot.row: key for key in keys if (slot := self._slots.get(key)) and slot.lane is lane}
+        seated = {key for place, key in stay.items() if place < len(keys)}
+        others = (key for key in keys if key not in seated)
+        return [stay[place] if place in stay else next(others) for place in range(len(keys))]
 
-    def _forward(
-        self, ids: torch.Tensor, mask: torch.Tensor | None, positions: torch.Tensor, last: int
-    ) -> tuple[torch.Tensor, Any]:
-        return self._network.forward(
-            self._cache, input_ids=ids, attention_mask=mask, position_ids=positions, logits_to_keep=last
-        )
+    def _admit(self, texts: Texts, rows: Rows, wanted: dict[Hashable, int]) -> Iterator[tuple[Hashable, torch.Tensor]]:
+        """Read new rows, in waves. One that shares much with another waits for it, and starts from its cache."""
+        waiting = sorted(rows, key=rows.__getitem__)
+        while waiting:
+            cached = sorted(self._slots.values(), key=_tokens) if self._network.merges else []
+            fresh: dict[Hashable, int] = {}
+            later, previous = [], None
+            for key in waiting:
+                reusable = rows[key][: len(rows[key]) - wanted[key]]
+                slot, shared = _closest(cached, reusable)
+                if previous and self._network.merges and common_length(reusable, previous) >= shared + _PASS:
+                    later.append(key)
+                    continue
+                if slot:
+                    self._slots[key] = slot
+                if shared < len(rows[key]):
+                    fresh[key], previous = len(rows[key]) - shared, rows[key]
+            for keys in self._passes(rows, fresh):
+                lane = self._new_lane(texts, keys)
+                if fresh[keys[0]] > self._chunk:
+                    (key,) = keys
+                    yield from self._read_alone(lane, key, rows[key], wanted[key], self._ends(rows, fresh, wanted, key))
+                    continue
+                logits = self._pass(lane, {key: rows[key] for key in keys}, max(1, *(wanted[key] for key in keys)))
+                yield from ((key, own[-wanted[key] :]) for key, own in zip(keys, logits, strict=True) if wanted[key])
+            waiting = later
 
-    def _reuse(self, rows: list[Tokens], sources: list[int], last: int) -> tuple[int, int]:
-        """Keep what the cache has of `rows`. Returns their padded width, and how much of it is to compute."""
-        width = max(map(len, rows))
-        if self._cache is not None:
-            held = [self._held[source] for source in sources]
-            pairs = list(zip(rows, held, strict=True))
-            fresh = max(last, *(len(row) - common_length(row, old) for row, old in pairs))
-            if self._network.rewinds:
-                shifts = [(width - len(row)) - (self._width - len(old)) for row, old in pairs]
-                self._rearrange(sources, shifts, width - fresh)
-                return width, fresh
-            if fresh == 1 and all(len(row) == len(old) + 1 for row, old in pairs):
-                if sources != list(range(len(self._held))):
-                    self._cache.reorder_cache(self._network.tensor(sources))
-                return self._width + 1, 1
-        self._cache = self._new_cache() if self._network.rewinds else None
-        return width, width
+    def _passes(self, rows: Rows, fresh: dict[Hashable, int]) -> list[list[Hashable]]:
+        """Rows with about as much to compute share a pass, up to the size of a chunk."""
+        passes: list[list[Hashable]] = []
+        for key in sorted(fresh, key=fresh.__getitem__, reverse=True):
+            mates = [*passes[-1], key] if passes and self._network.pads else [key]
+            size, useful = len(mates) * fresh[mates[0]], sum(fresh[mate] for mate in mates)
+            alike = abs(len(rows[key]) - len(rows[mates[0]])) <= _PADDING
+            if mates[1:] and alike and size <= min(self._chunk, useful + _PASS):
+                passes[-1] = mates
+            else:
+                passes.append([key])
+        return passes
 
-    def _new_cache(self) -> Any:
-        return new_cache()
+    def _ends(self, rows: Rows, fresh: dict[Hashable, int], wanted: dict[Hashable, int], key: Hashable) -> list[int]:
+        """Where a long row's chunks end. A model whose cache is not ours to arrange reads the prompt whole."""
+        length = len(rows[key])
+        start = length - (fresh[key] if self._network.merges else wanted[key])
+        return [*range(start + self._chunk, length, self._chunk), length]
 
-    def _rearrange(self, sources: list[int], shifts: list[int], length: int) -> None:
-        moves = any(shifts) or sources != list(range(len(self._held)))
-        for layer in getattr(self._cache, "self_attention_cache", self._cache).layers:
-            if moves:
-                layer.rearrange(sources, shifts, length)
-            elif length < self._width:
-                layer.cut(length)
-
-
-class EncoderDecoderReader(BatchReader):
-    """The encoder runs once for each distinct prompt. The rows are the decoder's."""
-
-    def __init__(self, network: Network, columns: Columns, prompts: Sequence[Tokens]) -> None:
-        starts = (network.core.generation_config.decoder_start_token_id, network.config.pad_token_id, 0)
-        super().__init__(network, columns, [[next(i for i in starts if i is not None)]] * len(prompts))
-        self._inputs = prompts
-
-    def _prefill(self, rows: list[int]) -> dict[int, int]:
-        distinct = list(dict.fromkeys(tuple(self._inputs[row]) for row in rows))
-        width = max(map(len, distinct))
-        ids = self._network.tensor([[*prompt, *[0] * (width - len(prompt))] for prompt in distinct])
-        self._mask = self._network.tensor([[int(at < len(p)) for at in range(width)] for p in distinct])
-        self._encoded = self._network.encode(ids, self._mask)
-        return {row: distinct.index(tuple(self._inputs[row])) for row in rows}
-
-    def _read(self, rows: list[Tokens], sources: list[int], last: int) -> torch.Tensor:
-        if sources != list(range(len(self._encoded))):
-            self._encoded, self._mask = self._encoded[sources], self._mask[sources]
-            if self._cache is not None and self._network.rewinds:
-                self._cache.cross_attention_cache.reorder_cache(self._network.tensor(sources))
-        return super()._read(rows, sources, last)
-
-    def _forward(
-        self, ids: torch.Tensor, mask: torch.Tensor | None, positions: torch.Tensor, last: int
-    ) -> tuple[torch.Tensor, Any]:
-        return self._network.forward(
-            self._cache,
-            encoder_outputs=BaseModelOutput(last_hidden_state=self._encoded),
-            attention_mask=self._mask,
-            decoder_input_ids=ids,
-            decoder_attention_mask=mask,
-        )
-
-    def _new_cache(self) -> Any:
-        return cache_utils.EncoderDecoderCache(new_cache(), cache_utils.DynamicCache())
+    def _read_alone(
+        self, lane: Lane, key: Hashable, row: Tokens, wanted: int, ends: list[int]
+    ) -> Iterator[tuple[Hashable, torch.Tensor]]:
+        given = len(row) - wanted
+        for end in ends:
+            logits = self._pass(lane, {key: row[:end]}, max(end - given, 1))[0]
+            if end > given:
+                given = end
+                yield key, logits
 
 
-class SeparateReaders:
-    """One row at a time, for a model that cannot be told where a padded row begins."""
-
-    def __init__(self, readers: Sequence[Reader]) -> None:
-        self._readers = dict(enumerate(readers))
-
-    def logits(self, texts: Texts, last: int = 1) -> torch.Tensor:
-        self._readers = {row: self._readers[row] for row in texts}
-        rows = [self._readers[row].logits({0: text}, min(last, len(text) + 1)) for row, text in texts.items()]
-        return torch.cat([torch.nn.functional.pad(row, (0, 0, last - row.shape[1], 0)) for row in rows])
-
-
-def common_length(a: Sequence, b: Sequence) -> int:
-    shorter = min(len(a), len(b))
-    if a[:shorter] == b[:shorter]:
-        return shorter
-    return next(at for at in range(shorter) if a[at] != b[at])
+def _closest(cached: list[Slot], row: Tokens) -> tuple[Slot | None, int]:
+    """Among sorted slots, the one that begins most like `row`, and how many tokens they share."""
+    at = bisect.bisect(cached, row, key=_tokens)
+    neighbours = [(common_length(row, slot.tokens), slot) for slot in cached[max(at - 1, 0) : at + 1]]
+    shared, slot = max(neighbours, key=_first, default=(0, None))
+    return slot if shared else None, shared

@@ -1,11 +1,15 @@
-"""A key-value cache that can be rolled back exactly, by a different amount in each row."""
+"""A key-value cache whose rows can be rolled back, replaced and copied, each on its own."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from transformers import cache_utils
 
 _HEADROOM = 32
+
+#: A row to write, the row that it comes from, and how far it moves to the right.
+Move = tuple[int, int, int]
 
 
 class GrowingLayer(cache_utils.DynamicLayer):
@@ -19,7 +23,7 @@ class GrowingLayer(cache_utils.DynamicLayer):
 
     def __init__(self, **_: Any) -> None:
         super().__init__()
-        self._stores: list[torch.Tensor] = []
+        self._stores: list[torch.Tensor] = []  # keys and values, each [rows, heads, positions, size] with room to spare
         self._length = 0
 
     def get_seq_length(self) -> int:
@@ -27,46 +31,61 @@ class GrowingLayer(cache_utils.DynamicLayer):
 
     def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> tuple[torch.Tensor, ...]:
         start, count = self._length, keys.shape[2]
-        if not start:
-            self.dtype, self.device, self.is_initialized = keys.dtype, keys.device, True
-            self._stores = [_with_room(keys), _with_room(values)]
-        else:
-            if start + count > self._stores[0].shape[2]:
-                self._stores = [_with_room(old, count) for old in (self.keys, self.values)]
-            self._stores[0].narrow(2, start, count).copy_(keys)
-            self._stores[1].narrow(2, start, count).copy_(values)
-        self.cut(start + count)
+        self._resize(len(keys), start + count, (keys, values))
+        self.keys.narrow(2, start, count).copy_(keys)
+        self.values.narrow(2, start, count).copy_(values)
         return self.keys, self.values
 
-    def cut(self, length: int) -> None:
-        if self._stores:
-            self.keys, self.values = self._stores[0].narrow(2, 0, length), self._stores[1].narrow(2, 0, length)
-            self._length = length
+    def rearrange(self, rows: int, length: int, moves: list[tuple["GrowingLayer", list[Move]]]) -> None:
+        """Take this shape. The rows that no move writes stay as they are."""
+        taken = [(own, [_moved(store, layer._length, own, length) for store in layer._stores]) for layer, own in moves]
+        if len(moves) == 1 and len(moves[0][1]) == rows:
+            self._stores, taken = taken[0][1], []
+        self._resize(rows, length, taken[0][1] if taken else self._stores)
+        for own, parts in taken:
+            targets = on_device([target for target, _, _ in own], self.device)
+            self.keys[targets], self.values[targets] = (part[:, :, :length] for part in parts)
 
-    def rearrange(self, sources: list[int], shifts: list[int], length: int) -> None:
-        """Row i becomes row `sources[i]`, moved right by `shifts[i]` and cut to `length`."""
-        if self._stores:
-            self._stores = [_moved(store, self._length, sources, shifts, length) for store in self._stores]
-            self.cut(length)
+    def _resize(self, rows: int, length: int, like: Sequence[torch.Tensor]) -> None:
+        held, _, room, _ = self._stores[0].shape if self._stores else (0, 0, 0, 0)
+        if not (rows <= held < 2 * rows and length <= room):
+            stores = [part.new_empty(rows, part.shape[1], capacity(length), part.shape[3]) for part in like]
+            kept = slice(min(rows, held)), slice(None), slice(min(length, self._length))
+            for new, old in zip(stores, self._stores, strict=False):
+                new[kept] = old[kept]
+            self._stores = stores
+        keys, values = self._stores if len(self._stores[0]) == rows else (store[:rows] for store in self._stores)
+        self.keys, self.values, self._length = keys.narrow(2, 0, length), values.narrow(2, 0, length), length
+        self.dtype, self.device, self.is_initialized = keys.dtype, keys.device, True
 
 
-def _capacity(length: int) -> int:
+def capacity(length: int) -> int:
     return length + max(_HEADROOM, length // 8)
 
 
-def _with_room(states: torch.Tensor, more: int = 0) -> torch.Tensor:
-    rows, heads, length, size = states.shape
-    store = states.new_empty(rows, heads, _capacity(length + more), size)
-    store[:, :, :length] = states
-    return store
+def rearrange(cache: Any, rows: int, length: int, moves: Mapping[Any, list[Move]]) -> None:
+    """Give a cache this shape, with rows moved in from the caches in `moves`, of which it may be one."""
+    layers = _layers(cache)
+    if not moves and (len(layers[0].keys), layers[0].get_seq_length()) == (rows, length):
+        return
+    while len(layers) < max(map(len, map(_layers, moves)), default=0):
+        layers.append(GrowingLayer())
+    for number, layer in enumerate(layers):
+        sources = [(_layers(source)[number], own) for source, own in moves.items()]
+        if (sources[0][0] if sources else layer).is_initialized:
+            layer.rearrange(rows, length, sources)
 
 
-def _moved(store: torch.Tensor, used: int, sources: list[int], shifts: list[int], length: int) -> torch.Tensor:
+def _layers(cache: Any) -> list[GrowingLayer]:
+    return getattr(cache, "self_attention_cache", cache).layers
+
+
+def _moved(store: torch.Tensor, used: int, moves: list[Move], length: int) -> torch.Tensor:
     """One gather of whole vectors. What a clamped position brings in lies under padding, or past the end."""
-    _, heads, capacity, size = store.shape
-    rows, offsets = (on_device(values, store.device)[:, None, None] for values in (sources, shifts))
-    columns = (torch.arange(_capacity(length), device=store.device) - offsets).clamp_(0, max(used - 1, 0))
-    vectors = (rows * heads + torch.arange(heads, device=store.device)[:, None]) * capacity + columns
+    _, heads, room, size = store.shape
+    _, rows, offsets = on_device(moves, store.device).T[:, :, None, None]
+    columns = (torch.arange(capacity(length), device=store.device) - offsets).clamp_(0, used - 1)
+    vectors = (rows * heads + torch.arange(heads, device=store.device)[:, None]) * room + columns
     return store.view(-1, size).index_select(0, vectors.flatten()).view(*vectors.shape, size)
 
 

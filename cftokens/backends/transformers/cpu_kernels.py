@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from transformers.pytorch_utils import Conv1D
 
-from cftokens.backends.transformers import attention as invariance
+from cftokens.backends.transformers import attention
 
 Kernel = Callable[[torch.Tensor], torch.Tensor]
 
@@ -66,7 +66,11 @@ def _packed(weight: torch.Tensor, bias: torch.Tensor | None) -> Kernel:
             kernel = _half_stored(weight, bias)
             if (kernel(probe) - expected).norm() <= 1e-5 * expected.norm():
                 return kernel
-    return _blocked(weight, bias) if _is_amd() and invariance.has_onednn() else _transposed(weight, bias)
+    return _blocked(weight, bias) if _is_amd() and has_onednn() else _transposed(weight, bias)
+
+
+def has_onednn() -> bool:
+    return torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
 def _is_amd() -> bool:
@@ -92,7 +96,7 @@ def _transposed(weight: torch.Tensor, bias: torch.Tensor | None) -> Kernel:
     """BLAS multiplies a few rows by weights stored [inputs, outputs] up to twice as fast."""
     stored = weight.T.clone(memory_format=torch.contiguous_format).T
     blocked = functools.cache(lambda: _blocked(stored, bias))
-    return lambda x: blocked()(x) if invariance.ACTIVE.get() else torch.nn.functional.linear(x, stored, bias)
+    return lambda x: blocked()(x) if attention.INVARIANT.get() else torch.nn.functional.linear(x, stored, bias)
 
 
 def _blocked(weight: torch.Tensor, bias: torch.Tensor | None) -> Kernel:
@@ -100,7 +104,7 @@ def _blocked(weight: torch.Tensor, bias: torch.Tensor | None) -> Kernel:
     packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 16)
 
     def product(x: torch.Tensor) -> torch.Tensor:
-        if x.numel() == x.shape[-1] and invariance.ACTIVE.get():
+        if x.numel() == x.shape[-1] and attention.INVARIANT.get():
             return product(torch.cat([x, x]))[:1]
         return torch.ops.mkldnn._linear_pointwise.default(x, packed, bias, "none", [], "")
 

@@ -1,8 +1,9 @@
 """Finding a named model's files, and saying why when they cannot be had."""
 
 import contextlib
+import functools
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,31 +12,31 @@ import transformers
 from huggingface_hub import errors as hub_errors
 
 from cftokens.core.errors import Error, InputError, brief
-from cftokens.core.names import ALIASES, DEFAULT_MODEL, Machine, ModelName
+from cftokens.core.names import ALIASES, DEFAULT_MODEL, LoadOptions, ModelName
 from cftokens.vocabulary.table import TokenTable
 
 _WEIGHTS = ("*.safetensors", "*.bin", "config.json")
+_ALL_FILES = (*_WEIGHTS, "*config.json", "*token*", "vocab.*", "merges.txt", "*.model", "chat_template.*")
 
 
-def locate(name: ModelName, machine: Machine, needed: str = "config.json") -> dict[str, Any]:
+def locate(name: ModelName, load: LoadOptions) -> dict[str, Any]:
     """Arguments for `from_pretrained`, with a Hub model pinned to one commit."""
-    source = {"cache_dir": machine.cache_dir, "trust_remote_code": machine.trust_remote_code}
+    source = {"cache_dir": load.cache_dir, "trust_remote_code": load.trust_remote_code}
     if name.is_folder:
         if not Path(name.name).is_dir():
             raise InputError(f"The model folder {name.name} is gone. Name the model's new place.")
         return source
     try:
         path = Path(
-            huggingface_hub.hf_hub_download(name.name, needed, revision=name.revision, cache_dir=machine.cache_dir)
+            huggingface_hub.hf_hub_download(name.name, "config.json", revision=name.revision, cache_dir=load.cache_dir)
         )
     except Exception as error:
         raise _explain(name, error) from None
     return source | {"revision": path.parent.name}
 
 
-def load_table(name: ModelName, machine: Machine, source: dict[str, Any] | None = None) -> TokenTable:
+def load_table(name: ModelName, source: dict[str, Any]) -> TokenTable:
     """A model's tokens, from its tokenizer and its stop ids. No weights are read."""
-    source = source or locate(name, machine)
     with explaining(name), quietly():
         tokenizer = transformers.AutoTokenizer.from_pretrained(name.name, mistral_format=False, **source)
         if len(tokenizer) <= len(tokenizer.added_tokens_decoder):
@@ -46,16 +47,43 @@ def load_table(name: ModelName, machine: Machine, source: dict[str, Any] | None 
     return TokenTable(tokenizer)
 
 
+def signature(folder: str, patterns: Sequence[str] = _ALL_FILES) -> tuple:
+    """What changes when one of a model's files does."""
+    found = ((path, path.stat()) for path in sorted({path for one in patterns for path in Path(folder).glob(one)}))
+    return tuple((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for path, status in found)
+
+
 def folder_fingerprint(folder: str) -> str:
     """A revision for local weights: a hash of samples from all through each file."""
+    return _fingerprint(signature(folder, _WEIGHTS))
+
+
+@functools.lru_cache(64)
+def _fingerprint(files: tuple) -> str:
     digest = hashlib.blake2b(digest_size=8)
-    for path in sorted(path for pattern in _WEIGHTS for path in Path(folder).glob(pattern)):
-        size = path.stat().st_size
+    for path, size, *_ in files:
         with path.open("rb") as file:
             for at in range(0, size, max(4096, size // 1024)):
                 file.seek(at)
                 digest.update(file.read(4096))
     return digest.hexdigest()
+
+
+def same_model(repository: str, commits: Sequence[str], load: LoadOptions) -> bool:
+    """Whether commits are known to hold the same weights, config and tokenizer: from the cache, or else the Hub."""
+
+    def cached(commit: str) -> object:
+        config = huggingface_hub.try_to_load_from_cache(repository, "config.json", load.cache_dir, commit)
+        return _fingerprint(signature(str(Path(config).parent))) if isinstance(config, str) else commit
+
+    def listed(commit: str) -> object:
+        tree = huggingface_hub.list_repo_tree(repository, revision=commit)
+        return frozenset((file.path, file.blob_id) for file in tree if any(map(Path(file.path).match, _ALL_FILES)))
+
+    try:
+        return len(set(map(cached, commits))) == 1 or len(set(map(listed, commits))) == 1
+    except Exception:  # whatever keeps the Hub from answering
+        return False
 
 
 @contextlib.contextmanager

@@ -1,22 +1,19 @@
 """Calling a transformers model: what its forward pass is named, takes and can do."""
 
 import contextlib
-import copy
 import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
+from cftokens.backends.transformers import attention
 from cftokens.backends.transformers.cache import holds_only_attention, on_device
-from cftokens.core.errors import Error, brief
+from cftokens.core.errors import OutOfMemory, brief
 
 # Their decoders see relative positions only, so left padding moves nothing.
 _RELATIVE = ("t5", "mt5", "umt5")
-
-
-class OutOfMemory(Error):
-    pass
+_PASSES_UNTUNED = 64  # by then, stock kernels have lost about the time that packing takes
 
 
 @contextlib.contextmanager
@@ -45,6 +42,12 @@ class Network:
         self.pads = self.config.model_type in _RELATIVE if self.has_encoder else "position_ids" in self._takes
 
         text = self.config.get_text_config()
+        #: Whether rows can move between caches, and so share a prefix, join a batch, and be read in chunks.
+        self.merges = self.rewinds and self.pads and not self.has_encoder and not _goes_by_the_pass(text)
+        starts = (
+            (core.generation_config.decoder_start_token_id, self.config.pad_token_id, 0) if self.has_encoder else ()
+        )
+        self.decoder_start = [token for token in starts if token is not None][:1]
         self.width: int = getattr(core.get_output_embeddings(), "out_features", None) or text.vocab_size
         limits = (getattr(text, name, None) for name in ("max_position_embeddings", "max_seq_len"))
         self.context: int = next((limit for limit in limits if limit and limit > 0), 2**31)
@@ -52,29 +55,36 @@ class Network:
         self.device = torch.device("cpu") if embeddings.is_meta else embeddings.device
         self.dtype: torch.dtype = embeddings.dtype
         self.size: int = core.num_parameters()
-        #: Set by tuning: a context in which a row's logits have the same bits in any batch and any pass.
-        self.invariance: Callable[[], contextlib.AbstractContextManager] | None = None
-        self.is_invariant = False
+        #: Set by tuning: whether a pass can give a row's logits the same bits in any batch.
+        self.can_keep_bits = False
+        #: Tuning that has yet to pay for itself. It is called once it will.
+        self.untuned: Callable[[], None] | None = None
+        self._passes = 0
 
-    def invariant(self) -> "Network":
-        """This network, slower but with logits that do not depend on the batch, if it can be so."""
-        network = copy.copy(self)
-        network.is_invariant = self.invariance is not None
-        return network
+    def tune(self) -> None:
+        if tune := self.untuned:
+            self.untuned = None
+            tune()
+
+    def running(self, invariant: bool, padding: list[int]) -> contextlib.AbstractContextManager:
+        """The context of one pass, whose rows have this much padding."""
+        self._passes += 1
+        if invariant or self._passes > _PASSES_UNTUNED:
+            self.tune()
+        return attention.describing(invariant, padding)
 
     def forward(self, cache: Any, **inputs: Any) -> tuple[torch.Tensor, Any]:
         """Logits and the cache. Inputs that the model does not take are left out."""
         inputs = {name: value for name, value in inputs.items() if name in self._takes}
         if self.cache_name:
             inputs |= {self.cache_name: cache, "use_cache": True}
-        mode = self.invariance() if self.invariance and self.is_invariant else contextlib.nullcontext()
-        with self._inference(), mode:
+        with self._inference():
             output = self.module(**inputs, return_dict=True)
         # A cache that was passed in has been updated in place.
         return output.logits, output.get(self.cache_name) if cache is None and self.cache_name else cache
 
     def encode(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        with self._inference():
+        with self._inference(), explaining_memory("Try a shorter prompt."):
             return self.core.get_encoder()(input_ids=ids, attention_mask=mask)[0]
 
     def tensor(self, values: list) -> torch.Tensor:
@@ -93,6 +103,12 @@ class Network:
         finally:
             for module in training:
                 module.training = True
+
+
+def _goes_by_the_pass(config: Any) -> bool:
+    """Whether positions are encoded by the length of a pass, or by a place in the cache, and not by the row alone."""
+    rope = str(getattr(config, "rope_parameters", ""))
+    return "longrope" in rope or "dynamic" in rope or bool(getattr(config, "attn_temperature_tuning", False))
 
 
 def unwrapped(module: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Faster and steadier kernels on a CPU, for models that we loaded ourselves.
+"""Faster and invariant kernels on a CPU, for models that we loaded ourselves.
 
 The model's code stays transformers' own. Only the `forward` of some leaf modules is replaced, by one that
 computes the same float32 function. Whatever a kernel cannot do, or this build of torch lacks, stays stock.
@@ -13,9 +13,8 @@ import torch
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from cftokens.backends.transformers import attention as invariance
-from cftokens.backends.transformers import memory as pages
-from cftokens.backends.transformers.cpu_kernels import Kernel, kernel_for
+from cftokens.backends.transformers import attention, memory
+from cftokens.backends.transformers.cpu_kernels import Kernel, has_onednn, kernel_for
 from cftokens.backends.transformers.network import Network
 from cftokens.core.trace import ModelInfo
 
@@ -32,9 +31,17 @@ def tune(network: Network, info: ModelInfo) -> None:
     known = model.config.model_type in _PACKABLE and type(model).__module__.startswith("transformers.models")
     if os.environ.get("CFTOKENS_STOCK") or not known or (info.device, info.dtype) != ("cpu", "float32"):
         return
-    shared = model.get_input_embeddings().weight
     by_rows = info.quantization == "8bit" and not info.int8_threshold
     unpack = (info.quantization == "4bit" or by_rows) and 8 * network.size < psutil.virtual_memory().available
+    attends = attention.install(model.config)
+    network.can_keep_bits = attends and has_onednn() and (info.quantization is None or unpack or by_rows)
+    network.untuned = functools.partial(_replace_kernels, model, unpack)
+    if info.quantization:  # stock kernels round it differently, and are slow from the first pass
+        network.tune()
+
+
+def _replace_kernels(model: Any, unpack: bool) -> None:
+    shared = model.get_input_embeddings().weight
     for module in list(model.modules()):
         if type(module).__name__ in _PLAIN_NORMS:
             module.forward = _norm(module)
@@ -47,9 +54,7 @@ def tune(network: Network, info: ModelInfo) -> None:
     if model.config.model_type in _FUSABLE:
         for block in model.get_decoder().layers:
             _call_directly(block)
-    pages.trim()
-    if (info.quantization is None or unpack or by_rows) and invariance.is_possible(model.config):
-        network.invariance = functools.partial(invariance.invariant, model.config)
+    memory.trim()
 
 
 def _is_dense(module: nn.Module, unpack: bool) -> bool:
@@ -58,14 +63,14 @@ def _is_dense(module: nn.Module, unpack: bool) -> bool:
 
 def _pack(layers: list[Any], shared: torch.Tensor) -> None:
     """Give layers that read one input a single product with packed weights."""
-    pages.trim()
+    memory.trim()
     if len({(type(layer), layer.bias is None) for layer in layers}) > 1 or not (kernel := kernel_for(layers)):
         return
     forwards = _split(kernel, [layer.out_features for layer in layers]) if layers[1:] else [kernel]
     for layer, forward in zip(layers, forwards, strict=True):
         layer.forward = forward
         if layer.weight.data_ptr() != shared.data_ptr():
-            pages.discard(layer.weight.data)
+            memory.discard(layer.weight.data)
             layer.weight = nn.Parameter(torch.empty(0), requires_grad=False)
             vars(layer).pop("state", None)  # an 8-bit layer's second hold on its weight
 
@@ -93,7 +98,7 @@ def _norm(module: Any) -> Kernel:
     scale, floor = module.weight.detach() * size**0.5, torch.tensor(size * module.variance_epsilon).sqrt()
 
     def forward(x: torch.Tensor) -> torch.Tensor:
-        if invariance.ACTIVE.get():  # hypot rounds by a row's place in the batch
+        if attention.INVARIANT.get():  # hypot rounds by a row's place in the batch
             return stock(x)
         return (x / torch.linalg.vector_norm(x, 2, -1, True).hypot_(floor)).mul_(scale)
 

@@ -11,7 +11,7 @@ import transformers
 from cftokens.backends.transformers.hub import explaining, quietly
 from cftokens.backends.transformers.network import explaining_memory
 from cftokens.core.errors import Error, InputError
-from cftokens.core.names import Machine, ModelName
+from cftokens.core.names import LoadOptions, ModelName
 
 
 def choose_device(asked: str) -> str:
@@ -28,8 +28,8 @@ def choose_device(asked: str) -> str:
     return str(asked)
 
 
-def load_weights(name: ModelName, machine: Machine, source: dict[str, Any]) -> Any:
-    device = choose_device(machine.device)
+def load_weights(name: ModelName, load: LoadOptions, source: dict[str, Any]) -> Any:
+    device = choose_device(load.device)
     smaller = f"Try {name.name}:4bit, or a smaller model such as smol."
     with explaining(name), explaining_memory(smaller), quietly():
         config = transformers.AutoConfig.from_pretrained(name.name, **source)
@@ -37,10 +37,10 @@ def load_weights(name: ModelName, machine: Machine, source: dict[str, Any]) -> A
         # 16-bit logits depend on how the work is batched, and a CPU gains little from them.
         stored = getattr(config, "dtype", None) or torch.float32
         dtype = getattr(torch, name.dtype) if name.dtype else torch.float32 if device == "cpu" else stored
-        options = quantization_options(name, machine, config, dtype)
+        options = quantization_options(name, load, config, dtype)
         if device == "cpu" and not quantization_of(config)[0]:
             with torch.device("meta"):
-                skeleton = kind.from_config(config, trust_remote_code=machine.trust_remote_code)
+                skeleton = kind.from_config(config, trust_remote_code=load.trust_remote_code)
             _check_fits(name, skeleton.num_parameters(), dtype, smaller)
         network, report = kind.from_pretrained(
             name.name, dtype=dtype, device_map=device, output_loading_info=True, **options, **source
@@ -71,7 +71,7 @@ def _is_news(record: logging.LogRecord) -> bool:
     return "inputs will be cast" not in str(record.msg)
 
 
-def quantization_options(name: ModelName, machine: Machine, config: Any, dtype: torch.dtype) -> dict[str, Any]:
+def quantization_options(name: ModelName, load: LoadOptions, config: Any, dtype: torch.dtype) -> dict[str, Any]:
     already = quantization_of(config)[0]
     if already and name.quantization not in (None, already):
         raise InputError(f"{name.name} is already quantized ({already}). Name it without :{name.quantization}.")
@@ -80,7 +80,7 @@ def quantization_options(name: ModelName, machine: Machine, config: Any, dtype: 
     if name.quantization == "4bit":
         options = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_compute_dtype": dtype}
     else:  # outliers are found over the whole batch, so with them one row would move another
-        options = {"load_in_8bit": True, "llm_int8_threshold": float(machine.int8_threshold or 0)}
+        options = {"load_in_8bit": True, "llm_int8_threshold": float(load.int8_threshold or 0)}
     return {"quantization_config": transformers.BitsAndBytesConfig(**options)}
 
 

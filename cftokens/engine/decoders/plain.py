@@ -1,16 +1,14 @@
 """Plain decoding: one pass, one race, one token."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from cftokens.backends.transformers.batch import Reader
-from cftokens.engine.row import Row, unfinished
-from cftokens.sampling.race import Sampler
+from cftokens.backends.protocol import Batch
+from cftokens.engine.row import Row, sample
 
 
-def decode(reader: Reader, sampler: Sampler, rows: Sequence[Row]) -> Iterator[None]:
-    while live := unfinished(rows):
-        logits = reader.logits({number: row.tokens for number, row in live.items()})[:, 0]
-        couplings, indices = [row.coupling for row in live.values()], [row.index for row in live.values()]
-        for row, step in zip(live.values(), sampler.sample(logits, couplings, indices), strict=True):
+def decode(batch: Batch, rows: list[Row]) -> Iterator[list[Row]]:
+    while True:
+        logits = batch.logits({row: row.text for row in rows})
+        for row, step in zip(rows, sample(logits, rows), strict=True):
             row.push(step)
-        yield
+        yield [row for row in rows if row.finish_reason]

@@ -10,12 +10,15 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from cftokens.backends.transformers.batch import Reader
+from cftokens.backends.protocol import Batch, Text, Tokens
 from cftokens.core.trace import Rival, Step
+from cftokens.engine.drafts.logit_cache import LogitCache
 from cftokens.engine.row import Row
-from cftokens.sampling.coupling import Coupling, StepCoupling
+from cftokens.sampling.coupling import Coupling
+from cftokens.sampling.couplings.step import StepCoupling
 from cftokens.sampling.noise import uniform
-from cftokens.sampling.race import Sampler
+
+ONE_AT_A_TIME = True  # chains cut at different places, so a batch would save nothing
 
 #: A step's log weight, from alpha, log sum(p^alpha) and the entropy of p. None is above 0.
 WEIGHTS: dict[str, Callable[[float, float, float], float]] = {
@@ -43,16 +46,29 @@ class Proposal:
     stopped_early: bool
 
 
+def decode(batch: Batch, rows: list[Row]) -> Iterator[list[Row]]:
+    (row,) = rows
+
+    def after(tokens: Tokens) -> torch.Tensor:
+        return batch.logits({row: Text(row.prompt_ids, tokens)})
+
+    for proposal in Chain(LogitCache(batch, row).after if row.model.may_guess else after, row).run():
+        if proposal and row.report:
+            row.report(proposal)
+        yield []
+    yield [row]
+
+
 @dataclass
 class Chain:
-    reader: Reader
-    sampler: Sampler
+    #: [1, width] after these tokens.
+    logits: Callable[[Tokens], torch.Tensor]
     row: Row
     #: Give up a proposal once it is sure to be refused. The result is the same.
     stop_early: bool = True
 
     def run(self) -> Iterator[Proposal | None]:
-        row, settings, fixed = self.row, self.sampler.settings, len(self.row.tokens)
+        row, settings, fixed = self.row, self.row.sampler.settings, len(self.row.tokens)
         # A text that has ended still takes part in later blocks, where longer texts compete with it.
         for block, start in enumerate(range(fixed, row.limit, settings.block_size)):
             cap = min(start + settings.block_size, row.limit)
@@ -63,11 +79,11 @@ class Chain:
                 yield self._move(block, step, fixed, cap)
 
     def _move(self, block: int, step: int, fixed: int, cap: int) -> Proposal:
-        row, seed, number = self.row, self.row.coupling.seed, block * self.sampler.settings.mcmc_steps + step
+        row, seed, number = self.row, self.row.coupling.seed, block * self.row.sampler.settings.mcmc_steps + step
 
         def cuts(text: Row) -> int:
             """How many places the cut is drawn from. Where q is the target, every move must be accepted."""
-            return (cap if self.sampler.settings.token_metric == "logprobs" else len(text.tokens)) - fixed
+            return (cap if self.row.sampler.settings.token_metric == "logprobs" else len(text.tokens)) - fixed
 
         cut = fixed + int(uniform(seed, "cut", number) * cuts(row))
         threshold = math.log(uniform(seed, "move", number))
@@ -91,8 +107,8 @@ class Chain:
         return Proposal(block, step, cut, generated, *sums, ratio, accepted, more)
 
     def _extend(self, row: Row, noise: Coupling) -> Step:
-        logits = self.reader.logits({0: row.tokens})[:, 0]
-        (step,) = self.sampler.sample(logits, [noise], [row.index])
+        logits = self.logits(row.tokens)
+        (step,) = self.row.sampler.sample(logits, [noise], [row.index])
         row.push(step := self._annotated(step, logits[0].double()))
         return step
 
@@ -101,9 +117,9 @@ class Chain:
         logprobs = logits - normaliser
         entropy = -(logprobs.exp() * logprobs).nansum()
         top = logprobs.topk(min(5, len(logprobs)))
-        sharpened = (self.sampler.settings.alpha * logits).logsumexp(0)
+        sharpened = (self.row.sampler.settings.alpha * logits).logsumexp(0)
         likeliest = zip(top.indices.tolist(), top.values.tolist(), strict=True)
-        label = self.sampler.columns.table.label
+        label = self.row.sampler.columns.table.label
         return replace(
             step,
             entropy=float(entropy),
@@ -113,6 +129,6 @@ class Chain:
         )
 
     def _weight(self, step: Step) -> float:
-        settings = self.sampler.settings
+        settings = self.row.sampler.settings
         mass = (step.proposal_log_normaliser or 0) - settings.alpha * (step.log_normaliser or 0)
         return min(WEIGHTS[settings.token_metric](settings.alpha, mass, step.entropy or 0), 0)

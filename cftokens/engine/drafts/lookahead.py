@@ -4,7 +4,8 @@ import bisect
 import statistics
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+
+from cftokens.engine.row import Guess, Row
 
 # Guesses are sorted by confidence: a draft model's winning margin, or the length of a lookup's match.
 _EDGES = (0.3, 0.8, 1.5, 2.5, 4, 7)
@@ -16,12 +17,7 @@ _DEEPEST = 24
 _MEMORY = 0.98
 
 
-class Rated(Protocol):
-    @property
-    def confidence(self) -> float: ...
-
-
-Guesses = Mapping[int, Sequence[Rated]]
+Guesses = Mapping[Row, Sequence[Guess]]
 
 
 class Lookahead:
@@ -30,14 +26,14 @@ class Lookahead:
     def __init__(self, depth: int) -> None:
         self.depth = depth
 
-    def wanted(self, guesses: Guesses, coming: Mapping[int, float] | None = None) -> list[int]:
+    def wanted(self, guesses: Guesses, coming: Mapping[Row, float] | None = None) -> list[Row]:
         """The rows that should guess once more. `coming` is that guess's confidence, where it is known."""
         return [row for row, made in guesses.items() if len(made) < self.depth]
 
     def drafted(self, seconds: float) -> None:
         """Take note of the time that one step of the draft took."""
 
-    def learn(self, guesses: Guesses, accepted: Mapping[int, int], seconds: float) -> None:
+    def learn(self, guesses: Guesses, accepted: Mapping[Row, int], seconds: float) -> None:
         """Take note of a round: how many guesses stood, and how long the target took."""
 
 
@@ -74,13 +70,13 @@ class AutoLookahead(Lookahead):
     def __init__(self, prior: Sequence[float], draft_cost: float, repeatable: bool = False) -> None:
         super().__init__(_DEEPEST)
         self._draft_cost, self._position_cost, self._repeatable = draft_cost, _POSITION_COST, repeatable
-        self._records: dict[int | None, _Record] = defaultdict(lambda: _Record(prior))
-        self._idle: dict[int, int] = defaultdict(int)  # rounds since a row last guessed
-        self._patience: dict[int, int] = defaultdict(lambda: 16)
+        self._records: dict[Row | None, _Record] = defaultdict(lambda: _Record(prior))
+        self._idle: dict[Row, int] = defaultdict(int)  # rounds since a row last guessed
+        self._patience: dict[Row, int] = defaultdict(lambda: 16)
         self._draft_times: deque[float] = deque(maxlen=9)
         self._rounds: deque[tuple[int, float]] = deque(maxlen=24)
 
-    def wanted(self, guesses: Guesses, coming: Mapping[int, float] | None = None) -> list[int]:
+    def wanted(self, guesses: Guesses, coming: Mapping[Row, float] | None = None) -> list[Row]:
         cost = self._draft_cost + self._position_cost
         profits = {}
         for row in super().wanted(guesses):
@@ -100,18 +96,21 @@ class AutoLookahead(Lookahead):
     def drafted(self, seconds: float) -> None:
         self._draft_times.append(seconds)
 
-    def learn(self, guesses: Guesses, accepted: Mapping[int, int], seconds: float) -> None:
+    def learn(self, guesses: Guesses, accepted: Mapping[Row, int], seconds: float) -> None:
         for row, made in guesses.items():
             for at, guess in enumerate(made[: accepted[row] + 1]):
                 self._record(row).add(guess.confidence, at < accepted[row])
             if made and self._idle[row] >= self._patience[row]:
                 self._patience[row] *= 2
+        for gone in self._idle.keys() - guesses.keys():
+            self._records.pop(gone, None)
+            self._patience.pop(gone, None)
         self._idle = defaultdict(int, {row: 0 if made else self._idle[row] + 1 for row, made in guesses.items()})
         self._rounds.append((max(map(len, guesses.values())), seconds))
         if not self._repeatable and len(self._rounds) > 3:
             self._measure()
 
-    def _record(self, row: int) -> _Record:
+    def _record(self, row: Row) -> _Record:
         return self._records[row if self._repeatable else None]
 
     def _measure(self) -> None:

@@ -1,4 +1,4 @@
-"""The commands that look at traces and vocabularies."""
+"""The commands that take stored traces: replay, compare and noise."""
 
 from pathlib import Path
 from typing import Annotated
@@ -9,9 +9,8 @@ import cftokens
 from cftokens.cli import options as o
 from cftokens.cli.output import check_outputs, show, show_json, show_text, styled, write_page
 from cftokens.core.errors import InputError
-from cftokens.core.names import DEFAULT_MODEL, with_variant
 from cftokens.core.stored import as_trace, is_run
-from cftokens.report.terminal import comparison_view, line, replay_view, runs_view, vocabulary_view
+from cftokens.report.terminal import comparison_view, line, replay_view, runs_view
 
 Audited = Annotated[str | None, typer.Option("--model", help="Audit whether this model wrote it.")]
 
@@ -22,14 +21,13 @@ def replay(
     model: Audited = None,
     variant: o.Variant,
     json: o.Json = False,
-    machine: o.Machine,
+    loading: o.Loading,
 ) -> None:
     """Check that a model, under a trace's noise, writes the trace's tokens. Exits with 3 if not."""
     if variant and not model:
         raise InputError("--quantize and --dtype describe --model. Give that too.")
-    name = model and with_variant(model, variant.get("quantize"), variant.get("dtype"))
     source = trace if is_run(trace) else as_trace(trace)
-    result = cftokens.replay(source, name, **machine)
+    result = cftokens.replay(source, model, **variant, **loading)
     if json:
         show_json(result.to_dict())
     else:
@@ -65,42 +63,13 @@ def noise(
     *,
     output: Annotated[Path, typer.Option("--output", "-o", help="A safetensors file.")] = Path("noise.safetensors"),
     json: o.Json = False,
-    machine: o.Machine,
+    loading: o.Loading,
 ) -> None:
     """Export a trace's noise as a matrix of steps by joint vocabulary."""
     check_outputs(output, inputs=[trace])
     source = as_trace(trace)
-    steps, entries = cftokens.export_noise(source, output, **machine)[0].shape
+    steps, entries = cftokens.export_noise(source, output, **loading)[0].shape
     if json:
         show_json({"path": str(output), "steps": steps, "entries": entries})
     else:
         show(line(f"{output}: {steps:,} steps by {entries:,} entries."))
-
-
-def explore(
-    *,
-    models: o.Models = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8765,
-    machine: o.Machine,
-) -> None:
-    """Branch and compare generations in a local web page."""
-    from cftokens.explore.server import serve
-
-    serve(models or [DEFAULT_MODEL], port, **machine)
-
-
-def build_vocab(
-    *,
-    models: o.Models = None,
-    match: Annotated[
-        str | None, typer.Option(help="bytes (the default), or string as in the published script.")
-    ] = None,
-    json: o.Json = False,
-    folders: o.Folders,
-) -> None:
-    """Write the joint vocabulary of some models' tokenizers, and show how they overlap."""
-    info = cftokens.build_vocab(models, match=match, **folders)
-    if json:
-        show_json(info)
-    else:
-        show(vocabulary_view(info))

@@ -11,8 +11,9 @@ import typer
 import cftokens
 from cftokens.cli import options as o
 from cftokens.cli.output import check_outputs, note, show, show_json, write_page
-from cftokens.core.names import DEFAULT_MODEL, with_variant
+from cftokens.core.names import DEFAULT_MODEL
 from cftokens.report.terminal import evaluation_view, line
+from cftokens.study.plan import BATCH_SIZE
 
 Prompts = Annotated[str, typer.Argument(help="A JSONL, JSON, CSV, TSV or text file, or - for standard input.")]
 Samples = Annotated[int, typer.Option(help="Texts for each prompt.")]
@@ -26,22 +27,21 @@ def run(
     model: o.Model = DEFAULT_MODEL,
     variant: o.Variant,
     samples: Samples = 1,
-    batch_size: BatchSize = 32,
+    batch_size: BatchSize = BATCH_SIZE,
     shard: Annotated[str | None, typer.Option(metavar="I/N", help="Do one share of the job.")] = None,
     json: o.Json = False,
     columns: o.Columns,
     chat: o.Chat,
     sampling: o.Sampling,
     decoder: o.Decoder,
-    machine: o.Machine,
+    loading: o.Loading,
 ) -> None:
     """Generate for every prompt of a file. The same command resumes."""
-    name = with_variant(model, variant.get("quantize"), variant.get("dtype"))
-    options = columns | chat | sampling | decoder | machine
+    options = variant | columns | chat | sampling | decoder | loading
     with _resumable():
         summary = cftokens.run(
             prompts,
-            name,
+            model,
             output=output,
             samples=samples,
             batch_size=batch_size,
@@ -66,18 +66,18 @@ def evaluate(
     ] = None,
     judge: Annotated[str | None, typer.Option(help="A module:function that says which of two texts wins.")] = None,
     samples: Samples = 10,
-    batch_size: BatchSize = 32,
+    batch_size: BatchSize = BATCH_SIZE,
     html: o.Html = None,
     json: o.Json = False,
     columns: o.Columns,
     chat: o.Chat,
     sampling: o.Sampling,
     decoder: o.Decoder,
-    machine: o.Machine,
+    loading: o.Loading,
 ) -> None:
     """Is B better than A, and how sure is that? Runs the models on shared noise and scores them."""
-    check_outputs(html, inputs=[prompts])
-    options: o.Given = columns | chat | sampling | decoder | machine | {"samples": samples, "batch_size": batch_size}
+    check_outputs(html, inputs=[prompts, scorer, judge, decoder.get("draft")])
+    options: o.Given = columns | chat | sampling | decoder | loading | {"samples": samples, "batch_size": batch_size}
     with _resumable():
         result = cftokens.evaluate(
             prompts, models or [], output=output, scorer=scorer, judge=judge, progress=_leads(), **options

@@ -1,0 +1,40 @@
+"""Generating for a file of prompts."""
+
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from cftokens.api._progress import fill_with_progress
+from cftokens.api._session import session
+from cftokens.backends.pool import ModelLike, paired
+from cftokens.core.files import PathLike
+from cftokens.core.names import DEFAULT_MODEL
+from cftokens.core.prompt import ChatOptions
+from cftokens.core.results import RunSummary
+from cftokens.study.plan import BATCH_SIZE, Plan, Shard
+from cftokens.study.prompts import FileOptions
+from cftokens.study.runner import Runner
+
+
+def run(
+    prompts: PathLike | Iterable[Any],
+    model: ModelLike = DEFAULT_MODEL,
+    tokenizer: Any = None,
+    *,
+    output: PathLike,
+    samples: int = 1,
+    batch_size: int = BATCH_SIZE,
+    shard: str | None = None,
+    progress: bool = False,
+    **options: Any,
+) -> RunSummary:
+    """Append to `output` a trace for each prompt and sample that it lacks.
+
+    A row's seed comes from the base seed, the prompt's id and the sample number, and from nothing else.
+    """
+    started, share = time.perf_counter(), Shard.of(shard)
+    setup = session.setup(options, ChatOptions, FileOptions)
+    plan = Plan.of(prompts, samples, setup.settings, options)
+    runner = Runner(session, plan, paired(model, tokenizer), setup, output, batch_size)
+    generated = fill_with_progress(runner, share, progress)
+    return RunSummary(str(output), plan.rows, runner.file.done, generated, round(time.perf_counter() - started, 3))

@@ -1,0 +1,42 @@
+"""A transformers network and its tokens, behind the protocol."""
+
+import copy
+from typing import Self
+
+import torch
+
+from cftokens.backends.protocol import Batch, Model
+from cftokens.backends.transformers.batch import LaneBatch
+from cftokens.backends.transformers.network import Network
+from cftokens.core.trace import ModelInfo
+from cftokens.sampling.logit_columns import LogitColumns
+from cftokens.vocabulary.table import TokenTable
+
+
+class TransformersModel(Model):
+    def __init__(self, network: Network, table: TokenTable, info: ModelInfo) -> None:
+        self.network, self.table, self.info = network, table, info
+        self.context, self.size, self.has_encoder = network.context, network.size, network.has_encoder
+        self.takes_rows, self.rolls_back = network.merges or not network.pads, network.rewinds
+        # 8-bit rounds every layer's input anew, which turns a last-bit difference into a visible one.
+        self.keeps_bits = info.quantization == "8bit" and network.can_keep_bits
+        is_fine = info.dtype in ("float32", "float64") and info.quantization in (None, "4bit")
+        self.keeps_tokens = is_fine or self.keeps_bits
+        # The race needs float64, which MPS lacks.
+        device = network.device if network.device.type == "cuda" else torch.device("cpu")
+        self.columns = LogitColumns(table, network.width, device)
+        self._invariant: Self | None = None
+
+    def batch(self) -> Batch:
+        return LaneBatch(self.network, self.columns, self.keeps_bits, self.keeps_tokens)
+
+    def prepare(self) -> None:
+        self.network.tune()
+
+    def invariant(self) -> Self:
+        if self.keeps_bits == self.keeps_tokens == self.network.can_keep_bits:
+            return self
+        if self._invariant is None:
+            self._invariant = model = copy.copy(self)
+            model.keeps_bits = model.keeps_tokens = self.network.can_keep_bits
+        return self._invariant

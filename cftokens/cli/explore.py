@@ -1,0 +1,20 @@
+"""The explore command."""
+
+from typing import Annotated
+
+import typer
+
+from cftokens.cli import options as o
+from cftokens.core.names import DEFAULT_MODEL
+
+
+def explore(
+    *,
+    models: o.Models = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8765,
+    loading: o.Loading,
+) -> None:
+    """Branch and compare generations in a local web page."""
+    from cftokens.explore.server import serve
+
+    serve(models or [DEFAULT_MODEL], port, **loading)

@@ -1,0 +1,27 @@
+"""The build-vocab command."""
+
+from typing import Annotated
+
+import typer
+
+import cftokens
+from cftokens.cli import options as o
+from cftokens.cli.output import show, show_json
+from cftokens.report.terminal import vocabulary_view
+
+
+def build_vocab(
+    *,
+    models: o.Models = None,
+    match: Annotated[
+        str | None, typer.Option(help="bytes (the default), or string as in the published script.")
+    ] = None,
+    json: o.Json = False,
+    folders: o.Folders,
+) -> None:
+    """Write the joint vocabulary of some models' tokenizers, and show how they overlap."""
+    info = cftokens.build_vocab(models, match=match, **folders)
+    if json:
+        show_json(info)
+    else:
+        show(vocabulary_view(info))

@@ -1,0 +1,62 @@
+"""What every result can do, and the results that need no model to be read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from cftokens.core.serialization import to_data
+
+
+class Result:
+    def to_dict(self) -> dict[str, Any]:
+        """What --json prints."""
+        return to_data(self)
+
+
+class Viewable(Result):
+    """A result that a notebook can show. Views lie above results, so the package hands this class its own."""
+
+    view: ClassVar[Callable[[Any], str]]
+
+    def _repr_html_(self) -> str:
+        return Viewable.view(self)
+
+
+@dataclass(frozen=True)
+class RunSummary(Result):
+    path: str
+    #: How many rows the whole run has, how many the file holds, and how many this call made.
+    total: int
+    rows: int
+    generated: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    step: int
+    recorded: str
+    chosen: str
+    #: How far the recorded token's score fell short. None if it has no score here.
+    gap: float | None
+    #: Whether rounding can account for it.
+    near_tie: bool
+    id: str | int | None = None
+    sample: int | None = None
+
+
+@dataclass(frozen=True)
+class Replay(Result):
+    #: How many tokens were checked. Forced ones are not.
+    tokens: int
+    #: The share of them that the model chose again.
+    agreement: float
+    #: The step of the first mismatch that is no near-tie.
+    first_mismatch: int | None
+    near_ties: int
+    #: Of the tokens that were chosen again.
+    median_margin: float | None
+    traces: int
+    traces_differing: int
+    #: The first thousand.
+    mismatches: tuple[Mismatch, ...]

@@ -1,0 +1,84 @@
+"""Continuous batching: rows wait, run and finish, and a waiting row takes a finished one's place."""
+
+import importlib
+import time
+from collections import deque
+from collections.abc import Iterator
+
+import torch
+
+from cftokens.backends.protocol import Model
+from cftokens.engine.row import Row
+from cftokens.engine.teacher_forcing import forced_text
+
+
+class Scheduler:
+    def __init__(self, batch_size: int) -> None:
+        self.batch_size = batch_size
+        self.waiting: deque[Row] = deque()
+        self._groups: dict[tuple[Model, str], _Group] = {}
+
+    @property
+    def running(self) -> list[Row]:
+        return [row for group in self._groups.values() for row in group.rows]
+
+    def submit(self, row: Row) -> None:
+        self.waiting.append(row)
+
+    def cancel(self, row: Row) -> None:
+        """The row keeps the tokens that it has."""
+        if row in self.waiting:
+            self.waiting.remove(row)
+        self._remove([row])
+
+    @torch.inference_mode()
+    def step(self) -> list[Row]:
+        """Fill the free places, and take every running row a round further. Returns the rows that finished."""
+        for _ in range(self.batch_size - len(self.running)):
+            if not (self.waiting and self._admit(self.waiting[0])):
+                break
+            self.waiting.popleft().started = time.perf_counter()
+        finished = [row for group in self._groups.values() for row in group.step()]
+        self._remove(finished)
+        return finished
+
+    def _admit(self, row: Row) -> bool:
+        key = row.model, "speculative" if row.draft else row.sampler.settings.decoder
+        if key not in self._groups:
+            self._groups[key] = _Group(*key)
+        return self._groups[key].admit(row)
+
+    def _remove(self, rows: list[Row]) -> None:
+        for key, group in list(self._groups.items()) if rows else ():
+            group.rows[:] = (row for row in group.rows if row not in rows)
+            if not group.rows:
+                del self._groups[key]
+
+
+class _Group:
+    """The rows of one model and one decoder, which share their passes."""
+
+    def __init__(self, model: Model, decoder: str) -> None:
+        module = importlib.import_module(f"cftokens.engine.decoders.{decoder}")
+        self.rows: list[Row] = []
+        self._model, self._batch, self._is_open = model, model.batch(), True
+        self._one_at_a_time = getattr(module, "ONE_AT_A_TIME", False)
+        self._rounds: Iterator[list[Row]] = module.decode(self._batch, self.rows)
+
+    def admit(self, row: Row) -> bool:
+        if not self._is_open or (self._one_at_a_time and self.rows):
+            return False
+        self.rows.append(row)
+        return True
+
+    def step(self) -> list[Row]:
+        self._is_open = self._model.takes_rows  # or else the next rows wait for this whole batch
+        newcomers = [row for row in self.rows if row.forced and not row.steps]
+        self._force(newcomers)
+        return [row for row in newcomers if row.finish_reason] or next(self._rounds)
+
+    def _force(self, rows: list[Row]) -> None:
+        texts = {row: forced_text(self._model, row.prompt_ids, [token for token, _ in row.forced]) for row in rows}
+        for row, block in self._batch.read(texts, stepwise=not self._model.keeps_tokens):
+            for logits in block:
+                row.push(row.sampler.force(logits, *row.forced[len(row.steps)]))

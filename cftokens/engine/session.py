@@ -1,0 +1,47 @@
+"""The owner of all that outlives a call: the models in memory, and the noise that was worked out from them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cftokens.backends.pool import ModelLike, ModelPool, is_name
+from cftokens.backends.protocol import Model
+from cftokens.core.names import LoadOptions
+from cftokens.core.options import Options
+from cftokens.core.settings import Settings
+from cftokens.engine.arm import RIVALS, Arm
+from cftokens.engine.drafts.sampled import NGRAM
+from cftokens.engine.noise_source import NoiseSource, joint_for
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A call's options, once they are checked."""
+
+    settings: Settings
+    load: LoadOptions
+    #: As it was given, which may be an object. The settings hold its name.
+    draft: ModelLike = None
+
+
+class Session:
+    def __init__(self) -> None:
+        self.pool = ModelPool()
+        self.noise = NoiseSource(self.pool)
+
+    def setup(self, keywords: Mapping[str, Any], *others: type[Options], base: Settings | None = None) -> Setup:
+        """`keywords` may also hold the options of `others`."""
+        load = LoadOptions.of(keywords, Settings, *others)
+        draft = name = keywords.get("draft")
+        if isinstance(draft, str) and draft.startswith(NGRAM):
+            name = NGRAM + str(Path(draft.removeprefix(NGRAM)).expanduser().resolve())
+        elif draft is not None:
+            name = str(draft) if is_name(draft) else self.pool.get(draft, load.without_variant()).info.label
+        return Setup((base or Settings()).changed({**keywords, "draft": name}), load, draft)
+
+    def arm(self, model: Model, setup: Setup, rivals: int = RIVALS, joint_fingerprint: str | None = None) -> Arm:
+        draft = setup.settings.draft and (setup.draft or setup.settings.draft)
+        if draft and not (isinstance(draft, str) and (draft == "lookup" or draft.startswith(NGRAM))):
+            draft = self.pool.get(draft, setup.load.without_variant(), role="draft")
+        return Arm(model, setup.settings, draft, joint_for(setup.settings, setup.load, joint_fingerprint), rivals)

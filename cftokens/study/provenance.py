@@ -1,0 +1,119 @@
+"""Where a run's rows came from. A study must never mix the outputs of two models, or of two prompts."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+from cftokens.backends.pool import ModelPool
+from cftokens.backends.protocol import Model, Tokens
+from cftokens.core.errors import InputError
+from cftokens.core.files import PathLike
+from cftokens.core.names import LoadOptions
+from cftokens.core.trace import ModelInfo, Trace, parse
+from cftokens.engine.rounding import still_writes
+from cftokens.study.plan import Plan
+from cftokens.vocabulary.chat_template import encode_prompt
+from cftokens.vocabulary.table import TokenTable
+
+_IDENTITY = ("name", "quantization", "dtype", "int8_threshold", "vocabulary")
+
+
+class Provenance:
+    def __init__(self, plan: Plan, output: PathLike, pool: ModelPool, load: LoadOptions) -> None:
+        self._plan, self._output, self._pool, self._load = plan, output, pool, load
+        self._info: ModelInfo | None = None  # of the model that wrote the rows so far
+        self._shared: tuple | None = None  # what all the rows have in common, as the last one that was checked has it
+        self._longest: Any = None
+        self._prompt_hashes: dict[int, int] = {}
+        self._stopped_at: set[int] = set()
+        self._went_past: set[int] = set()
+        self.joint_fingerprint: str | None = None
+
+    def place(self, row: Any, where: str) -> int | None:
+        """A stored row's slot, or None if it is not wanted now. It is JSON data, since a long run has many."""
+        try:
+            if _shared(row) == self._shared:
+                return self._slot(row)
+        except (KeyError, TypeError, IndexError):
+            pass  # `parse` will say what is wrong
+        self._check_shared(trace := parse(row, where))
+        self._shared = _shared(row)
+        return self._slot(trace.to_dict())
+
+    def check_name(self, text: str) -> bool:
+        """Refuse what can be told without the weights or the network. True if the name is surely the rows' model."""
+        name, info = self._load.name(text), self._info
+        if info is None:
+            return False
+        asked = {"name": name.name, "quantization": name.quantization, "dtype": name.dtype}
+        self._check_fields({field: value for field, value in asked.items() if value})
+        if name.is_folder:
+            self._check_tokens(self._pool.table(text, self._load)[1])
+        revision = self._pool.revision(name, self._load) if name.is_folder else name.revision or info.revision
+        threshold = (self._load.int8_threshold or 0) if name.quantization == "8bit" else 0
+        # On a GPU the default is the checkpoint's own dtype, which only loading tells.
+        dtype = name.dtype or ("float32" if info.device == "cpu" else None)
+        now = (name.label, revision, name.quantization, dtype, threshold)
+        return now == (info.label, info.revision, info.quantization, info.dtype, info.int8_threshold or 0)
+
+    def check_model(self, model: Model) -> Model:
+        """The model, as the run knows it: a later Hub commit with the same files goes by the first one."""
+        self._check_info(model.info)
+        self._check_tokens(model.table)
+        if self._longest and not still_writes(model, parse(self._longest, str(self._output))):
+            raise self._refusal("the model object no longer gives its rows the same probabilities")
+        if self._info and self._info.revision != model.info.revision:
+            model = copy.copy(model)
+            model.info = replace(model.info, revision=self._info.revision)
+        return model
+
+    def check_prompt(self, number: int, ids: Tokens) -> None:
+        if self._prompt_hashes.setdefault(number, hash(tuple(ids))) != hash(tuple(ids)):
+            id = self._plan.items[number].id
+            raise self._refusal(f"the chat template or the tokenizer has changed how the prompt {id!r} is read")
+
+    def _check_shared(self, trace: Trace) -> None:
+        if trace.sample is None or trace.sample < 0:
+            raise self._refusal("it holds a trace that is no row of a run")
+        if difference := self._plan.settings_difference(trace.settings):
+            raise self._refusal(difference)
+        self._check_info(trace.model)
+        self._plan.date = self._plan.date or trace.prompt.date
+        self.joint_fingerprint = self.joint_fingerprint or trace.joint_vocabulary
+
+    def _slot(self, row: Any) -> int | None:
+        if difference := self._plan.row_difference(row):
+            raise self._refusal(difference)
+        if row["prompt"]["date"] == self._plan.date:  # a shard of another day may have been told another date
+            self.check_prompt(self._plan.number(row["id"]), row["prompt_token_ids"])
+        tokens = row["token_ids"]
+        self._went_past.update(tokens[:-1])
+        (self._stopped_at if row["finish_reason"] == "stop" else self._went_past).update(tokens[-1:])
+        if not self._longest or len(tokens) > len(self._longest["token_ids"]):
+            self._longest = row
+        return self._plan.slot(row["id"], row["sample"]) if row["sample"] < self._plan.samples else None
+
+    def _check_tokens(self, table: TokenTable) -> None:
+        self._check_fields({"vocabulary": table.fingerprint})
+        if self._stopped_at - table.stop_ids or self._went_past & table.stop_ids:
+            raise self._refusal("the model's stop tokens have changed")
+        for number in list(self._prompt_hashes):
+            self.check_prompt(number, encode_prompt(table, self._plan.prompt(number)))
+
+    def _check_info(self, info: ModelInfo) -> None:
+        self._info = self._info or info
+        self._check_fields({field: getattr(info, field) for field in _IDENTITY})
+        if not self._pool.same_weights(self._info, info, self._load):
+            self._check_fields({"revision": info.revision})
+
+    def _check_fields(self, fields: dict[str, Any]) -> None:
+        for field, value in fields.items():
+            if (known := getattr(self._info, field)) != value:
+                raise self._refusal(f"the model's {field.replace('_', ' ')} differs ({known} and {value})")
+
+    def _refusal(self, difference: str) -> InputError:
+        return InputError(f"Cannot resume {self._output}: {difference}. Undo that change, or choose another output.")
+
+
+def _shared(row: Any) -> tuple:
+    return row["format"], row["noise_version"], row["model"], row["settings"] | {"seed": 0}

@@ -1,0 +1,155 @@
+"""The scheduler against release 1, and a whole command against a bare script. Each side has a process of its own.
+
+Release 1 comes from this repository's history. Both sides are driven through the public functions alone.
+"""
+
+import contextlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import cftokens
+from benchmarks.shapes import random_llama
+from benchmarks.timing import STORY
+from cftokens.core.names import ALIASES
+from cftokens.core.prompt import Prompt
+from cftokens.core.settings import Settings
+from cftokens.engine.arm import Arm
+from cftokens.engine.scheduler import Scheduler
+
+ROOT = Path(__file__).parents[2]
+RELEASE_1 = "6ba494c"
+MODEL = "smol-135m"
+
+_WORKER = """
+import json, sys, time, cftokens
+model = cftokens.load(sys.argv[1])
+cftokens.generate("Hi", model, max_new_tokens=2)
+for line in sys.stdin:
+    function, first, options = json.loads(line)
+    started = time.perf_counter()
+    getattr(cftokens, function)(first, model, **options)
+    peak = next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith("VmHWM"))
+    print(json.dumps([time.perf_counter() - started, peak // 1024]), flush=True)
+"""
+_BARE = """
+import sys, transformers
+tokenizer = transformers.AutoTokenizer.from_pretrained(sys.argv[1])
+model = transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1], dtype=sys.argv[3])
+turns = [{"role": "user", "content": sys.argv[2]}]
+inputs = tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_tensors="pt")
+print(tokenizer.decode(model.generate(**inputs, max_new_tokens=16, do_sample=True, temperature=0.7)[0]))
+"""
+
+
+class Side:
+    def __init__(self, source: Path, folder: Path) -> None:
+        self._folder, self._runs = folder, 0
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self.process = subprocess.Popen([sys.executable, "-c", _WORKER, MODEL], cwd=source, **pipes)
+        self.call("generate", "Hi", max_new_tokens=1)
+
+    def call(self, function: str, first: Any, **options: Any) -> tuple[float, int]:
+        """The seconds that it took, and the process's peak memory so far in MB."""
+        print(json.dumps([function, first, options]), file=self.process.stdin, flush=True)
+        return json.loads(self.process.stdout.readline())
+
+    def run(self, prompts: list[str], **options: Any) -> tuple[float, int]:
+        self._runs += 1
+        self.output = self._folder / f"{self.process.pid}-{self._runs}.jsonl"
+        return self.call("run", prompts, output=str(self.output), **options)
+
+    def tokens(self) -> list[list[int]]:
+        return [json.loads(line)["token_ids"] for line in self.output.read_bytes().splitlines()]
+
+
+@contextlib.contextmanager
+def sides(*commits: str | None) -> Iterator[list[Side]]:
+    """None is the working tree."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        for commit in filter(None, commits):
+            archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=True).stdout
+            subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        made = [Side(Path(folder) if commit else ROOT, Path(folder)) for commit in commits]
+        for side in made:
+            stack.enter_context(side.process)
+        yield made
+
+
+def numbered(count: int, text: str = STORY) -> list[str]:
+    return [f"{number}. {text}" for number in range(10, 10 + count)]
+
+
+def uneven(repeats: int) -> None:
+    """Stories that end at a rare string, so that their lengths are spread as answers' are. It is timed once."""
+    with sides(RELEASE_1, None) as (old, new):
+        seconds = [side.run(numbered(96), max_new_tokens=500, stop=["ship", "Ship"])[0] for side in (old, new)]
+        lengths, same = (
+            list(map(len, new.tokens())),
+            sum(a == b for a, b in zip(old.tokens(), new.tokens(), strict=True)),
+        )
+    print(f"96 rows of {min(lengths)} to {max(lengths)} tokens, mean {statistics.fmean(lengths):.0f}; {same} the same")
+    print(f"| release 1 | {seconds[0]:.0f} s |\n| now | {seconds[1]:.0f} s | {seconds[0] / seconds[1]:.2f}x |")
+
+
+def fullness(repeats: int) -> None:
+    """Rows in a pass while others wait. The model is tiny, since only the lengths matter."""
+    network, tokenizer = random_llama("tiny", vocabulary=256)
+    model, scheduler, heights = cftokens.load(network, tokenizer), Scheduler(32), []
+    lengths = np.geomspace(5, 500, 256).round().astype(int)[np.random.default_rng(0).permutation(256)]
+    for length in lengths:
+        scheduler.submit(Arm(model, Settings(max_new_tokens=length)).request(Prompt.of("1 2 3")).row())
+    network.get_input_embeddings().register_forward_pre_hook(lambda _, ids: heights.append(tuple(ids[0].shape)))
+    while scheduler.waiting:
+        scheduler.step()
+    whole = lengths.sum() / (32 * lengths.reshape(-1, 32).max(1).sum())
+    full = statistics.fmean(rows for rows, tokens in heights if tokens == 1) / 32
+    print(f"| whole batches | {whole:.0%} full |\n| the scheduler | {full:.0%} full |")
+
+
+def long_prompt(repeats: int) -> None:
+    long, short = [f"{STORY} " * 180], numbered(31)
+    for name, jobs in (("apart", [long, short]), ("together", [long + short])):
+        with sides(None) as (side,):
+            measured = [side.run(prompts, max_new_tokens=32) for prompts in jobs]
+        print(f"| {name} | {sum(seconds for seconds, _ in measured):.1f} s | {measured[-1][1]} MB |", flush=True)
+
+
+def against_release(repeats: int) -> None:
+    with sides(RELEASE_1, None) as both:
+        both[1].run(numbered(64), samples=4, max_new_tokens=12)
+        stored = str(both[1].output)
+        works = {
+            "one sequence": lambda side: side.call("generate", STORY, max_new_tokens=64),
+            "32 equal rows": lambda side: side.run(numbered(32), max_new_tokens=32),
+            "replay of 256 rows": lambda side: side.call("replay", stored),
+        }
+        for name, work in works.items():
+            rounds = [[work(side)[0] for side in both] for _ in range(1 if "replay" in name else repeats)]
+            old, new = map(statistics.median, zip(*rounds, strict=True))
+            print(f"| {name} | {old:.1f} s | {new:.1f} s | {old / new:.2f}x |", flush=True)
+
+
+def process(repeats: int) -> None:
+    commands = {
+        f"bare script, {dtype}": ["-c", _BARE, ALIASES[MODEL], STORY, dtype] for dtype in ("float32", "bfloat16")
+    }
+    commands["cftokens generate"] = ["-m", "cftokens", "generate", STORY, "--model", MODEL, "--max-new-tokens", "16"]
+    seconds: dict[str, list[float]] = {name: [] for name in commands}
+    with tempfile.TemporaryDirectory() as home:
+        for _ in range(repeats):
+            for name, command in commands.items():
+                started, environment = time.perf_counter(), os.environ | {"CFTOKENS_HOME": home}
+                subprocess.run([sys.executable, *command], capture_output=True, check=True, env=environment)
+                seconds[name].append(time.perf_counter() - started)
+    for name, times in seconds.items():
+        print(f"| {name} | {statistics.median(times):.1f} s |")
