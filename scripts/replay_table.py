@@ -1,6 +1,6 @@
 """How many tokens differ between batch 32 and the other ways to get them?
 
-    python scripts/replay_table.py [--variants fp32 4bit 8bit] [--rows 320] [--single-rows 320]
+    python scripts/replay_table.py [--variants default 4bit 8bit] [--rows 320] [--single-rows 320] [--as-gpu]
 
 It prints the replay table of docs/performance.md. Runs are kept, so it can be stopped and started again.
 """
@@ -9,8 +9,12 @@ import argparse
 import json
 from pathlib import Path
 
+import torch
+
 import cftokens
 from cftokens.backends.protocol import common_length
+from cftokens.backends.transformers import attention, cpu_kernels, network
+from cftokens.engine import rounding
 
 PROMPTS = [json.loads(line) for line in (Path(__file__).parent / "data/coupling-prompts.jsonl").open(encoding="utf-8")]
 TOKENS = 64
@@ -29,18 +33,44 @@ def differences(reference: dict[tuple, list[int]], other: dict[tuple, list[int]]
     return f"{differing} of {sum(common_length(a, b) for a, b in pairs) + differing:,}"
 
 
+def emulate_gpu() -> None:
+    """Each product's input is rounded to two bf16 terms, attention is stock, and no kernel keeps its bits.
+
+    A GPU's own order of summation is not modelled. 4-bit layers are rounded too, which on a GPU they are not.
+    """
+    packed = cpu_kernels._packed
+
+    def two_terms(*layer: object) -> object:
+        product = packed(*layer)
+
+        def forward(x: torch.Tensor) -> torch.Tensor:
+            high = x.bfloat16().float()
+            return product(high + (x - high).bfloat16())
+
+        return forward
+
+    cpu_kernels._packed = two_terms
+    attention.install = lambda config: False
+    network._PASSES_UNTUNED = 0
+    rounding._ROUNDING["float32"] = rounding._SPLIT
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--model", default="smol-135m")
-    parser.add_argument("--variants", nargs="+", default=["fp32", "4bit", "8bit"])
+    parser.add_argument("--variants", nargs="+", default=["default", "4bit", "8bit"])
     parser.add_argument("--coupling", default="step")
     parser.add_argument("--rows", type=int, default=320)
     parser.add_argument("--single-rows", type=int, default=320, help="rows at batch 1, which is slow")
     parser.add_argument("--out", type=Path, default=Path("build/replay-table"))
+    parser.add_argument("--as-gpu", action="store_true", help="round as a GPU does, on a CPU")
     options = parser.parse_args()
+    if options.as_gpu:
+        emulate_gpu()
     print("| Variant | Batch 1 | Speculative | Teacher forcing | Of those, near-ties |\n|---|---|---|---|---|")
     for variant in options.variants:
-        model, folder = f"{options.model}:{variant}", options.out / f"{variant}-{options.coupling}"
+        model = f"{options.model}:{variant}".removesuffix(":default")
+        folder = options.out / f"{variant}-{options.coupling}{'-as-gpu' * options.as_gpu}"
         shared = {"coupling": options.coupling}
         reference = run(folder / "32.jsonl", model, options.rows, batch_size=32, **shared)
         drafted = run(

@@ -79,7 +79,8 @@ def counterfactual_each(
         for origin, one in zip(origins, edits, strict=True)
     ]
 
-    target = session.pool.get(first.model if model is None else model, load)
+    # A name without the dtype that the factual asked for is a change of dtype.
+    target = session.pool.again(first.model, model, load, keep_dtype=False)
     setup = dataclasses.replace(setup, draft=setup.draft or first.draft)
     arm = session.arm(target, setup, joint_fingerprint=first.joint_vocabulary if same_noise else None)
     requests = []

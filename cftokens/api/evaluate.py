@@ -13,6 +13,7 @@ from cftokens.api._session import session
 from cftokens.core import files
 from cftokens.core.errors import InputError
 from cftokens.core.prompt import ChatOptions
+from cftokens.core.stored import coupling_of_runs
 from cftokens.report.plot import error_plot
 from cftokens.report.sheet import csv_bytes
 from cftokens.study.plan import BATCH_SIZE, Plan, Shard
@@ -45,7 +46,7 @@ def evaluate(
     if scorer is None:
         raise InputError("Give a --scorer, such as exact, contains, choice or number. With a --judge, length will do.")
     if not options.get("coupling") and options.get("accept") != "rejection":
-        options["coupling"] = COUPLING
+        options["coupling"] = coupling_of_runs(sorted(Path(output, "runs").glob("*.jsonl"))) or COUPLING
     setup = session.setup(options, ChatOptions, FileOptions)
     plan = Plan.of(prompts, samples, setup.settings, options)
     items, samples = list(plan.items), plan.samples
@@ -59,7 +60,7 @@ def evaluate(
     for model, runner in zip(labelled.values(), runners, strict=True):
         if isinstance(model, str) and runner.file.done < plan.rows:
             # A mistyped last model should not wait for the first one's night of work.
-            session.pool.revision(setup.load.name(model), setup.load)
+            session.pool.checkpoint(setup.load.name(model), setup.load)
 
     def text_of(model: int, prompt: int, sample: int) -> str:
         return runners[model].file.text(prompt * samples + sample)

@@ -76,8 +76,9 @@ def _draw(request: Request, tokens: Tokens, evidence: Evidence, reason: str, sta
     arm, steps = request.arm, []
     noise = coupling_named(arm.settings.coupling).posterior(request.seed, evidence).onto(arm.model.columns.keys)
     for index, token in enumerate(tokens):
-        p = evidence.probabilities[index].to(arm.model.columns.device, torch.float64)
+        p = evidence.probabilities[index].double()
         p[evidence.winners[index]] = evidence.chances[index]
+        p = p.to(arm.model.columns.device, non_blocking=True)
         steps.append(replace(arm.sampler.race(p[None], [noise], [index])[0], token_id=token))
     return replace(request.trace(steps, reason, {"seconds": round(time.perf_counter() - started, 4)}), observed=True)
 

@@ -46,7 +46,7 @@ def _checked(traces: Iterable[Trace], model: ModelLike, load: LoadOptions) -> It
 
 
 def _arm(trace: Trace, model: ModelLike, load: LoadOptions) -> Arm:
-    checker = session.pool.get(trace.model if model is None else model, load)
+    checker = session.pool.again(trace.model, model, load)
     if trace.joint_vocabulary and checker.info.device != trace.model.device:
         warn(f"Stream noise differs by device, and this trace was made on {trace.model.device}.")
     settings = trace.settings.changed({"decoder": "plain"}) if trace.settings.follows_noise else trace.settings

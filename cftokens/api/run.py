@@ -11,6 +11,7 @@ from cftokens.core.files import PathLike
 from cftokens.core.names import DEFAULT_MODEL
 from cftokens.core.prompt import ChatOptions
 from cftokens.core.results import RunSummary
+from cftokens.core.stored import coupling_of_runs
 from cftokens.study.plan import BATCH_SIZE, Plan, Shard
 from cftokens.study.prompts import FileOptions
 from cftokens.study.runner import Runner
@@ -33,6 +34,7 @@ def run(
     A row's seed comes from the base seed, the prompt's id and the sample number, and from nothing else.
     """
     started, share = time.perf_counter(), Shard.of(shard)
+    options["coupling"] = options.get("coupling") or coupling_of_runs([output])
     setup = session.setup(options, ChatOptions, FileOptions)
     plan = Plan.of(prompts, samples, setup.settings, options)
     runner = Runner(session, plan, paired(model, tokenizer), setup, output, batch_size)

@@ -10,9 +10,9 @@ import torch
 
 from cftokens.backends.protocol import Model
 from cftokens.backends.transformers import hub
-from cftokens.backends.transformers.loading import Borrowed, load_checkpoint
+from cftokens.backends.transformers.loading import Borrowed, Checkpoint
 from cftokens.core.errors import InputError, warn
-from cftokens.core.names import QUANTIZATIONS, LoadOptions, ModelName, is_folder
+from cftokens.core.names import QUANTIZATIONS, LoadOptions, ModelName, is_folder, parse_name
 from cftokens.core.trace import ModelInfo
 from cftokens.vocabulary.table import TokenTable
 
@@ -33,10 +33,11 @@ class ModelPool:
         model, tokenizer = model if isinstance(model, tuple) and len(model) == 2 else (model, None)
         if tokenizer is not None and not isinstance(model, torch.nn.Module):
             raise InputError("`tokenizer` goes with a transformers model. A named or loaded model has its own.")
-        if is_name(model):
-            return self._named(load.name(str(model)), load, role)
+        if is_name(model) or isinstance(model, ModelName):
+            return self._named(load.name(str(model)) if is_name(model) else model, load, role)
         if isinstance(model, ModelInfo) and not model.in_memory:
-            return _unchanged(self._recall(model, load, role), model)
+            name = self._name_of(model, load).changed(load.quantize, load.dtype)
+            return _unchanged(self._named(name, load, role), model)
         if load != load.without_variant():
             raise InputError("`quantize` and `dtype` say how to load a model by name. This one is loaded: drop them.")
         if isinstance(model, ModelInfo):
@@ -47,6 +48,12 @@ class ModelPool:
             return model
         raise InputError(f"A model is a name, or a transformers model and its tokenizer, not {type(model).__name__}.")
 
+    def again(self, info: ModelInfo, model: ModelLike, load: LoadOptions, keep_dtype: bool = True) -> Model:
+        """The model to use with a stored trace: its own, unless the caller gives one."""
+        if is_name(model):
+            model = self.name(str(model), load, info, keep_dtype)
+        return self.get(info if model is None else model, load)
+
     def register(self, model: ModelLike, load: LoadOptions) -> None:
         """Make a model known without loading it. A trace may need it before its turn, and not know where it is."""
         if isinstance(model, tuple | torch.nn.Module):
@@ -54,25 +61,56 @@ class ModelPool:
         elif isinstance(model, Model) and is_folder(model.info.name):
             self._folders[model.info.revision] = model.info.name
         elif is_name(model) and (name := load.name(str(model))).is_folder:
-            self.revision(name, load)
+            self.checkpoint(name, load)
 
-    def revision(self, name: ModelName, load: LoadOptions) -> str:
-        """The Hub commit, or the fingerprint of local weights."""
-        source = self._source(name, load)
-        if not name.is_folder:
-            return source["revision"]
-        self._folders[revision := hub.folder_fingerprint(name.name)] = name.name
-        return revision
+    def checkpoint(self, name: ModelName, load: LoadOptions) -> Checkpoint:
+        """Its revision is the Hub commit, or the fingerprint of local weights."""
+        key = (name.name, name.revision, load.cache_dir, load.trust_remote_code)
+        if name.is_folder or key not in self._commits:
+            source = hub.locate(name, load)
+            self._commits[key] = self._commits[name.name, source.get("revision"), *key[2:]] = source
+        source = self._commits[key]
+        revision = hub.folder_fingerprint(name.name) if name.is_folder else source["revision"]
+        if name.is_folder:
+            self._folders[revision] = name.name
+        with hub.explaining(name):
+            adapter = hub.adapter_config(name, source)
+        if adapter is None:
+            return Checkpoint(name, source, revision)
+        if name.base:
+            place, _, commit = name.base.rpartition("@")
+            base = ModelName(place, place, commit)
+        elif place := adapter.get("base_model_name_or_path"):
+            base = replace(parse_name(place, load.vocab_dir), revision=adapter.get("revision"))
+        else:
+            raise InputError(
+                f"The adapter {name.label} names no base model. Set base_model_name_or_path in its config."
+            )
+        return Checkpoint(name, source, revision, self.checkpoint(base, load))
 
     def table(self, model: ModelLike, load: LoadOptions) -> tuple[str, TokenTable]:
         """The label and the tokens of a model or a tokenizer. No weights are read."""
         if is_name(model) or (isinstance(model, ModelInfo) and not model.in_memory):
-            name = load.name(str(model)) if is_name(model) else self._name_of(model)
-            return name.label, hub.load_table(name, self._source(name, load))
+            name = load.name(str(model)) if is_name(model) else self._name_of(model, load)
+            return name.label, self.checkpoint(name, load).table()
         if hasattr(model, "get_vocab"):
             return model.name_or_path or type(model).__name__, TokenTable(model)
         loaded = self.get(model, load)
         return loaded.info.label, loaded.table
+
+    def name(self, text: str, load: LoadOptions, like: ModelInfo | None, keep_dtype: bool = True) -> ModelName:
+        """New defaults are for new work: the model of a stored trace, named again, computes as it did then."""
+        name = load.name(text)
+        if like is None or like.in_memory:
+            return name
+        if name.name != like.name and not (name.is_folder and self.checkpoint(name, load).revision == like.revision):
+            return name
+        then = self._name_of(like, load)
+        if like.quantization == "8bit":
+            name = replace(name, threshold=then.threshold, outliers=then.outliers)
+        if name.dtype == then.dtype or (not name.dtype and (keep_dtype or not like.dtype_was_asked_for)):
+            name = replace(name, dtype=then.dtype, arithmetic=then.arithmetic)
+        return name
 
     def same_weights(self, a: ModelInfo, b: ModelInfo, load: LoadOptions) -> bool:
         """A Hub commit may have changed nothing but a README."""
@@ -80,39 +118,42 @@ class ModelPool:
             return a.revision == b.revision
         return hub.same_model(a.name, (a.revision, b.revision), load)
 
-    def _source(self, name: ModelName, load: LoadOptions) -> dict[str, Any]:
-        key = (name.name, name.revision, load.cache_dir, load.trust_remote_code)
-        if name.is_folder or key not in self._commits:
-            self._commits[key] = source = hub.locate(name, load)
-            self._commits[name.name, source.get("revision"), *key[2:]] = source
-        return self._commits[key]
-
-    def _name_of(self, info: ModelInfo) -> ModelName:
+    def _name_of(self, info: ModelInfo, load: LoadOptions) -> ModelName:
+        """The model that a trace names, with whatever the options change."""
         if info.dtype not in ("float32", "float64", "bfloat16", "float16"):
             raise InputError(f"The trace has an unknown dtype, {info.dtype!r}. Name the model to use.")
         moved = Path(info.name).is_absolute() and not is_folder(info.name)
-        place = self._folders.get(info.revision, info.name) if moved else info.name
-        quantization = info.quantization if info.quantization in QUANTIZATIONS else None
-        return ModelName(info.label, place, info.revision, info.dtype, quantization)
-
-    def _recall(self, info: ModelInfo, load: LoadOptions, role: str | None) -> Model:
-        """The model that a trace names, with whatever the options change."""
-        if load.int8_threshold is None:
-            load = replace(load, int8_threshold=info.int8_threshold or None)
-        return self._named(self._name_of(info).changed(load.quantize, load.dtype), load, role)
+        was_8bit = info.quantization == "8bit"
+        return ModelName(
+            label=info.label,
+            name=self._folders.get(info.revision, info.name) if moved else info.name,
+            revision=info.revision,
+            dtype=None if info.is_exact else info.dtype,
+            quantization=info.quantization if info.quantization in QUANTIZATIONS else None,
+            threshold=info.int8_threshold if load.int8_threshold is None else load.int8_threshold,
+            arithmetic=info.arithmetic and "new",
+            outliers=info.int8_outliers if was_8bit else "token",
+            base=info.base,
+        )
 
     def _named(self, name: ModelName, load: LoadOptions, role: str | None) -> Model:
-        revision = self.revision(name, load)
-        threshold = (load.int8_threshold or 0) if name.quantization == "8bit" else 0
-        key = (name.label, name.name, revision, name.is_folder and hub.signature(name.name), load.device, threshold)
-        model = self._alive.get((*key, name.dtype, name.quantization))
+        checkpoint = self.checkpoint(name, load)
+        parts = filter(None, (checkpoint, checkpoint.base))
+        files = tuple(
+            (one.name.name, one.revision, one.name.is_folder and hub.signature(one.name.name)) for one in parts
+        )
+
+        def key(name: ModelName) -> tuple:
+            rule = (name.threshold, name.outliers) if name.quantization != "4bit" else ()
+            return name.label, files, load.device, name.dtype, name.quantization, name.arithmetic, rule
+
+        model = self._alive.get(key(name))
         if model is None:
             if role and self._latest.pop(role, None):
                 release_memory()
-            model = load_checkpoint(name, revision, load, self._source(name, load))
             # It answers to what was asked for, and to what its traces will say.
-            self._alive[*key, name.dtype, name.quantization] = model
-            self._alive[*key, model.info.dtype, model.info.quantization] = model
+            model = self._alive[key(name)] = checkpoint.load(load)
+            self._alive[key(self._name_of(model.info, load))] = model
         if role:
             self._latest[role] = model
         return model
@@ -132,6 +173,6 @@ def release_memory() -> None:
 
 
 def _unchanged(model: Model, info: ModelInfo) -> Model:
-    if model.info.revision != info.revision:
+    if (model.info.revision, model.info.base) != (info.revision, info.base):
         warn(f"The weights of {info.label} have changed since the trace was made.")
     return model

@@ -40,13 +40,14 @@ class LoadOptions(Options):
     cache_dir: files.PathLike | None = option(None, Path, "Holds downloads.", "folders", spellings=("--cache_dir",))
     trust_remote_code: bool = option(False, bool, "Let a model run code of its own.", "folders")
     int8_threshold: float | None = option(
-        None, float, "8-bit outlier threshold: 0 (the default) replays in any batch, 6 is stock.", "device", _THRESHOLD
+        None, float, "8-bit outlier threshold: 6 by default, or 0 for none.", "device", _THRESHOLD
     )
     quantize: int | None = option(None, int, "0, 4 or 8 bits.", "variant", _BITS)
     dtype: str | None = option(None, str, "fp32, bf16 or fp16.", "variant")
 
     def name(self, text: str) -> "ModelName":
-        return parse_name(with_variant(text, self.quantize, self.dtype), self.vocab_dir)
+        name = parse_name(with_variant(text, self.quantize, self.dtype), self.vocab_dir)
+        return replace(name, threshold=self.int8_threshold)
 
     def without_variant(self) -> "LoadOptions":
         """For the models that the caller did not name as the one to use, such as a draft."""
@@ -61,6 +62,17 @@ class ModelName:
     revision: str | None = None
     dtype: str | None = None
     quantization: str | None = None
+    #: Of 8-bit outliers. None is the default.
+    threshold: float | None = None
+    #: As in a trace's `model`. `new` is exact, unless a dtype is named.
+    arithmetic: str | None = "new"
+    outliers: str | None = "token"
+    #: An adapter's base model as NAME@REVISION, if it is not the one that the adapter names.
+    base: str | None = None
+
+    @property
+    def is_exact(self) -> bool:
+        return self.arithmetic == "new" and not self.dtype
 
     @property
     def is_folder(self) -> bool:
@@ -75,7 +87,8 @@ class ModelName:
         bits = quantize if quantize is not None else int((self.quantization or "0")[0])
         label = with_variant(written.name + (f"@{written.revision}" if written.revision else ""), bits, dtype or own)
         new = _split(label)
-        return replace(self, label=label, dtype=new.dtype or self.dtype, quantization=new.quantization)
+        changed = replace(self, label=label, quantization=new.quantization)
+        return replace(changed, dtype=new.dtype, arithmetic="new") if dtype else changed
 
 
 def parse_name(text: str, vocab_dir: files.PathLike = DEFAULT_VOCAB_DIR) -> ModelName:

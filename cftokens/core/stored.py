@@ -1,7 +1,7 @@
 """Traces as callers name them: an object, a file, or the lines of a run."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -61,3 +61,8 @@ def is_torn(line: bytes) -> bool:
     except orjson.JSONDecodeError:
         return True
     return False
+
+
+def coupling_of_runs(paths: Iterable[files.PathLike]) -> str | None:
+    """That of the first row, if there is one."""
+    return next((trace.settings.coupling for path in paths if is_run(path) for trace in read_run(path)), None)

@@ -75,7 +75,25 @@ class ModelInfo:
     vocabulary: str
     #: Passed in as an object, so perhaps edited: `name` is not enough to load it again.
     in_memory: bool = False
+    #: widened or split, which are float32 over stored weights, or stock. None stands for stock too.
+    arithmetic: str | None = field(default=None, metadata=SPARSE)
+    #: token, if 8-bit outliers are found for each token alone. None is bitsandbytes' rule: over the whole pass.
+    int8_outliers: str | None = field(default=None, metadata=SPARSE)
+    #: Of an adapter: the base model, as NAME@REVISION.
+    base: str | None = field(default=None, metadata=SPARSE)
     handle: int | None = field(default=None, compare=False, repr=False, metadata=TRANSIENT)
+
+    @property
+    def is_exact(self) -> bool:
+        return self.arithmetic in ("widened", "split")
+
+    @property
+    def dtype_was_asked_for(self) -> bool:
+        """Release 1 did not record that. Its default was float32 on a CPU, and the checkpoint's dtype elsewhere."""
+        if self.arithmetic and self.quantization in (None, "4bit", "8bit"):
+            return not self.is_exact
+        is_named = bool({"fp32", "bf16", "fp16"}.intersection(self.label.split(":")[1:]))
+        return is_named or (self.device == "cpu" and self.dtype != "float32")
 
 
 @dataclass(frozen=True, repr=False)

@@ -11,11 +11,11 @@ from cftokens.core.names import LoadOptions
 from cftokens.core.settings import Settings
 from cftokens.core.trace import Trace
 from cftokens.engine.rounding import still_writes
-from cftokens.engine.teacher_forcing import scan
+from cftokens.engine.teacher_forcing import scan, teacher_force
 from cftokens.sampling.coupling import Coupling, coupling_named
 from cftokens.sampling.filters import distribution
 from cftokens.sampling.hindsight import Evidence, Matrix
-from cftokens.sampling.race import Sampler
+from cftokens.sampling.race import Sampler, parts_of
 from cftokens.vocabulary.joint import JointVocabulary
 
 
@@ -113,16 +113,17 @@ def evidence_for(model: Model, settings: Settings, prompt_ids: Tokens, tokens: T
     columns = model.columns
     probabilities = Matrix(len(tokens), columns.width)
     winners, chances, twin_ranges = [columns.leader(token) for token in tokens], [], {}
-    for at, logits in enumerate(scan(model, prompt_ids, tokens, not model.keeps_tokens)):
-        own, token = distribution(logits[None], settings), tokens[at]
-        probabilities[at] = p = columns.merged(own)[0]
+    blocks = teacher_force(model, [(prompt_ids, tokens)], not model.keeps_tokens)
+    laws = (distribution(block[part], settings) for _, block in blocks for part in parts_of(block))
+    for at, (own, p) in enumerate(row for law in laws for row in torch.stack([law, columns.merged(law)], 1).cpu()):
+        token, probabilities[at] = tokens[at], p
         chances.append(float(p[winners[at]]))
-        if not own[0, token] > 1e-280 or not (settings.temperature or own.argmax() == token):
+        if not own[token] > 1e-280 or not (settings.temperature or own.argmax() == token):
             raise InputError(
                 f"{model.info.label} cannot have written token {at + 1}, {model.table.label(tokens[at])!r},"
                 " under these sampling settings. Raise --temperature, or loosen --top-k, --top-p or --min-p."
             )
         if twins := columns.twins.get(winners[at]):
-            low = float(own[0, twins[: twins.index(token)]].sum()) / chances[-1]
-            twin_ranges[at] = (low, min(low + float(own[0, token]) / chances[-1], 1))
+            low = float(own[twins[: twins.index(token)]].sum()) / chances[-1]
+            twin_ranges[at] = (low, min(low + float(own[token]) / chances[-1], 1))
     return Evidence(columns.keys.cpu(), probabilities, winners, chances, twin_ranges)

@@ -5,13 +5,14 @@ import math
 import torch
 
 from cftokens.backends.protocol import Model
-from cftokens.core.trace import Trace
-from cftokens.engine.teacher_forcing import scan
+from cftokens.core.trace import Step, Trace
+from cftokens.engine.teacher_forcing import teacher_force
 from cftokens.sampling.race import Sampler
 
 #: How far rounding can move a logit between a cached and a full pass.
 _ROUNDING = {"float64": 1e-3, "float32": 1e-3, "float16": 0.1}
 _COARSE = 0.5
+_SPLIT = 5e-3  # it keeps 16 bits of each input
 _REQUANTIZED = 1.0  # 8-bit rounds every layer's input anew, so a last bit can become a whole step
 
 
@@ -19,7 +20,8 @@ def rounding(model: Model, trace: Trace) -> float:
     """The coarser of the model's rounding and the trace's."""
     if model.info.quantization == "8bit" and not (model.keeps_tokens and model.info.device == trace.model.device):
         return _REQUANTIZED
-    return max(_ROUNDING.get(info.dtype, _COARSE) for info in (model.info, trace.model))
+    infos = (model.info, trace.model)
+    return max(_SPLIT if info.arithmetic == "split" else _ROUNDING.get(info.dtype, _COARSE) for info in infos)
 
 
 @torch.inference_mode()
@@ -27,11 +29,11 @@ def still_writes(model: Model, trace: Trace) -> bool:
     """Whether a caller's own model gives the trace's tokens the probabilities that the trace records."""
     if not model.info.in_memory:
         return True
-    sampler, gaps = Sampler(model.columns, trace.settings), []
-    for logits, step in zip(scan(model, trace.prompt_token_ids, trace.token_ids), trace.steps, strict=True):
-        if step.logprob is not None:
-            now = sampler.force(logits, step.token_id, step.index).logprob
-            gaps.append(math.inf if now is None else abs(now - step.logprob))
+    sampler, now = Sampler(model.columns, trace.settings), list[Step]()
+    for _, block in teacher_force(model, [(trace.prompt_token_ids, trace.token_ids)]):
+        now += sampler.force(block, trace.token_ids[len(now) :][: len(block)], [0] * len(block))
+    pairs = [(then.logprob, again.logprob) for then, again in zip(trace.steps, now, strict=True)]
+    gaps = [math.inf if again is None else abs(again - then) for then, again in pairs if then is not None]
     # A few steps may differ for rounding's sake alone, at the edge of a filter.
     allowed = rounding(model, trace) / (trace.settings.temperature or 1)
     return sum(gap > allowed for gap in gaps) <= len(gaps) / 4

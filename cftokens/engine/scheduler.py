@@ -80,5 +80,6 @@ class _Group:
     def _force(self, rows: list[Row]) -> None:
         texts = {row: forced_text(self._model, row.prompt_ids, [token for token, _ in row.forced]) for row in rows}
         for row, block in self._batch.read(texts, stepwise=not self._model.keeps_tokens):
-            for logits in block:
-                row.push(row.sampler.force(logits, *row.forced[len(row.steps)]))
+            tokens, indices = zip(*row.forced[len(row.steps) : len(row.steps) + len(block)], strict=True)
+            for step in row.sampler.force(block, tokens, indices):
+                row.push(step)

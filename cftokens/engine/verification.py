@@ -14,7 +14,8 @@ from cftokens.engine.generation import generate_one
 from cftokens.engine.rounding import rounding
 from cftokens.engine.teacher_forcing import teacher_force
 from cftokens.sampling.coupling import Coupling
-from cftokens.sampling.filters import distribution
+from cftokens.sampling.filters import distribution, probability_error
+from cftokens.sampling.race import parts_of, winning_time
 
 #: What became of one token: a mismatch, or else the margin that it won by.
 Outcome = Mismatch | float | None
@@ -28,12 +29,11 @@ def verify(pairs: list[tuple[Trace, Request]]) -> list[list[Outcome]]:
     if not arm.settings.follows_noise:
         return [[*_run_again(check), *_wrong_ending(check)] for check in checks]
     _teacher_force(checks, stepwise=False)
-    # Running clocks add up rounding, so a model is given its own passes before it fails.
-    if checks[0].coupling.has_memory and not arm.model.keeps_tokens:
-        failed = [check for check in checks if any(map(_is_real, check.outcomes))]
-        for check in failed:
-            check.coupling, check.outcomes, check.done = check.request.noise(), [], 0
-            _teacher_force([check], stepwise=True)
+    # Running clocks add up rounding. So before a text fails, that is allowed for, and the model gets its own passes.
+    for stepwise in (False, True)[: 2 - arm.model.keeps_tokens] if checks[0].coupling.has_memory else ():
+        for check in checks:
+            if any(map(_is_real, check.outcomes)):
+                check.again(stepwise)
     return [check.outcomes + _wrong_ending(check) for check in checks]
 
 
@@ -46,22 +46,56 @@ class _Check:
     coupling: Coupling
     outcomes: list[Outcome] = field(default_factory=list)
     done: int = 0
+    #: How far rounding may have moved each clock. It is kept only for a second look at a text that failed.
+    doubt: torch.Tensor | None = None
+
+    @property
+    def slack(self) -> float:
+        return rounding(self.request.arm.model, self.trace)
+
+    def again(self, stepwise: bool) -> None:
+        self.coupling, self.outcomes, self.done = self.request.noise(), [], 0
+        # Inherited clocks have run already.
+        used = self.coupling.clocks(0) - self.request.arm.fresh_noise(self.request.seed).clocks(0)
+        self.doubt = used.abs_().mul_(math.expm1(min(self.slack / (self.trace.settings.temperature or 1), 1)))
+        _teacher_force([self], stepwise)
 
     def take(self, logits: torch.Tensor) -> None:
-        """Check the next steps. Where the noise has no memory, they race together."""
-        sampler, coupling = self.request.arm.sampler, self.coupling
+        """Check the next steps. They race together, unless each one's noise depends on how the last one went."""
         first, self.done = self.done, self.done + len(logits)
-        start = min(max(first, len(self.request.forced)), self.done)
-        size = 1 if coupling.has_memory else len(logits)
-        for at in range(start, self.done, size):
-            block, steps = logits[at - first : at - first + size], self.steps[at : min(at + size, self.done)]
-            chosen = sampler.sample(block, [coupling.fork()] * len(steps), [step.index for step in steps])
-            for place, (step, again) in enumerate(zip(steps, chosen, strict=True)):
-                agrees = self._agree(step, again)
-                self.outcomes.append(again.margin if agrees else self._mismatch(block[place], at + place, again))
-                if coupling.has_memory:  # the clocks go on as they did for the recorded token
-                    recorded = step if step.noise is not None else replace(again, token_id=step.token_id)
-                    sampler.follow(block[place], coupling, recorded)
+        logits, first = logits[max(len(self.request.forced) - first, 0) :], max(first, len(self.request.forced))
+        if self.coupling.has_memory and self.steps[-1].noise is None:  # no times were recorded for these tokens
+            parts = [slice(at, at + 1) for at in range(len(logits))]
+        else:
+            parts = parts_of(logits) if self.coupling.has_memory else [slice(0, len(logits))]
+        for part in parts:
+            self._race(logits[part], first + part.start)
+
+    def _race(self, logits: torch.Tensor, first: int) -> None:
+        sampler, steps = self.request.arm.sampler, self.steps[first : first + len(logits)]
+        noises, doubts = [self.coupling] * len(steps), [self.doubt] * len(steps)
+        for at, step in enumerate(steps if self.coupling.has_memory else ()):
+            noises[at], doubts[at] = self.coupling.fork(), self.doubt
+            self._follow(logits[at], step)
+        chosen = sampler.sample(logits, [noise.fork() for noise in noises], [step.index for step in steps])
+        for at, (step, again) in enumerate(zip(steps, chosen, strict=True)):
+            if self._agree(step, again):
+                self.outcomes.append(again.margin)
+            else:
+                self.outcomes.append(self._mismatch(logits[at], first + at, again, noises[at], doubts[at]))
+            if self.coupling.has_memory and step.noise is None:
+                self._follow(logits[at], replace(again, token_id=step.token_id))
+
+    def _follow(self, logits: torch.Tensor, step: Step) -> None:
+        """The clocks go on as they did for the recorded token. Each is as unsure as what has been taken off it."""
+        arm = self.request.arm
+        if not (arm.settings.temperature and (time := winning_time(step))):
+            return
+        arm.sampler.follow(logits, self.coupling, step)
+        if self.doubt is not None:
+            error = arm.model.columns.merged(probability_error(logits[None], arm.settings, self.slack))[0]
+            self.doubt = self.doubt.add(error, alpha=time)
+            self.doubt[arm.model.columns.leader(step.token_id)].zero_()
 
     def _agree(self, step: Step, again: Step) -> bool:
         """A text that we spelled ourselves may have any of an entry's ids."""
@@ -70,20 +104,38 @@ class _Check:
             step.noise is None and leader(again.token_id) == leader(step.token_id)
         )
 
-    def _mismatch(self, logits: torch.Tensor, at: int, again: Step) -> Mismatch:
-        """A near-tie is a mismatch that goes away when two logits move by no more than rounding moves them."""
-        model, sampler, coupling, step = self.request.arm.model, self.request.arm.sampler, self.coupling, self.steps[at]
-        nudged, slack = logits.to(torch.float64, copy=True), rounding(model, self.trace)
-        nudged[step.token_id] += slack
-        nudged[again.token_id] -= slack
-        near_tie = sampler.sample(nudged[None], [coupling.fork()], [step.index])[0].token_id == step.token_id
+    def _mismatch(
+        self, logits: torch.Tensor, at: int, again: Step, coupling: Coupling, doubt: torch.Tensor | None
+    ) -> Mismatch:
+        """A near-tie is a mismatch that goes away when logits and clocks move by no more than rounding moves them."""
+        model, sampler, step = self.request.arm.model, self.request.arm.sampler, self.steps[at]
+        column = model.columns.leader(step.token_id) if coupling.merges_twins else step.token_id
+        # Against all its rivals at once, and against the winner alone, which may then fall to a filter.
+        nudged = logits.double().repeat(2, 1)
+        nudged[0, step.token_id] += 2 * self.slack
+        nudged[1, step.token_id] += self.slack
+        nudged[1, again.token_id] -= self.slack
+        kind = coupling if doubt is None else _Favouring(coupling, doubt, column)
+        tries = sampler.sample(nudged, [kind.fork(), kind.fork()], [step.index] * 2)
+        near_tie = step.token_id in (one.token_id for one in tries)
 
         p = distribution(logits[None], sampler.settings)
-        column = model.columns.leader(step.token_id) if coupling.merges_twins else step.token_id
         speed = float((model.columns.merged(p) if coupling.merges_twins else p)[0, column])
         speed /= float(coupling.clocks(step.index)[column]) if sampler.settings.temperature else 1
         gap = (again.logprob or 0) + (again.noise or 0) - math.log(speed) if speed else None
         return Mismatch(at, model.table.label(step.token_id), model.table.label(again.token_id), gap, near_tie)
+
+
+class _Favouring(Coupling):
+    """Clocks that are as kind to one column as their rounding allows."""
+
+    def __init__(self, coupling: Coupling, doubt: torch.Tensor, column: int) -> None:
+        super().__init__(coupling.seed, coupling.keys)
+        self.twin_ranges, self._clocks = coupling.twin_ranges, coupling.clocks(0) + doubt
+        self._clocks[column] = (self._clocks[column] - 2 * doubt[column]).clamp(min=1e-100)
+
+    def clocks(self, index: int) -> torch.Tensor:
+        return self._clocks
 
 
 def _teacher_force(checks: list[_Check], stepwise: bool) -> None:

@@ -41,7 +41,7 @@ class AllowedModels:
 
         if info.in_memory or info.name != name.name:
             return False
-        return name.is_folder or info.revision == session.pool.revision(name, self._load)
+        return name.is_folder or info.revision == session.pool.checkpoint(name, self._load).revision
 
 
 def split(model: str) -> tuple[str, str]:

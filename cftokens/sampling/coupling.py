@@ -6,7 +6,7 @@ independent Exp(1), given the past, samples p exactly.
 """
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import torch
@@ -55,6 +55,13 @@ class Coupling:
 
     def advance(self, probabilities: torch.Tensor, winner: int, time: float) -> None:
         """Take note that column `winner` won a step, at `time` = r / p."""
+
+    @classmethod
+    def advance_all(cls, couplings: Sequence[Self], p: torch.Tensor, winners: list[int], times: list[float]) -> None:
+        """A step of each of several texts, whose probabilities are the rows of `p`."""
+        for row, (coupling, winner, time) in enumerate(zip(couplings, winners, times, strict=True)):
+            if coupling.has_memory:
+                coupling.advance(p[row], winner, time)
 
     def fork(self) -> Self:
         """A copy that can advance without moving this one."""

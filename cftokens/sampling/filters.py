@@ -1,5 +1,7 @@
 """From logits to the distribution that is sampled: temperature, then top-k, top-p and min-p."""
 
+import math
+
 import torch
 
 from cftokens.core.settings import Settings
@@ -23,6 +25,23 @@ def distribution(logits: torch.Tensor, settings: Settings) -> torch.Tensor:
     if settings.min_p:
         p = _keep(p, p.amax(-1, keepdim=True) * settings.min_p)
     return p
+
+
+def probability_error(logits: torch.Tensor, settings: Settings, slack: float) -> torch.Tensor:
+    """About how far each of `distribution`'s probabilities moves if the logits move by up to `slack`.
+
+    A token at a filter's edge may be all in or all out, and takes its share from the others.
+    """
+    p, shift = distribution(logits, settings), slack / settings.temperature
+    error = p * math.expm1(min(shift, 1))
+    if not (settings.top_k or settings.top_p < 1 or settings.min_p):
+        return error
+    scaled = (logits.double() - logits.amax(-1, keepdim=True)) / settings.temperature
+    edge = scaled.masked_fill(p == 0, 0).amin(-1, keepdim=True)
+    first_out = scaled.masked_fill(p > 0, -math.inf).amax(-1, keepdim=True)
+    unsure = (scaled >= first_out - 2 * shift) & (scaled <= edge + 2 * shift) & (scaled < 0)
+    mass = scaled.exp_().mul_(p.amax(-1, keepdim=True)).mul_(unsure)
+    return error.add_(mass).add_(p * mass.sum(-1, keepdim=True))
 
 
 def _keep(p: torch.Tensor, floor: torch.Tensor) -> torch.Tensor:

@@ -17,6 +17,7 @@ from cftokens.sampling.filters import distribution
 from cftokens.sampling.logit_columns import LogitColumns
 
 _CPU_ROWS = 2  # rows raced at once on a CPU, so that their arrays stay in its cache
+_GPU_ROWS = 256  # and on a GPU, so that teacher forcing's fit its memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +31,9 @@ class Sampler:
 
     def sample(self, logits: torch.Tensor, couplings: Sequence[Coupling], indices: Sequence[int]) -> list[Step]:
         """One exact sample for each row of `logits`. Each row's coupling advances."""
-        size = _CPU_ROWS if logits.is_cpu else len(logits)
-        parts = [slice(at, at + size) for at in range(0, len(logits), size)]
         return [
             step
-            for part in parts
+            for part in parts_of(logits)
             for step in self.race(distribution(logits[part], self.settings), couplings[part], indices[part])
         ]
 
@@ -48,34 +47,45 @@ class Sampler:
         if merge and self.columns.twins:
             parts.append(self.columns.shares(p, top[:, 0]))
 
-        steps, n = [], top.shape[1]
-        for row, (values, coupling, index) in enumerate(
-            zip(torch.cat(parts, 1).tolist(), couplings, indices, strict=True)
-        ):
+        steps, n, winners, times = [], top.shape[1], [], []
+        for values, coupling, index in zip(torch.cat(parts, 1).tolist(), couplings, indices, strict=True):
             ids, chances, draws, shares = values[:n], values[n : 2 * n], values[2 * n : 3 * n], values[3 * n :]
             winner, *losers = self._rivals(ids, chances, draws)
-            if not greedy:
-                coupling.advance(merged[row], winner.token_id, draws[0] / chances[0])
+            winners.append(winner.token_id)
+            times.append(draws[0] / chances[0])
             token = self._twin(winner.token_id, shares, coupling, index) if shares else winner.token_id
             margin = _score(winner) - _score(losers[0]) if losers else None
             steps.append(_step(token, index, winner.logprob, winner.noise, margin, losers))
+        if not greedy:
+            couplings[0].advance_all(couplings, merged, winners, times)
         return steps
 
-    def force(self, logits: torch.Tensor, token: int, index: int) -> Step:
-        """A step that was not up to the model. Its rivals are the tokens that the model found likeliest."""
-        p = self.columns.merged(distribution(logits[None], self.settings))
-        top, column = self._top(p)[0], self.columns.leader(token)
-        likeliest = self._rivals(top.tolist(), p[0, top].tolist(), [None] * len(top))
-        losers = [rival for rival in likeliest if rival.token_id != column][: self.rivals]
-        chance = float(p[0, column])
-        return replace(_step(token, index, math.log(chance) if chance else None, None, None, losers), forced=True)
+    def force(self, logits: torch.Tensor, tokens: Sequence[int], indices: Sequence[int]) -> list[Step]:
+        """Steps that were not up to the model. Their rivals are the tokens that the model found likeliest."""
+        steps = []
+        for part in parts_of(logits):
+            p = self.columns.merged(distribution(logits[part], self.settings))
+            own = self.columns.tensor([[self.columns.leader(token)] for token in tokens[part]])
+            columns = torch.cat([self._top(p), own], 1)
+            rows = torch.stack([columns.double(), p.gather(1, columns)], 1).tolist()
+            for ((*ids, column), (*chances, chance)), token, index in zip(
+                rows, tokens[part], indices[part], strict=True
+            ):
+                likeliest = self._rivals(ids, chances, [None] * len(ids))
+                losers = [rival for rival in likeliest if rival.token_id != column][: self.rivals]
+                step = _step(token, index, math.log(chance) if chance else None, None, None, losers)
+                steps.append(replace(step, forced=True))
+        return steps
 
     def follow(self, logits: torch.Tensor, coupling: Coupling, step: Step) -> None:
         """Advance a coupling as it did on a recorded step. The recorded time keeps rounding from adding up."""
-        if self.settings.temperature and step.logprob is not None and step.noise is not None:
-            p = self.columns.merged(distribution(logits[None], self.settings))[0]
-            winner, time = self.columns.leader(step.token_id), math.exp(min(-step.logprob - step.noise, 700))
-            own = float(coupling.clocks(step.index)[winner] / p[winner])  # the same, with its last bits
+        if self.settings.temperature and (time := winning_time(step)):
+            p, winner = (
+                self.columns.merged(distribution(logits[None], self.settings))[0],
+                self.columns.leader(step.token_id),
+            )
+            # The same, with its last bits. Only a CPU's kernels keep those, and a GPU would have to be waited for.
+            own = float(coupling.clocks(step.index)[winner] / p[winner]) if p.is_cpu else time
             coupling.advance(p, winner, own if math.isclose(own, time, rel_tol=1e-12) else time)
 
     def _leaders(
@@ -120,6 +130,19 @@ class Sampler:
         totals = list(accumulate(shares[: len(twins)]))
         mark = totals[-1] * coupling.twin_draw(index)
         return next(token for token, total in zip(twins, totals, strict=True) if total >= mark and total)
+
+
+def parts_of(logits: torch.Tensor) -> list[slice]:
+    """The rows to work on at once."""
+    size = _CPU_ROWS if logits.is_cpu else _GPU_ROWS
+    return [slice(at, at + size) for at in range(0, len(logits), size)]
+
+
+def winning_time(step: Step) -> float | None:
+    """r / p of the winner, if a race decided the step."""
+    if step.logprob is None or step.noise is None:
+        return None
+    return math.exp(min(-step.logprob - step.noise, 700))
 
 
 def _step(

@@ -8,14 +8,14 @@ from cftokens.backends.pool import ModelPool
 from cftokens.backends.protocol import Model, Tokens
 from cftokens.core.errors import InputError
 from cftokens.core.files import PathLike
-from cftokens.core.names import LoadOptions
+from cftokens.core.names import LoadOptions, ModelName
 from cftokens.core.trace import ModelInfo, Trace, parse
 from cftokens.engine.rounding import still_writes
 from cftokens.study.plan import Plan
 from cftokens.vocabulary.chat_template import encode_prompt
 from cftokens.vocabulary.table import TokenTable
 
-_IDENTITY = ("name", "quantization", "dtype", "int8_threshold", "vocabulary")
+_IDENTITY = ("name", "quantization", "dtype", "int8_threshold", "int8_outliers", "base", "vocabulary")
 
 
 class Provenance:
@@ -40,21 +40,25 @@ class Provenance:
         self._shared = _shared(row)
         return self._slot(trace.to_dict())
 
+    def name(self, text: str) -> ModelName:
+        """The model as the rows computed it. If the very same words mean another dtype now, an alias has moved."""
+        return self._pool.name(text, self._load, self._info, keep_dtype=not self._info or text != self._info.label)
+
     def check_name(self, text: str) -> bool:
         """Refuse what can be told without the weights or the network. True if the name is surely the rows' model."""
-        name, info = self._load.name(text), self._info
+        name, info = self.name(text), self._info
         if info is None:
             return False
         asked = {"name": name.name, "quantization": name.quantization, "dtype": name.dtype}
         self._check_fields({field: value for field, value in asked.items() if value})
+        revision = name.revision or info.revision
         if name.is_folder:
-            self._check_tokens(self._pool.table(text, self._load)[1])
-        revision = self._pool.revision(name, self._load) if name.is_folder else name.revision or info.revision
-        threshold = (self._load.int8_threshold or 0) if name.quantization == "8bit" else 0
-        # On a GPU the default is the checkpoint's own dtype, which only loading tells.
-        dtype = name.dtype or ("float32" if info.device == "cpu" else None)
-        now = (name.label, revision, name.quantization, dtype, threshold)
-        return now == (info.label, info.revision, info.quantization, info.dtype, info.int8_threshold or 0)
+            checkpoint = self._pool.checkpoint(name, self._load)
+            self._check_tokens(checkpoint.table())
+            revision = checkpoint.revision
+        threshold = name.threshold if name.quantization == "8bit" else None
+        now = (name.label, revision, name.quantization, name.dtype or "float32", threshold, None)
+        return now == (info.label, info.revision, info.quantization, info.dtype, info.int8_threshold, info.base)
 
     def check_model(self, model: Model) -> Model:
         """The model, as the run knows it: a later Hub commit with the same files goes by the first one."""

@@ -34,8 +34,8 @@ class Runner:
         return [number for number in numbers if not all(map(self.file.has, self.plan.slots(number, shard)))]
 
     def arm(self) -> Arm:
-        model = self._session.pool.get(self._model, self._setup.load)
-        model = self._provenance.check_model(model)
+        asked = self._provenance.name(str(self._model)) if is_name(self._model) else self._model
+        model = self._provenance.check_model(self._session.pool.get(asked, self._setup.load))
         self._is_known = True
         return self._session.arm(model, self._setup, 1, self._provenance.joint_fingerprint)
 

@@ -34,6 +34,9 @@ def _encode(table: TokenTable, prompt: Prompt) -> list[int]:
     text = _render(table, prompt) if templated else prompt.text
     ids = tokenizer.encode(text, add_special_tokens=not templated, verbose=False)
     bos = tokenizer.bos_token_id
+    # A tokenizer that was saved for training ends every text.
+    if not (templated or table.ends_prompts) and tokenizer.encode("a")[-1:] == [tokenizer.eos_token_id]:
+        ids = ids[:-1]
     return ids[1:] if ids[:2] == [bos, bos] and tokenizer.encode("")[:1] == [bos] else ids
 
 

@@ -13,9 +13,11 @@ from cftokens.vocabulary.pieces import Speller
 
 
 class TokenTable:
-    def __init__(self, tokenizer: Any, stop_ids: int | Iterable[int] | None = None) -> None:
+    def __init__(self, tokenizer: Any, stop_ids: int | Iterable[int] | None = None, ends_prompts: bool = False) -> None:
         speller = Speller.of(tokenizer)
         self.tokenizer = tokenizer
+        #: Whether a prompt ends in end-of-text, as an encoder's does.
+        self.ends_prompts = ends_prompts
         self.strips_space = speller.strips_space
         #: The tokenizer's own spelling of each id, in id order. Ids may have gaps.
         self.spellings: dict[int, str] = dict(sorted((i, token) for token, i in tokenizer.get_vocab().items()))

@@ -74,7 +74,7 @@ def _against_bitsandbytes(name: str, repeats: int) -> None:
     report(rivals, repeats)
     # 8-bit magnifies attention's rounding, so there both sides must do it in float64.
     attention.install(network.config)
-    with torch.inference_mode(), attention.describing(model.keeps_bits, [0]):
+    with torch.inference_mode(), attention.describing(model.keeps_bits, [len(ids)]):
         logits = torch.stack(list(scan(model, ids[:1], ids[1:])))
         expected = network(torch.tensor([ids[:-1]], device=network.device)).logits[0]
     print(f"largest difference in a logit: {(logits - expected).abs().max():.1e}")

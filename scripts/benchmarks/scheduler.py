@@ -41,6 +41,11 @@ for line in sys.stdin:
     peak = next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith("VmHWM"))
     print(json.dumps([time.perf_counter() - started, peak // 1024]), flush=True)
 """
+_PARENT = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], capture_output=True, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 _BARE = """
 import sys, transformers
 tokenizer = transformers.AutoTokenizer.from_pretrained(sys.argv[1])
@@ -140,16 +145,27 @@ def against_release(repeats: int) -> None:
 
 
 def process(repeats: int) -> None:
+    for model in (MODEL, "smol"):
+        _process(model, repeats if model == MODEL else 1)
+
+
+def _process(model: str, repeats: int) -> None:
     commands = {
-        f"bare script, {dtype}": ["-c", _BARE, ALIASES[MODEL], STORY, dtype] for dtype in ("float32", "bfloat16")
+        f"bare script, {dtype}": ["-c", _BARE, ALIASES[model], STORY, dtype] for dtype in ("float32", "bfloat16")
     }
-    commands["cftokens generate"] = ["-m", "cftokens", "generate", STORY, "--model", MODEL, "--max-new-tokens", "16"]
-    seconds: dict[str, list[float]] = {name: [] for name in commands}
+    commands["cftokens generate"] = ["-m", "cftokens", "generate", STORY, "--model", model, "--max-new-tokens", "16"]
+    measured: dict[str, list[tuple[float, int]]] = {name: [] for name in commands}
     with tempfile.TemporaryDirectory() as home:
         for _ in range(repeats):
             for name, command in commands.items():
-                started, environment = time.perf_counter(), os.environ | {"CFTOKENS_HOME": home}
-                subprocess.run([sys.executable, *command], capture_output=True, check=True, env=environment)
-                seconds[name].append(time.perf_counter() - started)
-    for name, times in seconds.items():
-        print(f"| {name} | {statistics.median(times):.1f} s |")
+                measured[name].append(_whole([sys.executable, *command], os.environ | {"CFTOKENS_HOME": home}))
+    for name, runs in measured.items():
+        seconds, peak = map(statistics.median, zip(*runs, strict=True))
+        print(f"| {model} | {name} | {seconds:.1f} s | {peak:,.0f} MB |", flush=True)
+
+
+def _whole(command: list[str], environment: dict[str, str]) -> tuple[float, int]:
+    """A process's seconds and peak MB. Its peak counts its parent's, so a small one stands between."""
+    started = time.perf_counter()
+    done = subprocess.run([sys.executable, "-c", _PARENT, *command], capture_output=True, check=True, env=environment)
+    return time.perf_counter() - started, int(done.stdout) // 1024

@@ -1,5 +1,6 @@
 """Random-weight models of Llama's shapes, which need no download."""
 
+import tempfile
 from typing import Any
 
 import tokenizers
@@ -33,7 +34,10 @@ def llamas(repeats: int) -> None:
 
 def _compare(shape: str, repeats: int) -> None:
     network, tokenizer = random_llama(shape)
-    model = cftokens.load(network, tokenizer)
+    with tempfile.TemporaryDirectory() as folder:  # only a model that is loaded by name gets the default arithmetic
+        for part in (network, tokenizer):
+            part.save_pretrained(folder)
+        model = cftokens.load(folder)
     for rows in (1, 32):
         prompts = [" ".join(str(row + at) for at in range(64)) for row in range(rows)]
         rivals = {

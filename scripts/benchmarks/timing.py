@@ -11,8 +11,8 @@ import transformers
 import cftokens
 from cftokens.api._session import session
 from cftokens.backends.protocol import Model
-from cftokens.backends.transformers.weights import quantization_options
-from cftokens.core.names import LoadOptions, parse_name
+from cftokens.backends.transformers.quantization import quantization_options
+from cftokens.core.names import parse_name
 from cftokens.core.prompt import Prompt
 from cftokens.engine.arm import RIVALS
 from cftokens.engine.generation import generate
@@ -48,7 +48,7 @@ def stock(name: str, dtype: torch.dtype = torch.float32) -> Any:
     """The network as transformers loads it, quantized as we would quantize it."""
     parsed = parse_name(name)
     path = parsed.name
-    options = quantization_options(parsed, LoadOptions(), transformers.AutoConfig.from_pretrained(path), dtype)
+    options = quantization_options(parsed, transformers.AutoConfig.from_pretrained(path), dtype)
     kind = transformers.AutoModelForSeq2SeqLM if "t5" in path else transformers.AutoModelForCausalLM
     device = "cuda" if torch.cuda.is_available() else "cpu"
     return kind.from_pretrained(path, dtype=dtype, device_map=device, **options)

@@ -260,7 +260,7 @@ def test_an_observation_is_never_dropped_silently(model):
 
 
 def test_a_16_bit_trace_passes_an_audit_in_32_bits(folders):
-    audit = cftokens.replay(cftokens.generate("Hi", folders["a"] + ":bf16", max_new_tokens=200), folders["a"])
+    audit = cftokens.replay(cftokens.generate("Hi", folders["a"] + ":bf16", max_new_tokens=200), folders["a"] + ":fp32")
     assert audit.first_mismatch is None and audit.agreement > 0.8
 
 

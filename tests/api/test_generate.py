@@ -128,7 +128,7 @@ def test_a_bad_option_is_named(folders, options, message):
 
 def test_model_names(tmp_path):
     name = parse_name("llama@v2:4bit:bf16")
-    assert dataclasses.astuple(name)[1:] == ("meta-llama/Llama-3.1-8B-Instruct", "v2", "bfloat16", "4bit")
+    assert dataclasses.astuple(name)[1:5] == ("meta-llama/Llama-3.1-8B-Instruct", "v2", "bfloat16", "4bit")
     (tmp_path / "odd@name:1").mkdir()
     assert parse_name("odd@name:1:8bit").name == str(tmp_path / "odd@name:1")
     assert with_variant("smol:4bit", 4, "bf16") == "smol:4bit:bf16"

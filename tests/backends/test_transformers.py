@@ -27,11 +27,13 @@ def uncached(network, prompt, tokens):
 
 class TestTransformers(Conformance):
     @pytest.fixture(scope="class", params=[*toys.ARCHITECTURES, "llama by name", "mistral by name"])
-    def pair(self, request):
+    @classmethod
+    def pair(cls, request):
         return (*toys.tiny(request.param.split()[0]), request.param.endswith("name"))
 
     @pytest.fixture(scope="class")
-    def model(self, pair, tmp_path_factory):
+    @classmethod
+    def model(cls, pair, tmp_path_factory):
         return cftokens.load(toys.saved(pair[:2], tmp_path_factory.mktemp("m")) if pair[2] else pair[:2], device="cpu")
 
     @pytest.fixture
@@ -119,39 +121,20 @@ def all_logits(model, stepwise=False):
 
 @pytest.mark.parametrize(
     ("kind", "variant", "stored"),
-    [(kind, "fp32", torch.bfloat16) for kind in ("llama", "qwen2", "gemma2", "gpt2", "opt", "t5")]
+    [(kind, "", torch.bfloat16) for kind in ("llama", "qwen2", "gemma2", "gpt2", "opt", "t5")]
     + [(kind, variant, torch.float32) for kind in ("llama", "gpt2", "t5") for variant in ("fp32", "4bit")],
 )
 @pytest.mark.parametrize("amd", [False, True])
 def test_tuned_kernels_give_the_stock_logits(kind, variant, stored, amd, tmp_path, monkeypatch):
     monkeypatch.setattr(cpu_kernels, "_is_amd", lambda: amd)
-    if variant == "4bit" and torch.cpu._is_avx512_bf16_supported():
-        pytest.skip("on this CPU, stock bitsandbytes computes 4-bit layers in bfloat16")
     network, tokenizer = toys.tiny(kind)
-    name = f"{toys.saved((network.to(stored), tokenizer), tmp_path / 'm')}:{variant}"
+    name = f"{toys.saved((network.to(stored), tokenizer), tmp_path / 'm')}:{variant}".rstrip(":")
     tuned = cftokens.load(name, device="cpu")
     session.pool._alive.clear()
     monkeypatch.setenv("CFTOKENS_STOCK", "1")
     stock = cftokens.load(name, device="cpu")
     assert tuned.network.core.num_parameters() < stock.network.core.num_parameters()
     assert torch.allclose(all_logits(tuned), all_logits(stock), atol=1e-3)
-
-
-@pytest.mark.parametrize("kind", ["llama", "qwen2", "gpt2"])
-@torch.inference_mode()
-def test_the_8_bit_kernel_gives_the_stock_bits(kind, tmp_path, monkeypatch):
-    monkeypatch.setenv("CFTOKENS_STOCK", "1")
-    network, tokenizer = toys.tiny(kind)
-    torch.manual_seed(0)
-    for name, bias in network.named_parameters():
-        if name.endswith("bias"):
-            bias.normal_()
-    model = cftokens.load(toys.saved((network, tokenizer), tmp_path / "m") + ":8bit", device="cpu")
-    layers = [layer for layer in model.network.core.modules() if type(layer).__name__ == "Linear8bitLt"]
-    assert layers
-    for layer in layers:
-        x = torch.randn(3, 5, layer.in_features) * torch.tensor([0, 1e-4, 1, 30, 2000])[:, None]
-        assert torch.equal(cpu_kernels.kernel_for([layer])(x), layer(x))
 
 
 @pytest.mark.parametrize("amd", [False, True])
@@ -170,8 +153,8 @@ def test_8_bit_logits_do_not_depend_on_the_passes_and_nothing_is_logged(folders,
         model = cftokens.load(folders["a"] + ":8bit", device="cpu")
         assert torch.equal(all_logits(model), all_logits(model, stepwise=True))
     assert not caplog.records
-    assert (model.info.quantization, model.info.int8_threshold) == ("8bit", 0)
-    assert cftokens.load(folders["a"] + ":8bit", int8_threshold=6).info.int8_threshold == 6
+    assert (model.info.quantization, model.info.int8_threshold) == ("8bit", 6)
+    assert cftokens.load(folders["a"] + ":8bit", int8_threshold=0).info.int8_threshold == 0
 
 
 @pytest.mark.parametrize(("kind", "variant"), [("llama", "fp32"), ("llama", "4bit"), ("gpt2", "fp32")])

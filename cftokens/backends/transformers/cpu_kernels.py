@@ -2,59 +2,39 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from transformers.pytorch_utils import Conv1D
 
 from cftokens.backends.transformers import attention
-
-Kernel = Callable[[torch.Tensor], torch.Tensor]
-
-_INT8_UNIT = 6.200124e-05  # what bitsandbytes takes for 1 / 127^2
+from cftokens.backends.transformers.arithmetic import stored
+from cftokens.backends.transformers.quantization import Kernel, int8_kernel
 
 
-def kernel_for(layers: list[Any]) -> Kernel | None:
-    """One product that gives the outputs of layers of one kind, side by side, from its own copy of their weights.
-
-    None if they must stay stock.
-    """
+def kernel_for(layers: list[Any], threshold: float = 0) -> Kernel:
+    """One product that gives the outputs of layers of one kind, side by side, from its own copy of their weights."""
     weights = [_dense_weight(layer) for layer in layers]
     weight = torch.cat(weights) if weights[1:] else weights[0]
     bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
     if layers[0].weight.dtype != torch.int8:
         return _packed(weight, bias)
-    kernel = _int8(_packed(weight, None), torch.cat([layer.weight.SCB for layer in layers]), bias)
-    probe = _probe(weight)
-    return kernel if torch.equal(kernel(probe), torch.cat([layer(probe) for layer in layers], -1)) else None
+    return int8_kernel(_packed(weight, None), torch.cat([layer.weight.SCB for layer in layers]), bias, threshold)
 
 
 def _dense_weight(layer: Any) -> torch.Tensor:
     """[outputs, inputs] in float32. A 4-bit weight keeps its quantized values, and an 8-bit one its integers."""
     if isinstance(layer, Conv1D):
-        return layer.weight.detach().T
+        return stored(layer.weight).float().T
     if state := getattr(layer.weight, "quant_state", None):
         from bitsandbytes.functional import dequantize_4bit
 
         return dequantize_4bit(layer.weight.data, state).float()
-    return layer.weight.data.float()
+    return stored(layer.weight).float()
 
 
 def _probe(weight: torch.Tensor) -> torch.Tensor:
     return torch.linspace(-1, 1, weight.shape[1])[None, None]
-
-
-def _int8(product: Kernel, scales: torch.Tensor, bias: torch.Tensor | None) -> Kernel:
-    """LLM.int8() without outliers, rounded as bitsandbytes rounds it. float32 adds integers exactly, up to 2^24."""
-
-    def forward(x: torch.Tensor) -> torch.Tensor:
-        x = x.half().float()
-        largest = x.abs().amax(-1, keepdim=True).clamp_(min=1e-30)  # a row of zeros stays one
-        output = product(x.mul_(127 / largest).round_()).mul_(largest * scales).mul_(_INT8_UNIT)
-        return output if bias is None else output.add_(bias)
-
-    return forward
 
 
 def _packed(weight: torch.Tensor, bias: torch.Tensor | None) -> Kernel:
@@ -94,9 +74,9 @@ def _half_stored(weight: torch.Tensor, bias: torch.Tensor | None) -> Kernel:
 
 def _transposed(weight: torch.Tensor, bias: torch.Tensor | None) -> Kernel:
     """BLAS multiplies a few rows by weights stored [inputs, outputs] up to twice as fast."""
-    stored = weight.T.clone(memory_format=torch.contiguous_format).T
-    blocked = functools.cache(lambda: _blocked(stored, bias))
-    return lambda x: blocked()(x) if attention.INVARIANT.get() else torch.nn.functional.linear(x, stored, bias)
+    transposed = weight.T.clone(memory_format=torch.contiguous_format).T
+    blocked = functools.cache(lambda: _blocked(transposed, bias))
+    return lambda x: blocked()(x) if attention.INVARIANT.get() else torch.nn.functional.linear(x, transposed, bias)
 
 
 def _blocked(weight: torch.Tensor, bias: torch.Tensor | None) -> Kernel:

@@ -11,10 +11,12 @@ import huggingface_hub
 import transformers
 from huggingface_hub import errors as hub_errors
 
+from cftokens.core import files
 from cftokens.core.errors import Error, InputError, brief
 from cftokens.core.names import ALIASES, DEFAULT_MODEL, LoadOptions, ModelName
 from cftokens.vocabulary.table import TokenTable
 
+ADAPTER = "adapter_config.json"
 _WEIGHTS = ("*.safetensors", "*.bin", "config.json")
 _ALL_FILES = (*_WEIGHTS, "*config.json", "*token*", "vocab.*", "merges.txt", "*.model", "chat_template.*")
 
@@ -26,25 +28,58 @@ def locate(name: ModelName, load: LoadOptions) -> dict[str, Any]:
         if not Path(name.name).is_dir():
             raise InputError(f"The model folder {name.name} is gone. Name the model's new place.")
         return source
-    try:
-        path = Path(
-            huggingface_hub.hf_hub_download(name.name, "config.json", revision=name.revision, cache_dir=load.cache_dir)
-        )
-    except Exception as error:
-        raise _explain(name, error) from None
-    return source | {"revision": path.parent.name}
+    for needed in ("config.json", ADAPTER):
+        try:
+            path = huggingface_hub.hf_hub_download(name.name, needed, revision=name.revision, cache_dir=load.cache_dir)
+            return source | {"revision": Path(path).parent.name}
+        except hub_errors.EntryNotFoundError as error:  # the repository is there, or else the Hub is not
+            failure = error
+        except Exception as error:
+            raise _explain(name, error) from None
+    if isinstance(failure, hub_errors.LocalEntryNotFoundError):
+        raise _explain(name, failure)
+    raise InputError(f"{name.name} has no config.json, so it is no transformers model or adapter. Name one that is.")
 
 
-def load_table(name: ModelName, source: dict[str, Any]) -> TokenTable:
-    """A model's tokens, from its tokenizer and its stop ids. No weights are read."""
+def _file(name: ModelName, file: str, source: dict[str, Any]) -> str | None:
+    where = {"cache_dir": source["cache_dir"], "revision": source.get("revision")}
+    return transformers.utils.cached_file(name.name, file, _raise_exceptions_for_missing_entries=False, **where)
+
+
+def adapter_config(name: ModelName, source: dict[str, Any]) -> dict[str, Any] | None:
+    """If the name is that of a PEFT adapter, which has no config.json."""
+    path = None if _file(name, "config.json", source) else _file(name, ADAPTER, source)
+    return files.read_json(path) if path else None
+
+
+def has_tokenizer(name: ModelName, source: dict[str, Any]) -> bool:
+    return bool(_file(name, "tokenizer_config.json", source))
+
+
+def weight_files(name: ModelName, source: dict[str, Any]) -> list[str]:
+    for whole in ("model.safetensors", "pytorch_model.bin"):
+        if path := _file(name, whole, source):
+            return [path]
+        if index := _file(name, f"{whole}.index.json", source):
+            where = {"cache_dir": source["cache_dir"], "revision": source.get("revision")}
+            return transformers.utils.hub.get_checkpoint_shard_files(name.name, index, **where)[0]
+    return []
+
+
+def load_table(name: ModelName, source: dict[str, Any], base: tuple[ModelName, dict] | None = None) -> TokenTable:
+    """A model's tokens, from its tokenizer and its stop ids. No weights are read. An adapter has a `base`."""
+    model, where = base or (name, source)
     with explaining(name), quietly():
+        name, source = (name, source) if base and has_tokenizer(name, source) else (model, where)
         tokenizer = transformers.AutoTokenizer.from_pretrained(name.name, mistral_format=False, **source)
         if len(tokenizer) <= len(tokenizer.added_tokens_decoder):
             raise InputError(f"{name.label} has no tokenizer files. Save its tokenizer beside the weights.")
+        configs = []
         for kind in (transformers.GenerationConfig, transformers.AutoConfig):
             with contextlib.suppress(OSError, ValueError):
-                return TokenTable(tokenizer, getattr(kind.from_pretrained(name.name, **source), "eos_token_id", None))
-    return TokenTable(tokenizer)
+                configs.append(kind.from_pretrained(model.name, **where))
+    stop_ids = getattr(configs[0], "eos_token_id", None) if configs else None
+    return TokenTable(tokenizer, stop_ids, any(getattr(config, "is_encoder_decoder", False) for config in configs))
 
 
 def signature(folder: str, patterns: Sequence[str] = _ALL_FILES) -> tuple:
@@ -55,13 +90,13 @@ def signature(folder: str, patterns: Sequence[str] = _ALL_FILES) -> tuple:
 
 def folder_fingerprint(folder: str) -> str:
     """A revision for local weights: a hash of samples from all through each file."""
-    return _fingerprint(signature(folder, _WEIGHTS))
+    return _fingerprint(signature(folder, _WEIGHTS if Path(folder, "config.json").exists() else (*_WEIGHTS, ADAPTER)))
 
 
 @functools.lru_cache(64)
-def _fingerprint(files: tuple) -> str:
+def _fingerprint(listing: tuple) -> str:
     digest = hashlib.blake2b(digest_size=8)
-    for path, size, *_ in files:
+    for path, size, *_ in listing:
         with path.open("rb") as file:
             for at in range(0, size, max(4096, size // 1024)):
                 file.seek(at)

@@ -3,8 +3,10 @@
 Rows are padded on the left and have no holes, which sliding windows and T5 both need.
 """
 
+import copy
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -16,30 +18,70 @@ from cftokens.backends.transformers import cache as caches
 from cftokens.backends.transformers.network import Network
 
 
+@dataclass(frozen=True)
+class Rules:
+    """What the lanes of a batch may do."""
+
+    #: Whether a pass must keep each row's bits, and whether the passes can change a token.
+    invariant: bool
+    keeps_tokens: bool
+    #: Whether a row may be padded, and whether it may move to another lane.
+    pads: bool
+    merges: bool
+    #: The fewest tokens that a row may have in a pass, and the widest that padding may make it.
+    shortest: int = 1
+    widest: int = 2**31
+
+
 class Slot(NamedTuple):
     """Where a row is cached, and the tokens that are."""
 
     lane: "Lane"
     row: int
     tokens: Tokens
+    #: The fewest tokens that it can be rolled back to. A sliding window has forgotten what they would need.
+    floor: int = 0
 
 
 class Lane:
-    def __init__(self, network: Network, invariant: bool) -> None:
-        self._network, self._invariant = network, invariant
+    """For a cache of keys and values, which we arrange ourselves."""
+
+    def __init__(self, network: Network, rules: Rules) -> None:
+        self._network, self._rules = network, rules
         self.cache: Any = None
-        self.height = self.width = 0
+        self.slots: list[Slot] = []
+        self.width = 0
 
     def read(self, rows: list[Tokens], sources: Sequence[Slot | None], last: int) -> torch.Tensor:
         """[rows, last, width]. The lane becomes `rows`, each built on what its source has cached, here or elsewhere."""
-        width, fresh = self._reuse(rows, sources, last)
+        longest = max(map(len, rows))
+        width, fresh, floors = longest, longest, [0] * len(rows)
+        if some := next(filter(None, sources), None):
+            slots = [source or Slot(some.lane, some.row, []) for source in sources]  # that will lie under padding
+            pairs = list(zip(rows, slots, strict=True))
+            needed = max(last, *(len(row) - common_length(row, slot.tokens) for row, slot in pairs))
+            if needed < longest and all(not 0 < len(row) - needed < slot.floor for row, slot in pairs):
+                width, fresh, floors = self._rearrange(rows, slots, needed), needed, [slot.floor for slot in slots]
+        if fresh == longest:
+            self.cache = self._new_cache()
+        logits = self._compute(rows, width, fresh, last)
+        if window := self._network.window:
+            reaches = (len(row) - fresh - caches.ROLLBACK for row in rows)
+            floors = [max(floor, reach * (reach >= window)) for floor, reach in zip(floors, reaches, strict=True)]
+            self.slots = [slot._replace(floor=floor) for slot, floor in zip(self.slots, floors, strict=True)]
+        return logits
+
+    def _compute(self, rows: list[Tokens], width: int, fresh: int, last: int) -> torch.Tensor:
+        """One pass over the last `fresh` columns of the rows, padded to `width`."""
         ids = self._network.tensor([[0] * (fresh - len(row)) + row[-fresh:] for row in rows])
-        padding = [width - len(row) for row in rows]
-        positions = torch.arange(width, device=ids.device) - self._network.tensor(padding)[:, None]
-        mask = (positions >= 0).long() if any(padding) else None
-        with self._network.running(self._invariant, padding):
+        lengths = list(map(len, rows))
+        positions = torch.arange(-width, 0, device=ids.device) + self._network.tensor(lengths)[:, None]
+        mask = (positions >= 0).long() if min(lengths) < width else None
+        if isinstance(self.cache, caches.Cache):
+            self.cache.is_compileable = mask is not None
+        with self._network.running(self._rules.invariant, lengths):
             logits, self.cache = self._forward(ids, mask, positions[:, -fresh:].clamp(min=0), last)
-        self.height, self.width = len(rows), width
+        self.slots, self.width = [Slot(self, place, row) for place, row in enumerate(rows)], width
         return logits[:, -last:]
 
     def _forward(
@@ -49,31 +91,15 @@ class Lane:
             self.cache, input_ids=ids, attention_mask=mask, position_ids=positions, logits_to_keep=last
         )
 
-    def _reuse(self, rows: list[Tokens], sources: Sequence[Slot | None], last: int) -> tuple[int, int]:
-        """Keep what the cache has of `rows`. Returns their padded width, and how much of it is to compute."""
-        longest = max(map(len, rows))
-        if some := next(filter(None, sources), None):
-            slots = [source or some._replace(tokens=[]) for source in sources]  # what that brings lies under padding
-            pairs = list(zip(rows, slots, strict=True))
-            fresh = max(last, *(len(row) - common_length(row, slot.tokens) for row, slot in pairs))
-            if self._network.rewinds and fresh < longest:
-                return self._rearrange(rows, slots, fresh), fresh
-            if fresh == 1 and self.cache is not None and all(len(row) == len(slot.tokens) + 1 for row, slot in pairs):
-                if (order := [slot.row for slot in slots]) != list(range(self.height)):
-                    self.cache.reorder_cache(self._network.tensor(order))
-                return self.width + 1, 1
-        self.cache = self._new_cache() if self._network.rewinds else None
-        return longest, longest
-
     def _new_cache(self) -> Any:
-        return caches.new_cache()
+        return caches.new_cache(self._network.windows or [])
 
     def _rearrange(self, rows: list[Tokens], slots: list[Slot], fresh: int) -> int:
         """Bring each row's cache to its place. The width is the one that moves the fewest, unless it is wasteful."""
         at_rest = [slot.lane.width + len(row) - len(slot.tokens) for row, slot in zip(rows, slots, strict=True)]
         width = longest = max(map(len, rows))
         usual = Counter(one for one, slot in zip(at_rest, slots, strict=True) if slot.lane is self).most_common(1)
-        if usual and rows[1:] and longest <= usual[0][0] <= min(caches.capacity(longest), self._network.context):
+        if usual and rows[1:] and longest <= usual[0][0] <= min(caches.capacity(longest), self._rules.widest):
             width = usual[0][0]
         moves: dict[Any, list[caches.Move]] = defaultdict(list)
         for row, (slot, resting) in enumerate(zip(slots, at_rest, strict=True)):
@@ -85,23 +111,72 @@ class Lane:
         return width
 
 
+class StateLane(Lane):
+    """For a model's own cache, such as a recurrent state. That only goes forward, so a rollback starts from a copy.
+
+    Rows can take a step together. For anything else, a row needs a lane of its own.
+    """
+
+    def __init__(self, network: Network, rules: Rules) -> None:
+        super().__init__(network, rules)
+        self._saved: tuple[Any, Tokens] = None, []
+
+    def read(self, rows: list[Tokens], sources: Sequence[Slot | None], last: int) -> torch.Tensor:
+        slots = [slot for slot in sources if slot]
+        if self.cache is not None and last == 1 and is_step(rows, slots):
+            if (order := [slot.row for slot in slots]) != list(range(len(self.slots))):
+                self.cache.reorder_cache(self._network.tensor(order))
+            return self._compute(rows, self.width + 1, 1, 1)
+        if self.cache is not None and len(rows) == 1:
+            return self._resume(rows[0], last)
+        self.cache, prompts = None, list(dict.fromkeys(tuple(row[:-1]) for row in rows))
+        if self._network.cache_name and last == 1 and len(prompts) < len(rows) and all(prompts):
+            self.read(list(map(list, prompts)), [], 1)  # samples share their prompt's pass
+            return self.read(rows, [self.slots[prompts.index(tuple(row[:-1]))] for row in rows], 1)
+        return self._compute(rows, longest := max(map(len, rows)), longest, last)
+
+    def _resume(self, row: Tokens, last: int) -> torch.Tensor:
+        """What comes before the logits that are wanted is likely to stay, so the state there is saved."""
+        sure = row[:-last]
+        held = self.slots[0].tokens if len(self.slots) == 1 and self.width == len(self.slots[0].tokens) else []
+        if not held or sure[: len(held)] != held:
+            cache, held = self._saved if sure[: len(self._saved[1])] == self._saved[1] else (None, [])
+            self.cache = copy.deepcopy(cache)
+        if len(sure) > len(held):
+            self._extend(sure, len(held), 1)
+        self._saved = copy.deepcopy(self.cache), sure
+        return self._extend(row, len(sure), last)
+
+    def _extend(self, row: Tokens, held: int, last: int) -> torch.Tensor:
+        if not held or self._network.continues_states:
+            return self._compute([row], len(row), len(row) - held, last)
+        steps = [self._compute([row[:end]], end, 1, 1) for end in range(held + 1, len(row) + 1)]
+        return torch.cat(steps[-last:], 1)
+
+
+def is_step(rows: list[Tokens], slots: Sequence[Slot]) -> bool:
+    """Whether every row is its slot's with one more token."""
+    return len(rows) == len(slots) and all(row[:-1] == slot.tokens for row, slot in zip(rows, slots, strict=True))
+
+
 class EncoderDecoderLane(Lane):
     """The encoder runs once for each distinct prompt. The rows are the decoder's, and none can join later."""
 
-    def __init__(self, network: Network, prompts: Sequence[Tokens]) -> None:
-        super().__init__(network, False)
+    def __init__(self, network: Network, rules: Rules, prompts: Sequence[Tokens]) -> None:
+        super().__init__(network, rules)
         distinct = list(dict.fromkeys(map(tuple, prompts)))
-        width, rows = max(map(len, distinct)), [distinct.index(tuple(prompt)) for prompt in prompts]
+        width, rows = max(map(len, distinct)), network.tensor([distinct.index(tuple(prompt)) for prompt in prompts])
         ids = network.tensor([[*prompt, *[0] * (width - len(prompt))] for prompt in distinct])
         mask = network.tensor([[int(at < len(prompt)) for at in range(width)] for prompt in distinct])
         self._encoded, self._mask = network.encode(ids, mask)[rows], mask[rows]
 
     def read(self, rows: list[Tokens], sources: Sequence[Slot | None], last: int) -> torch.Tensor:
-        if (order := [slot.row for slot in sources if slot]) != list(range(self.height)):
+        if (places := [slot.row for slot in sources if slot]) != list(range(len(self.slots))):
+            order = self._network.tensor(places)
             self._encoded, self._mask = self._encoded[order], self._mask[order]
-            if self.cache is not None and self._network.rewinds:
-                self.cache.cross_attention_cache.reorder_cache(self._network.tensor(order))
-        return super().read(rows, sources, last)
+            if self._network.rewinds:
+                self.cache.cross_attention_cache.reorder_cache(order)
+        return super().read(rows, sources if self._network.rewinds else [], last)
 
     def _forward(
         self, ids: torch.Tensor, mask: torch.Tensor | None, positions: torch.Tensor, last: int
@@ -115,4 +190,6 @@ class EncoderDecoderLane(Lane):
         )
 
     def _new_cache(self) -> Any:
-        return cache_utils.EncoderDecoderCache(caches.new_cache(), cache_utils.DynamicCache())
+        if not self._network.rewinds:
+            return None
+        return cache_utils.EncoderDecoderCache(caches.new_cache([]), cache_utils.DynamicCache())

@@ -3,27 +3,77 @@
 import hashlib
 import itertools
 import weakref
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
-from cftokens.backends.transformers import hub, weights
+from cftokens.backends.transformers import arithmetic, hub, quantization, weights
 from cftokens.backends.transformers.model import TransformersModel
 from cftokens.backends.transformers.network import Network, unwrapped
 from cftokens.backends.transformers.tuning import tune
-from cftokens.core.errors import InputError
+from cftokens.core.errors import InputError, warn
 from cftokens.core.names import LoadOptions, ModelName
 from cftokens.core.trace import ModelInfo
 from cftokens.vocabulary.table import TokenTable
 
 
-def load_checkpoint(name: ModelName, revision: str, load: LoadOptions, source: dict[str, Any]) -> TransformersModel:
-    table = hub.load_table(name, source)
-    network = Network(weights.load_weights(name, load, source))
-    info = _describe(network, table, name.label, name.name, revision)
-    tune(network, info)
-    return TransformersModel(network, table, info)
+@dataclass(frozen=True)
+class Checkpoint:
+    """A named model's files. `source` is what `from_pretrained` needs to find them."""
+
+    name: ModelName
+    source: dict[str, Any]
+    revision: str
+    #: If it is an adapter.
+    base: "Checkpoint | None" = None
+
+    def table(self) -> TokenTable:
+        return hub.load_table(self.name, self.source, (self.base.name, self.base.source) if self.base else None)
+
+    def load(self, load: LoadOptions) -> TransformersModel:
+        name, table, base = self.name, self.table(), self.base
+        if base:
+            module, is_exact = self._adapted(base, load)
+        else:
+            module, is_exact = weights.load_weights(name, load, self.source)
+        core = unwrapped(module)
+        core.config.return_dict = core.config.get_text_config().return_dict = True
+        product = (
+            arithmetic.best_product({weight.device for weight in core.parameters()}) if is_exact else arithmetic.widened
+        )
+        bits, threshold = quantization.quantization_of(core.config)
+        by_token = bits == "8bit" and name.outliers == "token"
+        if by_token:
+            threshold = threshold if name.threshold is None else name.threshold
+            quantization.find_outliers_by_token(core, threshold or 0, product)
+        if is_exact:
+            arithmetic.widen(module, product)
+            quantization.widen_4bit(core)
+            if any(isinstance(weight, arithmetic.Narrow) and weight.dim() == 3 for weight in core.parameters()):
+                core.set_experts_implementation("eager")  # it widens only the experts that are chosen
+        network = Network(module)
+        info = replace(
+            _describe(network, table, name.label, name.name, self.revision),
+            int8_threshold=threshold,
+            arithmetic=product.__name__ if is_exact else name.arithmetic and "stock",
+            int8_outliers="token" if by_token else None,
+            base=f"{base.name.name}@{base.revision}" if base else None,
+        )
+        tune(network, info)
+        return TransformersModel(network, table, info)
+
+    def _adapted(self, base: "Checkpoint", load: LoadOptions) -> tuple[Any, bool]:
+        import peft
+
+        config = hub.adapter_config(self.name, self.source) or {}
+        # Layers that the adapter replaces whole are copies of the base's, and must not round what they are given.
+        narrow = not (config.get("modules_to_save") or config.get("trainable_token_indices"))
+        name = replace(self.name, name=base.name.name, revision=base.name.revision)
+        module, is_exact = weights.load_weights(name, load, base.source, narrow)
+        where = {key: value for key, value in self.source.items() if key != "trust_remote_code"}
+        with hub.explaining(self.name), hub.quietly():
+            return peft.PeftModel.from_pretrained(module, self.name.name, **where).eval(), is_exact
 
 
 class Borrowed:
@@ -42,7 +92,11 @@ class Borrowed:
         stop_ids = core.generation_config.eos_token_id
         state = (id(tokenizer), len(tokenizer), tokenizer.eos_token_id, repr(stop_ids))
         if module not in self._known or self._known[module][2] != state:
-            self._known[module] = (next(self._handles), TokenTable(tokenizer, stop_ids), state)
+            self._known[module] = (
+                next(self._handles),
+                TokenTable(tokenizer, stop_ids, core.config.is_encoder_decoder),
+                state,
+            )
         handle, table, _ = self._known[module]
         network, name = Network(module), core.name_or_path or type(core).__name__
         info = replace(_describe(network, table, name, name, _sample(module)), in_memory=True, handle=handle)
@@ -59,11 +113,13 @@ class Borrowed:
 
 
 def _describe(network: Network, table: TokenTable, label: str, name: str, revision: str) -> ModelInfo:
-    quantization, threshold = weights.quantization_of(network.config)
-    if quantization == "8bit":
-        weights.hush_bitsandbytes()
+    bits, threshold = quantization.quantization_of(network.config)
+    if getattr(network.core.generation_config, "forced_bos_token_id", None) is not None:
+        warn(f"{label} sets forced_bos_token_id, which is not applied: its first token is sampled like any other.")
+    if bits == "8bit":
+        quantization.hush_bitsandbytes()
     dtype = str(network.dtype).removeprefix("torch.")
-    return ModelInfo(label, name, revision, dtype, quantization, threshold, network.device.type, table.fingerprint)
+    return ModelInfo(label, name, revision, dtype, bits, threshold, network.device.type, table.fingerprint)
 
 
 def _sample(module: Any) -> str:

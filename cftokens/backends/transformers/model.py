@@ -1,13 +1,16 @@
 """A transformers network and its tokens, behind the protocol."""
 
 import copy
+from dataclasses import replace
 from typing import Self
 
 import torch
 
 from cftokens.backends.protocol import Batch, Model
 from cftokens.backends.transformers.batch import LaneBatch
+from cftokens.backends.transformers.lane import Rules
 from cftokens.backends.transformers.network import Network
+from cftokens.backends.transformers.switch import SwitchingBatch
 from cftokens.core.trace import ModelInfo
 from cftokens.sampling.logit_columns import LogitColumns
 from cftokens.vocabulary.table import TokenTable
@@ -28,7 +31,16 @@ class TransformersModel(Model):
         self._invariant: Self | None = None
 
     def batch(self) -> Batch:
-        return LaneBatch(self.network, self.columns, self.keeps_bits, self.keeps_tokens)
+        network = self.network
+        widest = min(network.context, network.switch or network.context)
+        rules = Rules(self.keeps_bits, self.keeps_tokens, network.pads, network.merges, widest=widest)
+        short = LaneBatch(network, self.columns, rules)
+        if not network.switch:
+            return short
+        rules = replace(rules, shortest=network.switch + 1, widest=network.context)
+        if network.counts_padding:
+            rules = replace(rules, pads=False, merges=False)
+        return SwitchingBatch(network.switch, short, LaneBatch(network, self.columns, rules))
 
     def prepare(self) -> None:
         self.network.tune()

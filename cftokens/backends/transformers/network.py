@@ -1,6 +1,7 @@
 """Calling a transformers model: what its forward pass is named, takes and can do."""
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -8,11 +9,12 @@ from typing import Any
 import torch
 
 from cftokens.backends.transformers import attention
-from cftokens.backends.transformers.cache import holds_only_attention, on_device
-from cftokens.core.errors import OutOfMemory, brief
+from cftokens.backends.transformers.cache import attention_windows, on_device
+from cftokens.core.errors import InputError, OutOfMemory, brief
 
 # Their decoders see relative positions only, so left padding moves nothing.
 _RELATIVE = ("t5", "mt5", "umt5")
+_TRAINING_OUTPUTS = ("output_router_logits", "output_attentions", "output_hidden_states")
 _PASSES_UNTUNED = 64  # by then, stock kernels have lost about the time that packing takes
 
 
@@ -31,6 +33,11 @@ def explaining_memory(remedy: str) -> Iterator[None]:
 
 class Network:
     def __init__(self, module: Any) -> None:
+        if any(config.is_prompt_learning for config in getattr(module, "peft_config", {}).values()):
+            raise InputError(
+                "A prompt-tuned or prefix-tuned adapter puts states before the text that a row cannot carry."
+                " Use an adapter that changes weights, such as LoRA."
+            )
         self.module = module
         self.core = core = unwrapped(module)
         self.config = core.config
@@ -38,19 +45,28 @@ class Network:
         self._takes = set(inspect.signature(core.forward).parameters)
         self.cache_name = next((n for n in ("cache", "past_key_values", "cache_params") if n in self._takes), None)
         self.has_encoder = bool(self.config.is_encoder_decoder)
-        self.rewinds = self.cache_name is not None and holds_only_attention(core)
+        self.windows = attention_windows(core) if self.cache_name else None
+        self.rewinds = self.windows is not None
+        self.has_state = bool(self.cache_name) and not (self.rewinds or self.has_encoder)
+        self.window = 0 if self.has_encoder else min(filter(None, self.windows or ()), default=0)
         self.pads = self.config.model_type in _RELATIVE if self.has_encoder else "position_ids" in self._takes
 
         text = self.config.get_text_config()
         #: Whether rows can move between caches, and so share a prefix, join a batch, and be read in chunks.
-        self.merges = self.rewinds and self.pads and not self.has_encoder and not _goes_by_the_pass(text)
+        self.merges = self.rewinds and self.pads and not self.has_encoder
+        self.counts_padding = bool(getattr(text, "attn_temperature_tuning", False))
+        #: The length past which positions are encoded in another way, if there is one.
+        self.switch: int = text.floor_scale - 1 if self.counts_padding else 0
+        if _rope(text).get("rope_type") == "longrope":
+            self.switch = _rope(text)["original_max_position_embeddings"]
+        #: Outputs that training may have left on. Some break a cached pass.
+        self._unwanted = {name: False for name in _TRAINING_OUTPUTS if getattr(text, name, False)}
         starts = (
             (core.generation_config.decoder_start_token_id, self.config.pad_token_id, 0) if self.has_encoder else ()
         )
         self.decoder_start = [token for token in starts if token is not None][:1]
         self.width: int = getattr(core.get_output_embeddings(), "out_features", None) or text.vocab_size
-        limits = (getattr(text, name, None) for name in ("max_position_embeddings", "max_seq_len"))
-        self.context: int = next((limit for limit in limits if limit and limit > 0), 2**31)
+        self.context = _context(text)
         embeddings = core.get_input_embeddings().weight
         self.device = torch.device("cpu") if embeddings.is_meta else embeddings.device
         self.dtype: torch.dtype = embeddings.dtype
@@ -61,17 +77,29 @@ class Network:
         self.untuned: Callable[[], None] | None = None
         self._passes = 0
 
+    @functools.cached_property
+    def continues_states(self) -> bool:
+        """Whether the model's own cache can take several tokens in a pass. Some take them for a new text."""
+        ids, positions = self.tensor([[5, 9, 4, 7, 6]]), self.tensor([[*range(5)]])
+        whole, _ = self.forward(None, input_ids=ids, position_ids=positions)
+        _, cache = self.forward(None, input_ids=ids[:, :2], position_ids=positions[:, :2])
+        try:
+            rest, _ = self.forward(cache, input_ids=ids[:, 2:], position_ids=positions[:, 2:])
+        except (RuntimeError, ValueError):
+            return False
+        return rest.shape == whole[:, 2:].shape and bool((rest - whole[:, 2:]).abs().max() < 1e-3)
+
     def tune(self) -> None:
         if tune := self.untuned:
             self.untuned = None
             tune()
 
-    def running(self, invariant: bool, padding: list[int]) -> contextlib.AbstractContextManager:
-        """The context of one pass, whose rows have this much padding."""
+    def running(self, invariant: bool, lengths: list[int]) -> contextlib.AbstractContextManager:
+        """The context of one pass, whose rows have these lengths."""
         self._passes += 1
         if invariant or self._passes > _PASSES_UNTUNED:
             self.tune()
-        return attention.describing(invariant, padding)
+        return attention.describing(invariant, lengths)
 
     def forward(self, cache: Any, **inputs: Any) -> tuple[torch.Tensor, Any]:
         """Logits and the cache. Inputs that the model does not take are left out."""
@@ -79,7 +107,7 @@ class Network:
         if self.cache_name:
             inputs |= {self.cache_name: cache, "use_cache": True}
         with self._inference():
-            output = self.module(**inputs, return_dict=True)
+            output = self.module(**inputs, **self._unwanted, return_dict=True)
         # A cache that was passed in has been updated in place.
         return output.logits, output.get(self.cache_name) if cache is None and self.cache_name else cache
 
@@ -98,17 +126,24 @@ class Network:
         try:
             for module in training:
                 module.training = False
-            with torch.no_grad():
+            with torch.no_grad(), attention.without_cudnn(self.device):
                 yield
         finally:
             for module in training:
                 module.training = True
 
 
-def _goes_by_the_pass(config: Any) -> bool:
-    """Whether positions are encoded by the length of a pass, or by a place in the cache, and not by the row alone."""
-    rope = str(getattr(config, "rope_parameters", ""))
-    return "longrope" in rope or "dynamic" in rope or bool(getattr(config, "attn_temperature_tuning", False))
+def _context(config: Any) -> int:
+    limits = (getattr(config, name, None) for name in ("max_position_embeddings", "max_seq_len"))
+    limit, rope = next((limit for limit in limits if limit and limit > 0), 2**31), _rope(config)
+    if rope.get("rope_type") == "yarn":  # model cards say to add it, and to leave the old limit standing
+        return max(limit, int((rope.get("factor") or 1) * (rope.get("original_max_position_embeddings") or limit)))
+    return limit
+
+
+def _rope(config: Any) -> dict[str, Any]:
+    rope = getattr(config, "rope_parameters", None) or {}
+    return rope.get("full_attention") or rope
 
 
 def unwrapped(module: Any) -> Any:

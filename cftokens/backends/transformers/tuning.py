@@ -14,8 +14,10 @@ from torch import nn
 from transformers.pytorch_utils import Conv1D
 
 from cftokens.backends.transformers import attention, memory
-from cftokens.backends.transformers.cpu_kernels import Kernel, has_onednn, kernel_for
+from cftokens.backends.transformers.arithmetic import stored
+from cftokens.backends.transformers.cpu_kernels import has_onednn, kernel_for
 from cftokens.backends.transformers.network import Network
+from cftokens.backends.transformers.quantization import Kernel
 from cftokens.core.trace import ModelInfo
 
 # Layers of one module that, in these architectures, are called in this order on one input.
@@ -29,29 +31,32 @@ _PACKABLE = (*_FUSABLE, "gpt2", "opt", "gpt_neox", "phi3", "t5", "mt5")
 def tune(network: Network, info: ModelInfo) -> None:
     model = network.core
     known = model.config.model_type in _PACKABLE and type(model).__module__.startswith("transformers.models")
+    # Adapters other than plain LoRA read their layers' weights.
+    adapters = getattr(network.module, "peft_config", {}).values()
+    known &= all(one.peft_type == "LORA" and not one.use_dora for one in adapters)
     if os.environ.get("CFTOKENS_STOCK") or not known or (info.device, info.dtype) != ("cpu", "float32"):
         return
-    by_rows = info.quantization == "8bit" and not info.int8_threshold
+    by_rows = info.quantization == "8bit" and (info.int8_outliers == "token" or not info.int8_threshold)
     unpack = (info.quantization == "4bit" or by_rows) and 8 * network.size < psutil.virtual_memory().available
     attends = attention.install(model.config)
     network.can_keep_bits = attends and has_onednn() and (info.quantization is None or unpack or by_rows)
-    network.untuned = functools.partial(_replace_kernels, model, unpack)
+    network.untuned = functools.partial(_replace_kernels, model, unpack, info.int8_threshold or 0, bool(info.base))
     if info.quantization:  # stock kernels round it differently, and are slow from the first pass
         network.tune()
 
 
-def _replace_kernels(model: Any, unpack: bool) -> None:
-    shared = model.get_input_embeddings().weight
+def _replace_kernels(model: Any, unpack: bool, threshold: float, has_adapter: bool) -> None:
+    shared = stored(model.get_input_embeddings().weight)
     for module in list(model.modules()):
         if type(module).__name__ in _PLAIN_NORMS:
             module.forward = _norm(module)
         layers = {name: child for name, child in module.named_children() if _is_dense(child, unpack)}
         for names in _SIBLINGS if model.config.model_type in _FUSABLE else ():
             if layers.keys() >= set(names):
-                _pack([layers.pop(name) for name in names], shared)
+                _pack([layers.pop(name) for name in names], shared, threshold)
         for layer in layers.values():
-            _pack([layer], shared)
-    if model.config.model_type in _FUSABLE:
+            _pack([layer], shared, threshold)
+    if model.config.model_type in _FUSABLE and not has_adapter:
         for block in model.get_decoder().layers:
             _call_directly(block)
     memory.trim()
@@ -61,16 +66,17 @@ def _is_dense(module: nn.Module, unpack: bool) -> bool:
     return type(module) in (nn.Linear, Conv1D) or (unpack and type(module).__name__ in ("Linear4bit", "Linear8bitLt"))
 
 
-def _pack(layers: list[Any], shared: torch.Tensor) -> None:
+def _pack(layers: list[Any], shared: torch.Tensor, threshold: float) -> None:
     """Give layers that read one input a single product with packed weights."""
     memory.trim()
-    if len({(type(layer), layer.bias is None) for layer in layers}) > 1 or not (kernel := kernel_for(layers)):
+    if len({(type(layer), layer.bias is None) for layer in layers}) > 1:
         return
+    kernel = kernel_for(layers, threshold)
     forwards = _split(kernel, [layer.out_features for layer in layers]) if layers[1:] else [kernel]
     for layer, forward in zip(layers, forwards, strict=True):
         layer.forward = forward
-        if layer.weight.data_ptr() != shared.data_ptr():
-            memory.discard(layer.weight.data)
+        if stored(layer.weight).data_ptr() != shared.data_ptr():
+            memory.discard(stored(layer.weight))
             layer.weight = nn.Parameter(torch.empty(0), requires_grad=False)
             vars(layer).pop("state", None)  # an 8-bit layer's second hold on its weight
 

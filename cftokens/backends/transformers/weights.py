@@ -1,92 +1,114 @@
-"""Loading weights: on which device, in which dtype, and how quantized."""
+"""Loading weights: in which width, how quantized, and with a word about whatever the load drops or changes."""
 
+import contextlib
 import logging
-import os
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
-import psutil
 import torch
 import transformers
 
-from cftokens.backends.transformers.hub import explaining, quietly
+from cftokens.backends.transformers import arithmetic, devices, hub, quantization
 from cftokens.backends.transformers.network import explaining_memory
-from cftokens.core.errors import Error, InputError
-from cftokens.core.names import LoadOptions, ModelName
+from cftokens.core.errors import InputError, warn
+from cftokens.core.names import QUANTIZATIONS, LoadOptions, ModelName
+
+_BYTES = {"4bit": 0.6, "8bit": 1.1}
+# Parts of a checkpoint that writing text does not use: other senses, heads for speculation, old buffers.
+_UNUSED = ("vision", "visual", "audio", "projector", "mtp", "inv_freq", "masked_bias", "attn.bias", "position_ids")
 
 
-def choose_device(asked: str) -> str:
-    """A torch device, or "auto" to spread a model over all GPUs."""
-    gpus = torch.cuda.device_count()
-    if asked == "auto":
-        if gpus and "LOCAL_RANK" in os.environ:  # one of several workers: a GPU each
-            return f"cuda:{int(os.environ['LOCAL_RANK']) % gpus}"
-        return "auto" if gpus else "mps" if torch.backends.mps.is_available() else "cpu"
-    present = ["cpu", *["mps"] * torch.backends.mps.is_available(), *["cuda"] * bool(gpus)]
-    present += [f"cuda:{number}" for number in range(gpus)]
-    if str(asked) not in present:
-        raise InputError(f"There is no device {asked} here. Set --device to one of auto, {', '.join(present)}.")
-    return str(asked)
-
-
-def load_weights(name: ModelName, load: LoadOptions, source: dict[str, Any]) -> Any:
-    device = choose_device(load.device)
-    smaller = f"Try {name.name}:4bit, or a smaller model such as smol."
-    with explaining(name), explaining_memory(smaller), quietly():
+def load_weights(name: ModelName, load: LoadOptions, source: dict[str, Any], narrow: bool = True) -> tuple[Any, bool]:
+    """The model, and whether it is meant for the default arithmetic. Then its matrices may be narrow."""
+    place, smaller = devices.placement(load.device), f"Try {name.name}:4bit, or a smaller model such as smol."
+    on_cpu = place["device_map"] == "cpu"
+    with hub.explaining(name), explaining_memory(smaller), hub.quietly():
         config = transformers.AutoConfig.from_pretrained(name.name, **source)
-        kind = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
-        # 16-bit logits depend on how the work is batched, and a CPU gains little from them.
-        stored = getattr(config, "dtype", None) or torch.float32
-        dtype = getattr(torch, name.dtype) if name.dtype else torch.float32 if device == "cpu" else stored
-        options = quantization_options(name, load, config, dtype)
-        if device == "cpu" and not quantization_of(config)[0]:
+        kind, already = _model_class(config), quantization.quantization_of(config)[0]
+        # Other quantizers bring kernels of their own, which take 16 bits.
+        is_exact = name.is_exact and already in (None, *QUANTIZATIONS)
+        own = getattr(config, "dtype", None) or getattr(config.get_text_config(), "dtype", None) or torch.float32
+        dtype = getattr(torch, name.dtype) if name.dtype else torch.float32 if is_exact or on_cpu else own
+        options = quantization.quantization_options(name, config, dtype)
+        width, wider_sizes = _stored_width(name, source) if is_exact and narrow else (None, set())
+        if not already:
             with torch.device("meta"):
                 skeleton = kind.from_config(config, trust_remote_code=load.trust_remote_code)
-            _check_fits(name, skeleton.num_parameters(), dtype, smaller)
-        network, report = kind.from_pretrained(
-            name.name, dtype=dtype, device_map=device, output_loading_info=True, **options, **source
-        )
+            if name.quantization and name.arithmetic:  # a trace of release 1 gets the model that wrote it
+                quantization.check_experts(name, skeleton)
+            if on_cpu:
+                size = _BYTES.get(name.quantization or "", (width or dtype).itemsize)
+                devices.check_fits(name.label, skeleton.num_parameters() * size, smaller)
+        with arithmetic.narrowing(width, wider_sizes), _passing_on_warnings(name):
+            model, report = kind.from_pretrained(
+                name.name, dtype=dtype, output_loading_info=True, **place, **options, **source
+            )
+    offloaded = set(getattr(model, "hf_device_map", {}).values()) & {"cpu", "disk"} if not on_cpu else set()
+    if offloaded and width:  # accelerate brings offloaded weights back as they were loaded
+        del model
+        return load_weights(name, load, source, narrow=False)
+    if offloaded:
+        warn(f"{name.label} does not fit the GPUs. Part of it is offloaded ({', '.join(offloaded)}), which is slow.")
+    _check_report(name, report)
+    return model.eval().requires_grad_(False), is_exact
+
+
+def _model_class(config: Any) -> Any:
+    if config.is_encoder_decoder:
+        return transformers.AutoModelForSeq2SeqLM
+    only_with_images = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and (
+        type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    )
+    return transformers.AutoModelForImageTextToText if only_with_images else transformers.AutoModelForCausalLM
+
+
+def _stored_width(name: ModelName, source: dict[str, Any]) -> tuple[torch.dtype | None, set[int]]:
+    """The 16-bit dtype of most matrices, and the sizes of the others. A config can be wrong, so the files are read."""
+    tensors = [
+        tensor
+        for path in hub.weight_files(name, source)
+        for tensor in transformers.modeling_utils.load_state_dict(path, map_location="meta").values()
+        if tensor.is_floating_point() and tensor.dim() > 1
+    ]
+    totals: Counter[torch.dtype] = Counter()
+    for tensor in tensors:
+        totals[tensor.dtype] += tensor.numel()
+    width = max(totals, key=totals.__getitem__, default=None)
+    if width not in (torch.bfloat16, torch.float16):
+        return None, set()
+    return width, {tensor.numel() for tensor in tensors if tensor.dtype != width}
+
+
+def _check_report(name: ModelName, report: dict[str, Any]) -> None:
     if missing := sorted(report["missing_keys"]):
         raise InputError(
             f"{name.label} lacks {len(missing)} weights, such as {missing[0]}. Name a whole language model."
         )
-    return network.eval().requires_grad_(False)
+    dropped = sorted(key for key in report["unexpected_keys"] if not any(part in key for part in _UNUSED))
+    if scale := next((key for key in dropped if "weight_scale" in key), None):
+        raise quantization.unknown_quantizer(name, f"it has {scale}")
+    if dropped:
+        warn(f"{name.label} has {len(dropped)} weights that its architecture does not use, such as {dropped[0]}.")
 
 
-def quantization_of(config: Any) -> tuple[str | None, float | None]:
-    """4bit, 8bit or another method's name, and the outlier threshold of 8bit."""
-    found = getattr(config, "quantization_config", None) or {}
-    found = found if isinstance(found, dict) else found.to_dict()
-    if found.get("load_in_8bit"):
-        return "8bit", float(found.get("llm_int8_threshold", 6))
-    method = found.get("quant_method")
-    return "4bit" if found.get("load_in_4bit") else getattr(method, "value", method), None
+@contextlib.contextmanager
+def _passing_on_warnings(name: ModelName) -> Iterator[None]:
+    """A quantizer that cannot run on this machine says so in its log, and dequantizes."""
 
+    def pass_on(record: logging.LogRecord) -> bool:
+        warn(f"Loading {name.label}: {record.getMessage()}")
+        return False
 
-def hush_bitsandbytes() -> None:
-    """Its 8-bit layers log one cast each on every pass."""
-    logging.getLogger("bitsandbytes.autograd._functions").addFilter(_is_news)
-
-
-def _is_news(record: logging.LogRecord) -> bool:
-    return "inputs will be cast" not in str(record.msg)
-
-
-def quantization_options(name: ModelName, load: LoadOptions, config: Any, dtype: torch.dtype) -> dict[str, Any]:
-    already = quantization_of(config)[0]
-    if already and name.quantization not in (None, already):
-        raise InputError(f"{name.name} is already quantized ({already}). Name it without :{name.quantization}.")
-    if already or not name.quantization:
-        return {}
-    if name.quantization == "4bit":
-        options = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_compute_dtype": dtype}
-    else:  # outliers are found over the whole batch, so with them one row would move another
-        options = {"load_in_8bit": True, "llm_int8_threshold": float(load.int8_threshold or 0)}
-    return {"quantization_config": transformers.BitsAndBytesConfig(**options)}
-
-
-def _check_fits(name: ModelName, parameters: int, dtype: torch.dtype, remedy: str) -> None:
-    """The system kills a process that outgrows memory, and then nobody can say why."""
-    needed = parameters * {"4bit": 0.6, "8bit": 1.1}.get(name.quantization or "", dtype.itemsize)
-    free = psutil.virtual_memory().available
-    if needed > free:
-        raise Error(f"{name.label} needs {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB is free. {remedy}")
+    logger, handler = logging.getLogger("transformers.quantizers"), logging.Handler()
+    handler.addFilter(pass_on)
+    before = logger.level, logger.propagate
+    logger.setLevel(logging.WARNING)
+    logger.propagate = False
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(before[0])
+        logger.propagate = before[1]

@@ -40,7 +40,7 @@ def _check(batch: Batch, guesses: dict[Row, list[Guess]]) -> dict[Row, int]:
     starts = dict(zip(texts, accumulate((text.last for text in texts.values()), initial=0), strict=False))
     accepted, going, depth = dict.fromkeys(guesses, 0), list(guesses), 0
     while going:
-        here = logits[going[0].model.columns.tensor([starts[row] + depth for row in going])]
+        here = logits.index_select(0, going[0].model.columns.tensor([starts[row] + depth for row in going]))
         offered = [guesses[row][depth] if depth < len(guesses[row]) else None for row in going]
         for row, step, guess in zip(going, _choose(here, going, offered), offered, strict=True):
             row.push(step)

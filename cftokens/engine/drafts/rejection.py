@@ -39,4 +39,4 @@ def choose(logits: torch.Tensor, row: Row, guess: Guess | None) -> Step:
     if token is None:
         token = row.sampler.race(p, [StepCoupling(seed, row.coupling.keys, "residual")], [row.index])[0].token_id
     # No one race decided this step, so it has no noise or margin to show.
-    return replace(row.sampler.force(logits, token, row.index), forced=False)
+    return replace(row.sampler.force(logits[None], [token], [row.index])[0], forced=False)

@@ -7,7 +7,7 @@ et al. A loser's clock is known only to exceed p(v) t, so what is left of it is 
 import copy
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import numpy as np
@@ -19,11 +19,14 @@ from cftokens.sampling.hindsight import Evidence, Matrix, winning_time
 from cftokens.sampling.logit_columns import LogitColumns, positions
 from cftokens.vocabulary.joint import JointVocabulary
 
+_DUE = 1e-100
+
 
 class ClockCoupling(Coupling):
     """An entry's k-th clock is its draw at index k, so the first step is that of `StepCoupling`."""
 
     has_memory = True
+    is_retracing = False
 
     def __init__(self, seed: int, keys: torch.Tensor, host_keys: np.ndarray | None = None) -> None:
         super().__init__(seed, keys)
@@ -52,11 +55,29 @@ class ClockCoupling(Coupling):
         return self.known.get((key, wins)) or -math.log(noise.uniform(self.seed, noise.TOKENS, wins, key))
 
     def advance(self, probabilities: torch.Tensor, winner: int, time: float) -> None:
+        # Rounding can take a clock that all but won to 0, or just below. It stays all but due.
+        self.remaining = self.remaining.sub(probabilities, alpha=time).abs_().clamp_(min=_DUE)
+        self.remaining[winner].fill_(self._next_draw(winner))
+
+    @classmethod
+    def advance_all(cls, couplings: Sequence[Self], p: torch.Tensor, winners: list[int], times: list[float]) -> None:
+        """On a GPU, each operator costs a launch. So there the rows share theirs."""
+        if p.is_cpu or any(coupling.is_retracing for coupling in couplings):
+            super().advance_all(couplings, p, winners, times)
+            return
+        draws = [coupling._next_draw(winner) for coupling, winner in zip(couplings, winners, strict=True)]
+        columns, spent, fresh = torch.tensor([winners, times, draws], dtype=torch.float64).to(
+            p.device, non_blocking=True
+        )
+        left = torch.stack([coupling.remaining for coupling in couplings]).sub_(p * spent[:, None])
+        left.abs_().clamp_(min=_DUE).scatter_(1, columns.long()[:, None], fresh[:, None])
+        for coupling, own in zip(couplings, left.unbind(), strict=True):
+            coupling.remaining = own
+
+    def _next_draw(self, winner: int) -> float:
         key = int(self._host_keys[winner])
         self.wins[key] = self.wins.get(key, 0) + 1
-        # Rounding can take a clock that all but won to 0, or just below. It stays all but due.
-        self.remaining = self.remaining.sub(probabilities, alpha=time).abs_().clamp_(min=1e-100)
-        self.remaining[winner].fill_(self.draw(key, self.wins[key]))
+        return self.draw(key, self.wins[key])
 
     def fork(self) -> Self:
         forked = copy.copy(self)
@@ -85,7 +106,7 @@ class HindsightClockCoupling(ClockCoupling):
     def __init__(self, seed: int, evidence: Evidence) -> None:
         super().__init__(seed, evidence.keys)
         self._evidence, self.twin_ranges = evidence, evidence.twin_ranges
-        self._retraced: int | None = 0
+        self.is_retracing, self._retraced = True, 0
         left, wins = self.remaining, Counter(evidence.winners)
         for winner, count in wins.items():
             left[winner] = self.draw(int(self.keys[winner]), count)
@@ -101,15 +122,16 @@ class HindsightClockCoupling(ClockCoupling):
     def advance(self, probabilities: torch.Tensor, winner: int, time: float) -> None:
         super().advance(probabilities, winner, time)
         at, evidence = self._retraced, self._evidence
-        self._retraced = None
-        if at is None or evidence.winners[at : at + 1] != [winner]:
+        was_retracing, self.is_retracing = self.is_retracing, False
+        if not was_retracing or evidence.winners[at : at + 1] != [winner]:
             return
         if torch.allclose(probabilities.float().cpu(), evidence.probabilities[at], rtol=1e-6, atol=1e-30):
             self._retraced = at = at + 1
+            self.is_retracing = True
             left = self._history[at].double().clamp_(min=1e-38)
             if at < len(evidence.winners):
                 left[evidence.winners[at]] = evidence.chances[at] * winning_time(self.seed, at)
-            self.remaining = left.to(probabilities.device)
+            self.remaining = left.to(probabilities.device, non_blocking=True)
 
     def onto(self, keys: torch.Tensor) -> Coupling:
         if not torch.equal(keys.cpu(), self._evidence.keys):

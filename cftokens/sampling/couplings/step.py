@@ -42,7 +42,7 @@ class HindsightStepCoupling(StepCoupling):
         if index >= len(evidence.winners):
             return prior
         time = winning_time(self.seed, index)
-        padded = torch.nn.functional.pad(evidence.probabilities[index], (0, 1)).to(prior.device)
+        padded = torch.nn.functional.pad(evidence.probabilities[index], (0, 1)).to(prior.device, non_blocking=True)
         losers = prior.add_(padded[self._source].double(), alpha=time)
         return losers.masked_fill_(self._source == evidence.winners[index], evidence.chances[index] * time)
 

@@ -1,0 +1,148 @@
+"""float32 arithmetic over weights that stay in their stored width.
+
+It is the rounding of activations that makes 16-bit logits depend on the batch, and not that of the weights. So a
+weight is widened where it is used, and dropped again (LayerCast, arXiv 2506.09501). The model's code sees float32.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.utils._pytree import tree_map
+
+from cftokens.core.errors import brief, warn
+
+#: x [..., inputs] in float32 and a narrow weight [outputs, inputs], to [..., outputs] in float32.
+Product = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+
+_CPU_BLOCK, _GPU_BLOCK = 2**19, 2**27  # weights widened at once: what a CPU's cache holds, or a layer
+_TOLERANCE = 1e-4
+
+
+def widened(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    """The reference: right on any device."""
+    rows = max((_CPU_BLOCK if weight.is_cpu else _GPU_BLOCK) // weight.shape[1], 1)
+    parts = [functional.linear(x, block.float()) for block in weight.split(rows)]
+    return torch.cat(parts, -1) if parts[1:] else parts[0]
+
+
+def split(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    """One bf16 product, which reads the weights once. Two terms keep 16 of the input's 24 bits."""
+    if weight.dtype == torch.float16:  # its terms would overflow
+        return widened(x, weight)
+    rows = x.reshape(-1, x.shape[-1])
+    high = rows.bfloat16()
+    terms = torch.cat([high, (rows - high).bfloat16()])
+    products = torch.mm(terms, weight.bfloat16().T, out_dtype=torch.float32)  # bf16 holds 8-bit integers too
+    return products.view(2, *x.shape[:-1], -1).sum(0)
+
+
+def best_product(devices: set[torch.device]) -> Product:
+    """`split`, if it gives the reference's result on all these devices."""
+    if any(device.type != "cuda" for device in devices):
+        return widened
+    for device in devices:
+        if fault := _fault(device):
+            warn(f"The split 16-bit product {fault} on {device}. Widening each layer instead, which is slower.")
+            return widened
+    return split
+
+
+def _fault(device: torch.device) -> str | None:
+    generator = torch.Generator().manual_seed(0)
+    weight = torch.randn(256, 4096, generator=generator).bfloat16().to(device)
+    for rows in (1, 33):  # one row and many take different kernels
+        x = torch.randn(rows, 4096, generator=generator).to(device)
+        try:
+            expected = functional.linear(x.double(), weight.double())
+            error = float((split(x, weight) - expected).norm() / expected.norm())
+        except (RuntimeError, TypeError) as failure:  # an older torch has no out_dtype, and an older GPU no bf16
+            return f"fails ({brief(failure)[:80]})"
+        if not error <= _TOLERANCE:
+            return f"is off by {error:.0e}"
+    return None
+
+
+class Narrow(torch.Tensor):
+    """A float32 weight whose values are held in 16 bits. A part of it, such as one expert, is narrow too."""
+
+    stored: torch.Tensor
+    product: Product
+
+    @staticmethod
+    def __new__(cls: Any, stored: torch.Tensor, product: Product) -> "Narrow":
+        with torch.inference_mode(False):
+            self = torch.Tensor._make_wrapper_subclass(cls, stored.shape, dtype=torch.float32, device=stored.device)
+        self.stored, self.product = stored, product
+        return self
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        first, second = (*arguments, None, None)[:2]
+        if not keywords and function is functional.linear and isinstance(second, Narrow):
+            output = second.product(_wide(first), second.stored)
+            return output if len(arguments) < 3 or arguments[2] is None else output.add_(arguments[2])
+        if not keywords and function is torch.addmm and isinstance(weight := arguments[2], Narrow):  # GPT-2's layers
+            return weight.product(second, weight.stored.T).add_(first)
+        if function is functional.embedding:
+            return function(first, second.stored, *arguments[2:], **keywords or {}).float()
+        if function is torch.Tensor.__getitem__ and isinstance(first, Narrow):
+            part = first.stored[second]
+            return Narrow(part, first.product) if part.dim() > 1 else part.float()
+        if getattr(function, "__name__", "") not in ("numel", "dim", "size", "__len__", "__hash__") and not _is_fact(
+            function
+        ):
+            arguments, keywords = tree_map(_wide, (arguments, keywords))
+        with torch._C.DisableTorchFunctionSubclass():
+            return function(*arguments, **keywords or {})
+
+    @classmethod
+    def __torch_dispatch__(cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        return function(*tree_map(_wide, arguments), **tree_map(_wide, keywords or {}))
+
+
+def _is_fact(function: Any) -> bool:
+    """Whether it reads an attribute such as `shape` or `dtype`, and none of the values."""
+    name = getattr(getattr(function, "__self__", None), "__name__", "")
+    return getattr(function, "__name__", "") == "__get__" and name not in ("data", "T", "mT")
+
+
+def _wide(value: Any) -> Any:
+    return value.stored.float() if isinstance(value, Narrow) else value
+
+
+def stored(weight: torch.Tensor) -> torch.Tensor:
+    """A weight as it lies in memory."""
+    return weight.stored if isinstance(weight, Narrow) else weight.data
+
+
+@contextlib.contextmanager
+def narrowing(dtype: torch.dtype | None, wider_sizes: set[int]) -> Iterator[None]:
+    """A float32 model that is built inside has matrices of `dtype`, and a loader fills them without widening.
+
+    All else is made as for float32, so no scale or frequency is rounded. So are matrices of the `wider_sizes`.
+    """
+
+    def narrow(module: nn.Module, name: str, weight: Any) -> nn.Parameter | None:
+        is_matrix = type(weight) is nn.Parameter and weight.is_meta and weight.dim() > 1
+        if dtype and is_matrix and weight.dtype == torch.float32 and weight.numel() not in wider_sizes:
+            return nn.Parameter(weight.to(dtype))
+        return None
+
+    with nn.modules.module.register_module_parameter_registration_hook(narrow):
+        yield
+
+
+def widen(model: Any, product: Product) -> None:
+    """Let a loaded model's 16-bit weights pass for float32. Tied weights stay tied."""
+    made: dict[int, Narrow] = {}
+    for module in model.modules():
+        for name, weight in module._parameters.items():
+            is_packed = hasattr(weight, "quant_state")  # 4-bit values may be stored in any dtype
+            if weight is not None and not is_packed and weight.dtype in (torch.bfloat16, torch.float16):
+                if id(weight) not in made:
+                    made[id(weight)] = Narrow(weight.detach(), product)
+                module._parameters[name] = made[id(weight)]
