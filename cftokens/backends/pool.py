@@ -63,7 +63,7 @@ class ModelPool:
         elif is_name(model) and (name := load.name(str(model))).is_folder:
             self.checkpoint(name, load)
 
-    def checkpoint(self, name: ModelName, load: LoadOptions) -> Checkpoint:
+    def checkpoint(self, name: ModelName, load: LoadOptions, is_base: bool = False) -> Checkpoint:
         """Its revision is the Hub commit, or the fingerprint of local weights."""
         key = (name.name, name.revision, load.cache_dir, load.trust_remote_code)
         if name.is_folder or key not in self._commits:
@@ -77,6 +77,10 @@ class ModelPool:
             adapter = hub.adapter_config(name, source)
         if adapter is None:
             return Checkpoint(name, source, revision)
+        if is_base:
+            raise InputError(
+                f"{name.label} is an adapter, and so cannot be the base of one. Merge it into its own base."
+            )
         if name.base:
             place, _, commit = name.base.rpartition("@")
             base = ModelName(place, place, commit)
@@ -86,7 +90,7 @@ class ModelPool:
             raise InputError(
                 f"The adapter {name.label} names no base model. Set base_model_name_or_path in its config."
             )
-        return Checkpoint(name, source, revision, self.checkpoint(base, load))
+        return Checkpoint(name, source, revision, self.checkpoint(base, load, is_base=True))
 
     def table(self, model: ModelLike, load: LoadOptions) -> tuple[str, TokenTable]:
         """The label and the tokens of a model or a tokenizer. No weights are read."""

@@ -43,7 +43,8 @@ def locate(name: ModelName, load: LoadOptions) -> dict[str, Any]:
 
 def _file(name: ModelName, file: str, source: dict[str, Any]) -> str | None:
     where = {"cache_dir": source["cache_dir"], "revision": source.get("revision")}
-    return transformers.utils.cached_file(name.name, file, _raise_exceptions_for_missing_entries=False, **where)
+    lenient = {"_raise_exceptions_for_missing_entries": False, "_raise_exceptions_for_connection_errors": False}
+    return transformers.utils.cached_file(name.name, file, **where, **lenient)
 
 
 def adapter_config(name: ModelName, source: dict[str, Any]) -> dict[str, Any] | None:

@@ -46,6 +46,7 @@ class TransformersModel(Model):
         self.network.tune()
 
     def invariant(self) -> Self:
+        self.prepare()  # kernels that changed in the middle of a text would change its bits
         if self.keeps_bits == self.keeps_tokens == self.network.can_keep_bits:
             return self
         if self._invariant is None:

@@ -97,7 +97,7 @@ class Network:
     def running(self, invariant: bool, lengths: list[int]) -> contextlib.AbstractContextManager:
         """The context of one pass, whose rows have these lengths."""
         self._passes += 1
-        if invariant or self._passes > _PASSES_UNTUNED:
+        if self._passes > _PASSES_UNTUNED:
             self.tune()
         return attention.describing(invariant, lengths)
 
