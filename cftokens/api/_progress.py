@@ -3,7 +3,7 @@
 import csv
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple, fields
 from pathlib import Path
 
@@ -16,19 +16,30 @@ from cftokens.engine.decoders.power import Proposal
 from cftokens.engine.generation import Listener, generate_samples
 from cftokens.report.progress import progress_bar
 from cftokens.study.plan import Shard
-from cftokens.study.runner import Runner
+from cftokens.study.runner import Runner, fill
 
 
-def fill_with_progress(runner: Runner, shard: Shard, progress: bool) -> int:
-    """Generate the rows of `shard` that are missing, and return how many those were."""
+def fill_with_progress(runners: Sequence[Runner], shard: Shard, progress: bool) -> int:
+    """Generate the missing rows of `shard` for arms that share a model, and return how many those were."""
     generated = 0
-    if numbers := runner.missing(shard):
-        arm = runner.arm()
-        with progress_bar(arm.model.info.label, runner.plan.rows, progress, runner.file.done) as meter:
-            for generated, _ in enumerate(runner.fill(arm, numbers, shard), 1):
-                (meter.count if generated % runner.batch_size else meter.update)(runner.file.done)
-    runner.finish()
+    if work := [(runner, runner.arm(), numbers) for runner in runners if (numbers := runner.missing(shard))]:
+
+        def done() -> int:
+            return sum(runner.file.done for runner in runners)
+
+        label, total = work[0][1].model.info.label, sum(runner.plan.rows for runner in runners)
+        with progress_bar(label, total, progress, done()) as meter:
+            for generated, _ in enumerate(fill(work, shard), 1):
+                (meter.count if generated % runners[0].batch_size else meter.update)(done())
+    for runner in runners:
+        runner.finish()
     return generated
+
+
+def show_progress(label: str, total: int, counts: Iterator[int], progress: bool) -> None:
+    with progress_bar(label, total, progress) as meter:
+        for done in counts:
+            meter.update(done)
 
 
 def check_log(settings: Settings, log: files.PathLike | None) -> None:

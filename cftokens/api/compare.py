@@ -1,12 +1,57 @@
 """Comparing what is stored. No model is loaded."""
 
-from cftokens.core.comparison import Comparison, RunComparison, compare_runs
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from cftokens.core.comparison import Comparison, RunComparison
+from cftokens.core.errors import InputError
+from cftokens.core.files import PathLike
 from cftokens.core.stored import TraceLike, as_trace, is_run
 from cftokens.core.trace import Trace
+from cftokens.study.prompts import Item, read_prompts
+from cftokens.study.run_comparison import compare_runs
+from cftokens.study.scorers import make_scorer
+
+Compared = Comparison | RunComparison
 
 
-def compare(a: TraceLike, b: TraceLike) -> Comparison | RunComparison:
-    """Compare two traces, or two whole runs row by row."""
+def compare(
+    a: TraceLike,
+    b: TraceLike,
+    *more: TraceLike,
+    scorer: str | Callable[..., Any] | None = None,
+    prompts: PathLike | Iterable[Any] | None = None,
+    **options: Any,
+) -> Any:
+    """Compare two traces, or two whole runs row by row. More than two give a list, each against the first.
+
+    Runs can be scored. `prompts` gives the scorer their answers, and `options` say how to read it.
+    """
+    if scorer is None and (prompts is not None or options):
+        raise InputError("--prompts and its options give a scorer the answers. Add a --scorer, or drop them.")
+    score = None if scorer is None else _scoring(scorer, prompts, options)
+    results = [_compared(a, other, score) for other in (b, *more)]
+    return results if more else results[0]
+
+
+def _compared(a: TraceLike, b: TraceLike, score: Callable[[Trace, str], float] | None) -> Compared:
     if not isinstance(a, Trace) and not isinstance(b, Trace) and is_run(a) and is_run(b):
-        return compare_runs(a, b)
+        return compare_runs(a, b, score)
+    if score:
+        raise InputError("--scorer compares runs, and these are single traces. Drop it.")
     return Comparison(as_trace(a), as_trace(b))
+
+
+def _scoring(scorer: Any, prompts: Any, options: dict[str, Any]) -> Callable[[Trace, str], float]:
+    items = {} if prompts is None else {str(item.id): item for item in read_prompts(prompts, **options)}
+    score = make_scorer(scorer, list(items.values()))
+
+    def scored(row: Trace, text: str) -> float:
+        if items and str(row.id) not in items:
+            raise InputError(f"--prompts has no prompt with the id {row.id!r}. Give the file that made the runs.")
+        try:
+            return score(text, items.get(str(row.id)) or Item(row.id or 0, row.prompt.text))
+        except InputError:
+            raise InputError("A run holds no answers, and this scorer needs them. Add --prompts FILE.") from None
+
+    return scored

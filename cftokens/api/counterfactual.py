@@ -8,7 +8,7 @@ from cftokens.api._progress import check_log, generate_with_progress
 from cftokens.api._session import session
 from cftokens.backends.pool import ModelLike, paired
 from cftokens.backends.protocol import Model
-from cftokens.core.comparison import Comparison
+from cftokens.core.comparison import Comparison, check_same_prompt
 from cftokens.core.errors import InputError
 from cftokens.core.files import PathLike
 from cftokens.core.prompt import PromptLike
@@ -93,6 +93,8 @@ def counterfactual_each(
         requests.append(
             Request(arm, prompt, ids, seed, forced, len(one.forced_text), one.start, origin, noise, expected)
         )
+    if prompts[0] == first.prompt and target.info.vocabulary == first.model.vocabulary:
+        check_same_prompt((first.model.label, target.info.label), (first.prompt_token_ids, requests[0].prompt_ids))
     return generate_with_progress(requests, on_text, log, progress)
 
 

@@ -1,106 +1,226 @@
 """Is B better than A? Run both on shared noise, keep the runs, and score them."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+import filelock
 import numpy as np
 import orjson
 
-from cftokens.api._progress import fill_with_progress
+from cftokens.api._progress import fill_with_progress, show_progress
 from cftokens.api._session import session
+from cftokens.backends.pool import ModelLike, is_name
 from cftokens.core import files
-from cftokens.core.errors import InputError
+from cftokens.core.comparison import check_same_prompt
+from cftokens.core.errors import Error, InputError, warn
+from cftokens.core.names import LoadOptions
 from cftokens.core.prompt import ChatOptions
 from cftokens.core.stored import coupling_of_runs
 from cftokens.report.plot import error_plot
 from cftokens.report.sheet import csv_bytes
+from cftokens.study import user_functions
+from cftokens.study.arms import ArmPlan, Arms, Models, file_names, plan_arms
+from cftokens.study.cross_scoring import CrossScorer, obstacle
+from cftokens.study.estimators import Likelihoods
+from cftokens.study.gates import GateOptions
+from cftokens.study.ledger import Ledger, key_of
 from cftokens.study.plan import BATCH_SIZE, Plan, Shard
-from cftokens.study.prompts import FileOptions
-from cftokens.study.results import Evaluation, summarise
+from cftokens.study.prompts import FileOptions, Item, read_prompts
+from cftokens.study.results import Evaluation, TextOf, summarise
 from cftokens.study.runner import Runner
-from cftokens.study.scorers import make_judge, make_scorer
+from cftokens.study.scorers import BUILT_IN, Judge, Scorer, finds_answer, is_built_in, make_judge, make_scorer
+from cftokens.study.verdicts import Case, Verdicts
 
 SAMPLES = 10
 #: The coupling that measures best, in docs/couplings.md.
 COUPLING = "clock"
 
+Function = str | Callable[..., Any]
+
 
 def evaluate(
     prompts: files.PathLike | Iterable[Any],
-    models: Sequence[Any] | dict[str, Any],
+    models: Models | None = None,
     *,
     output: files.PathLike,
-    scorer: str | Callable[..., Any] | None = None,
-    judge: str | Callable[..., Any] | None = None,
+    arms: Arms | None = None,
+    scorer: Function | None = None,
+    judge: Function | None = None,
+    judge_model: ModelLike = None,
     samples: int = SAMPLES,
     batch_size: int = BATCH_SIZE,
+    no_cross: bool = False,
+    prune: bool = False,
     progress: bool = False,
     **options: Any,
 ) -> Evaluation:
-    """Compare models, one in memory at a time. Rows already in the folder `output` are not generated again.
+    """Compare arms, with one model in memory at a time. Nothing that the folder `output` holds is made again.
 
-    `models` are names, loaded models or (model, tokenizer) pairs, or a dict that gives them labels.
+    `models` are names, loaded models or (model, tokenizer) pairs, or a dict that gives them labels. A `to_` option
+    makes a second arm of one model. `arms` gives any number, as {label: {"model": ..., **options}} or a TOML file.
     """
-    if scorer is None:
-        raise InputError("Give a --scorer, such as exact, contains, choice or number. With a --judge, length will do.")
-    if not options.get("coupling") and options.get("accept") != "rejection":
-        options["coupling"] = coupling_of_runs(sorted(Path(output, "runs").glob("*.jsonl"))) or COUPLING
-    setup = session.setup(options, ChatOptions, FileOptions)
-    plan = Plan.of(prompts, samples, setup.settings, options)
-    items, samples = list(plan.items), plan.samples
-    score, judging = make_scorer(scorer, items), make_judge(judge) if judge else None
-
-    labelled, folder = _labelled(models), Path(output)
-    paths = [folder / "runs" / f"{name}.jsonl" for name in _distinct(map(_file_name, labelled), "{}-{}")]
-    runners = [
-        Runner(session, plan, m, setup, path, batch_size) for m, path in zip(labelled.values(), paths, strict=True)
-    ]
-    for model, runner in zip(labelled.values(), runners, strict=True):
-        if isinstance(model, str) and runner.file.done < plan.rows:
-            # A mistyped last model should not wait for the first one's night of work.
-            session.pool.checkpoint(setup.load.name(model), setup.load)
+    gates = GateOptions.of({name: options.pop(name, None) for name in GateOptions.declared()})
+    if scorer is None and judge is None and judge_model is None:
+        raise InputError("Give a --scorer, such as exact, contains, choice or number, or give a judge.")
+    if judge is not None and judge_model is not None:
+        raise InputError("--judge and --judge-model both judge the pairs. Use one of them.")
+    if no_cross and gates.max_kl is not None:
+        raise InputError("--max-kl needs the passes that --no-cross skips. Drop one of them.")
+    scorer, folder, planned = scorer or "length", Path(output), plan_arms(models, arms, options)
+    runners = _runners(prompts, planned, samples, folder, batch_size, prune)
+    items, load = list(runners[0].plan.items), LoadOptions(**LoadOptions.among(options)).without_variant()
+    score, judging = _loaded(scorer, items), judge and user_functions.load_function(judge, "judge")
+    if is_name(judge_model):
+        session.pool.checkpoint(load.name(str(judge_model)), load)
+    _generate(runners, progress)
 
     def text_of(model: int, prompt: int, sample: int) -> str:
-        return runners[model].file.text(prompt * samples + sample)
+        return runners[model].file.row(prompt * samples + sample)["text"]
 
-    scores = np.empty((len(runners), len(items), samples))
-    for model, runner in enumerate(runners):
-        # One of several workers does its own share, and then helps with whatever is left.
-        for shard in dict.fromkeys((Shard.of(None), Shard())):
-            fill_with_progress(runner, shard, progress)
-        for prompt, sample in np.ndindex(len(items), samples):
-            scores[model, prompt, sample] = score(text_of(model, prompt, sample), items[prompt])
-
-    name = scorer if isinstance(scorer, str) else getattr(scorer, "__name__", type(scorer).__name__)
-    coupling = plan.settings.coupling
-    evaluation = summarise(list(labelled), items, scores, text_of, scorer=name, coupling=coupling, judge=judging)
-    _write(folder, evaluation, plan, scores, text_of)
+    # Of several workers, the first to come does this, and the others find it done.
+    with filelock.FileLock(folder / ".lock"):
+        ledger, shape = Ledger(folder / "verdicts.jsonl"), (len(runners), len(items), samples)
+        scores = _scores(score, ledger, items, text_of, shape)
+        likelihoods = _cross_score(runners, folder, progress) if not no_cross else None
+        cases = _pairs_of_texts(items, text_of, shape)
+        verdicts = _judge(judging, judge_model, load, ledger, cases, progress)
+        name = scorer if isinstance(scorer, str) else getattr(scorer, "__name__", type(scorer).__name__)
+        labels, coupling = [arm.label for arm in planned], runners[0].plan.settings.coupling
+        evaluation = summarise(
+            labels, items, scores, text_of, scorer=name, coupling=coupling, judge=verdicts, likelihoods=likelihoods
+        )
+        evaluation = replace(_with_shortfalls(evaluation, runners, scorer), gates=gates.gates(evaluation))
+        _write(folder, evaluation, runners[0].plan, scores, text_of)
     return evaluation
 
 
-def _labelled(models: Sequence[Any] | dict[str, Any]) -> dict[str, Any]:
-    if isinstance(models, str) or len(models) < 2:
-        raise InputError("An evaluation compares models. Give two or more, as in --models smol smol:4bit.")
-    if isinstance(models, dict):
-        return {str(label): model for label, model in models.items()}
-    labels = (model if isinstance(model, str) else f"model {n}" for n, model in enumerate(models, 1))
-    return dict(zip(_distinct(labels, "{} ({})"), models, strict=True))
+def _runners(prompts: Any, arms: list[ArmPlan], samples: int, folder: Path, size: int, prune: bool) -> list[Runner]:
+    names, runners = file_names(arm.label for arm in arms), list[Runner]()
+    columns = FileOptions.among(arms[0].options)
+    items = read_prompts(prompts, **columns)
+    for number, (arm, name) in enumerate(zip(arms, names, strict=True), 1):
+        path, numbered = folder / "runs" / f"{name}.jsonl", folder / "runs" / f"model-{number}.jsonl"
+        if not isinstance(arm.model, str) and not path.exists() and numbered.exists() and numbered.stem not in names:
+            path = numbered  # as release 1 named the run of a model object
+        options = dict(arm.options)
+        if not options.get("coupling") and options.get("accept") != "rejection":
+            options["coupling"] = coupling_of_runs([path, *sorted(folder.glob("runs/*.jsonl"))]) or COUPLING
+        setup, own = session.setup(options, ChatOptions, FileOptions), items
+        if FileOptions.among(options) != columns:
+            own = read_prompts([item.fields for item in items], **FileOptions.among(options))
+        plan = Plan(own, samples, setup.settings, ChatOptions.among(options))
+        plan.date = runners[0].plan.date if runners and not path.exists() else None
+        runners.append(Runner(session, plan, arm.model, setup, path, size, prune))
+    return runners
 
 
-def _distinct(names: Iterable[str], pattern: str) -> list[str]:
-    """Names with a number after each repeat. Some file systems ignore case, so this does too."""
-    taken: dict[str, str] = {}
-    for name in names:
-        tries = (name, *(pattern.format(name, number) for number in range(2, len(taken) + 2)))
-        free = next(attempt for attempt in tries if attempt.lower() not in taken)
-        taken[free.lower()] = free
-    return list(taken.values())
+def _generate(runners: list[Runner], progress: bool) -> None:
+    # A mistyped last model, or a prompt that it cannot take, should not wait for the first one's night of work.
+    for runner in runners:
+        if runner.file.done < runner.plan.rows:
+            runner.check_prompts()
+    waiting = list(runners)
+    while waiting:
+        group = [runner for runner in waiting if runner.shares_model(waiting[0])]
+        waiting = [runner for runner in waiting if runner not in group]
+        # One of several workers does its own share, and then helps with whatever is left.
+        for shard in dict.fromkeys((Shard.of(None), Shard())):
+            fill_with_progress(group, shard, progress)
+    a, *others = (runner.file.row(0) for runner in runners)
+    for b in others:
+        if a["prompt"] == b["prompt"] and a["model"]["vocabulary"] == b["model"]["vocabulary"]:
+            check_same_prompt(
+                (a["model"]["label"], b["model"]["label"]), (a["prompt_token_ids"], b["prompt_token_ids"])
+            )
 
 
-def _file_name(label: str) -> str:
-    return re.sub(r"[^\w.]+", "-", label).strip("-.")[-120:] or "model"
+def _loaded(scorer: Function, items: list[Item]) -> tuple[Scorer, str | None]:
+    """A scorer, and its identity if it is a user's."""
+    if is_built_in(scorer):
+        return make_scorer(scorer, items), None
+    function = user_functions.load_function(scorer, "scorer", BUILT_IN)
+    return make_scorer(function, items), user_functions.identity(function)
+
+
+def _scores(
+    scorer: tuple[Scorer, str | None], ledger: Ledger, items: list[Item], text_of: TextOf, shape: tuple[int, int, int]
+) -> np.ndarray:
+    """Every arm's scorer gets the first arm's record, so that one text has one score."""
+    (score, identity), places = scorer, list(np.ndindex(shape))
+    if identity is None:
+        return np.reshape([score(text_of(*place), items[place[1]]) for place in places], shape)
+    kept = Verdicts(ledger, identity)
+    kept.ask_function(score, ((items[place[1]], (text_of(*place),)) for place in places))
+    return np.reshape([kept(items[place[1]], text_of(*place)) for place in places], shape)
+
+
+def _cross_score(runners: list[Runner], folder: Path, progress: bool) -> dict[int, Likelihoods | str]:
+    first, cross = runners[0], CrossScorer(Ledger(folder / "logprobs.jsonl"), runners[0])
+    reasons = {runner: obstacle(first, runner) for runner in runners[1:]}
+    for reader in reversed(runners):  # the last one's model is still in memory
+        able = [runner for runner, reason in reasons.items() if not reason]
+        writers = able if reader is first else [first] * (reader in able)
+        try:
+            if total := sum(1 for _ in cross.missing(reader, writers)) if writers else 0:
+                arm = reader.arm()
+                counts = cross.read(arm, cross.missing(reader, writers))
+                show_progress(f"Cross-scoring with {arm.model.info.label}", total, counts, progress)
+                del arm, counts
+        except Error as error:
+            reasons |= dict.fromkeys(able if reader is first else [reader], f"a model cannot score the texts: {error}")
+            warn(f"Cross-scoring is left out. {error}")
+    return {number: reasons[runner] or cross.likelihoods(runner) for number, runner in enumerate(runners[1:], 1)}
+
+
+def _pairs_of_texts(items: list[Item], text_of: TextOf, shape: tuple[int, int, int]) -> Callable[[], Iterator[Case]]:
+    def cases() -> Iterator[Case]:
+        for prompt, sample in np.ndindex(shape[1:]):
+            texts = [text_of(model, prompt, sample) for model in range(shape[0])]
+            yield from ((items[prompt], pair) for pair in combinations(texts, 2) if pair[0] != pair[1])
+
+    return cases
+
+
+def _judge(
+    function: Any, model: ModelLike, load: LoadOptions, ledger: Ledger, cases: Callable[[], Iterator[Case]], shown: bool
+) -> Judge | None:
+    """Without a judge, the last one's verdicts stand, if they cover all pairs."""
+    identity = ledger["judge"] if "judge" in ledger else None  # noqa: SIM401
+    if function:
+        identity = user_functions.identity(function)
+    elif model is not None:
+        identity = key_of(session.pool.identity(model, load))
+    if identity is None:
+        return None
+    if "judge" not in ledger or ledger["judge"] != identity:
+        ledger["judge"] = identity
+    verdicts = Verdicts(ledger, identity)
+    if total := sum(1 for _ in verdicts.missing(cases())):
+        if function:
+            verdicts.ask_function(make_judge(function), cases())
+        elif model is not None:
+            show_progress("Judging", total, verdicts.ask_model(session.pool.get(model, load), cases()), shown)
+        else:
+            warn(f"The verdicts are kept, but {total:,} pairs have none. Name the judge again to have them reported.")
+            return None
+    return lambda a, b, item: int(verdicts(item, a, b))
+
+
+def _with_shortfalls(evaluation: Evaluation, runners: list[Runner], scorer: Function) -> Evaluation:
+    answered, models = finds_answer(scorer), []
+    for model, runner in zip(evaluation.models, runners, strict=True):
+        rows = map(runner.file.row, range(runner.plan.rows))
+        facts = [
+            (row["finish_reason"] in ("length", "context"), answered and not answered(row["text"])) for row in rows
+        ]
+        truncated, unanswered = np.array(facts, dtype=bool).mean(0).tolist()
+        models.append(replace(model, truncated=truncated, unanswered=unanswered if answered else None))
+    if cut := [f"{model.truncated:.1%} for {model.name}" for model in models if model.truncated]:
+        warn(f"Outputs were cut off, and are scored as they stand: {', '.join(cut)}. --max-new-tokens sets the limit.")
+    return replace(evaluation, models=tuple(models))
 
 
 def _write(

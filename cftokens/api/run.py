@@ -26,6 +26,7 @@ def run(
     samples: int = 1,
     batch_size: int = BATCH_SIZE,
     shard: str | None = None,
+    prune: bool = False,
     progress: bool = False,
     **options: Any,
 ) -> RunSummary:
@@ -37,6 +38,8 @@ def run(
     options["coupling"] = options.get("coupling") or coupling_of_runs([output])
     setup = session.setup(options, ChatOptions, FileOptions)
     plan = Plan.of(prompts, samples, setup.settings, options)
-    runner = Runner(session, plan, paired(model, tokenizer), setup, output, batch_size)
-    generated = fill_with_progress(runner, share, progress)
+    runner = Runner(session, plan, paired(model, tokenizer), setup, output, batch_size, prune)
+    if runner.file.done < plan.rows:
+        runner.check_prompts()
+    generated = fill_with_progress([runner], share, progress)
     return RunSummary(str(output), plan.rows, runner.file.done, generated, round(time.perf_counter() - started, 3))

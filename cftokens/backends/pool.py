@@ -84,8 +84,8 @@ class ModelPool:
         if name.base:
             place, _, commit = name.base.rpartition("@")
             base = ModelName(place, place, commit)
-        elif place := adapter.get("base_model_name_or_path"):
-            base = replace(parse_name(place, load.vocab_dir), revision=adapter.get("revision"))
+        elif named := adapter.get("base_model_name_or_path"):
+            base = replace(parse_name(named, load.vocab_dir), revision=adapter.get("revision"))
         else:
             raise InputError(
                 f"The adapter {name.label} names no base model. Set base_model_name_or_path in its config."
@@ -101,6 +101,23 @@ class ModelPool:
             return model.name_or_path or type(model).__name__, TokenTable(model)
         loaded = self.get(model, load)
         return loaded.info.label, loaded.table
+
+    def identity(self, model: ModelLike, load: LoadOptions) -> tuple:
+        """What tells a model from others. No weights are read."""
+        if is_name(model):
+            name = load.name(str(model))
+            return name.name, name.dtype, name.quantization, name.threshold, self.checkpoint(name, load).revision
+        info = self.get(model, load).info
+        return info.name, info.dtype, info.quantization, info.int8_threshold, info.revision
+
+    def prompt_limit(self, model: ModelLike, load: LoadOptions) -> tuple[str, TokenTable, int]:
+        """A model's label, its tokens, and the most of them that a prompt may have. No weights are read."""
+        if isinstance(model, ModelName):
+            checkpoint = self.checkpoint(model, load)
+            table = checkpoint.table()
+            return model.label, table, checkpoint.context() - (not table.ends_prompts)
+        loaded = self.get(model, load)
+        return loaded.info.label, loaded.table, loaded.context - (not loaded.has_encoder)
 
     def name(self, text: str, load: LoadOptions, like: ModelInfo | None, keep_dtype: bool = True) -> ModelName:
         """New defaults are for new work: the model of a stored trace, named again, computes as it did then."""

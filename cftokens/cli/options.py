@@ -15,8 +15,11 @@ from cftokens.core.names import LoadOptions, is_folder
 from cftokens.core.options import Option, Options, flag, option
 from cftokens.core.prompt import ChatOptions
 from cftokens.core.settings import Settings
+from cftokens.study.arms import VARYING
+from cftokens.study.gates import GateOptions
 from cftokens.study.prompt_files import JSON_SUFFIXES, TABLE_SUFFIXES
 from cftokens.study.prompts import FileOptions
+from cftokens.study.scorers import BUILT_IN
 
 Given = dict[str, Any]
 
@@ -60,12 +63,12 @@ class _Source(Options):
     user: str | None = option(None, str, "The prompt, as an option.")
 
 
-def _second_arm() -> Group:
-    varying = {"prompt": Option(str, "", varies=True), **ChatOptions.declared(), **Settings.declared()}
+def _second_arm(panel: str, varying: dict[str, Option]) -> Group:
     helps = {name: f"Another {name.replace('_', '-')}." for name in varying} | {"seed": "Fresh noise: the control."}
-    options = {f"to_{name}": (Option(one.kind, helps[name]), None) for name, one in varying.items() if one.varies}
-    return Group("The counterfactual alone", options)
+    return Group(panel, {f"to_{name}": (Option(one.kind, helps[name]), None) for name, one in varying.items()})
 
+
+_OF_ONE_TEXT = {"prompt": Option(str, "")} | {name: one for name, one in VARYING.items() if name != "template"}
 
 Sampling = Annotated[Given, Group.of("Sampling", Settings, "sampling")]
 Decoder = Annotated[Given, Group.of("Decoder", Settings, "decoder")]
@@ -73,13 +76,16 @@ Chat = Annotated[Given, Group.of("Prompt", ChatOptions)]
 Source = Annotated[Given, Group.of("Prompt", _Source)]
 Variant = Annotated[Given, Group.of("Options", LoadOptions, "variant")]
 Columns = Annotated[Given, Group.of("Prompt file", FileOptions)]
-SecondArm = Annotated[Given, _second_arm()]
+SecondArm = Annotated[Given, _second_arm("The counterfactual alone", _OF_ONE_TEXT)]
+StudyArm = Annotated[Given, _second_arm("The second arm alone", VARYING)]
+Gates = Annotated[Given, Group.of("Gates", GateOptions)]
 Folders = Annotated[Given, Group.of("Loading", LoadOptions, "folders")]
 Loading = Annotated[Given, Group.of("Loading", LoadOptions, "device", "folders")]
 
 MODEL_HELP = "An alias, a Hub id or a folder, then perhaps @REVISION and :4bit, :8bit, :fp32, :bf16 or :fp16."
 Model = Annotated[str, typer.Option("--model", "--model_name", help=MODEL_HELP)]
 Models = Annotated[list[str] | None, typer.Option(help="A B C, or A,B,C.")]
+Scorer = Annotated[str | None, typer.Option(help=f"{BUILT_IN}module:function.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Html = Annotated[Path | None, typer.Option(help="Also write a self-contained page.")]
 Log = Annotated[Path | None, typer.Option(help="Power sampling: write each move to a CSV.", rich_help_panel="Decoder")]

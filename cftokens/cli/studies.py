@@ -18,6 +18,7 @@ from cftokens.study.plan import BATCH_SIZE
 Prompts = Annotated[str, typer.Argument(help="A JSONL, JSON, CSV, TSV or text file, or - for standard input.")]
 Samples = Annotated[int, typer.Option(help="Texts for each prompt.")]
 BatchSize = Annotated[int, typer.Option(help="Rows at a time. It shrinks by itself if memory runs out.")]
+Prune = Annotated[bool, typer.Option("--prune", help="Set aside the rows of prompts that have changed or gone.")]
 
 
 def run(
@@ -28,6 +29,7 @@ def run(
     variant: o.Variant,
     samples: Samples = 1,
     batch_size: BatchSize = BATCH_SIZE,
+    prune: Prune = False,
     shard: Annotated[str | None, typer.Option(metavar="I/N", help="Do one share of the job.")] = None,
     json: o.Json = False,
     columns: o.Columns,
@@ -46,6 +48,7 @@ def run(
             samples=samples,
             batch_size=batch_size,
             shard=shard,
+            prune=prune,
             progress=_leads(),
             **options,
         )
@@ -61,11 +64,15 @@ def evaluate(
     *,
     models: o.Models = None,
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the runs and the results.")],
-    scorer: Annotated[
-        str | None, typer.Option(help="exact, contains, choice, number, length, regex:PATTERN or module:function.")
-    ] = None,
+    arms: Annotated[Path | None, typer.Option(help="A TOML file with a [LABEL] table for each arm.")] = None,
+    scorer: o.Scorer = None,
     judge: Annotated[str | None, typer.Option(help="A module:function that says which of two texts wins.")] = None,
+    judge_model: Annotated[str | None, typer.Option(help="A model that judges each pair, in both orders.")] = None,
     samples: Samples = 10,
+    no_cross: Annotated[bool, typer.Option("--no-cross", help="Skip cross-scoring, KL and the flip rate.")] = False,
+    prune: Prune = False,
+    gates: o.Gates,
+    second: o.StudyArm,
     batch_size: BatchSize = BATCH_SIZE,
     html: o.Html = None,
     json: o.Json = False,
@@ -76,8 +83,9 @@ def evaluate(
     loading: o.Loading,
 ) -> None:
     """Is B better than A, and how sure is that? Runs the models on shared noise and scores them."""
-    check_outputs(html, inputs=[prompts, scorer, judge, decoder.get("draft")])
+    check_outputs(html, inputs=[prompts, arms, scorer, judge, decoder.get("draft")])
     options: o.Given = columns | chat | sampling | decoder | loading | {"samples": samples, "batch_size": batch_size}
+    options |= gates | second | {"arms": arms, "judge_model": judge_model, "no_cross": no_cross, "prune": prune}
     with _resumable():
         result = cftokens.evaluate(
             prompts, models or [], output=output, scorer=scorer, judge=judge, progress=_leads(), **options
@@ -90,6 +98,8 @@ def evaluate(
         show(evaluation_view(result))
     note(f"Results: eval.json, scores.csv and error.png in {output}")
     write_page(html, result)
+    if not result.passed:
+        raise typer.Exit(3)
 
 
 def _leads() -> bool:

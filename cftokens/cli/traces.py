@@ -39,14 +39,18 @@ def replay(
 def compare(
     traces: Annotated[list[str], typer.Argument(help="Files of traces or of runs, or `last`.")],
     *,
+    scorer: o.Scorer = None,
+    prompts: Annotated[str | None, typer.Option(help="The file that made the runs, for its answers.")] = None,
     html: o.Html = None,
     json: o.Json = False,
+    columns: o.Columns,
 ) -> None:
     """Compare stored traces, or whole runs, each with the first. No model is loaded."""
     if len(traces) < 2:
         raise InputError("There is nothing to compare with. Give two or more traces, or two or more runs.")
-    check_outputs(html, inputs=traces)
-    results = [cftokens.compare(traces[0], other) for other in traces[1:]]
+    check_outputs(html, inputs=[*traces, prompts, scorer])
+    found = cftokens.compare(*traces, scorer=scorer, prompts=prompts, **columns)
+    results = found if isinstance(found, list) else [found]
     for number, (other, result) in enumerate(zip(traces[1:], results, strict=True)):
         if json:
             show_json(result.to_dict())

@@ -1,18 +1,15 @@
 """How two traces differ, by their text, so that any two tokenizers can be compared. No model is needed."""
 
 import re
-import statistics
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from rapidfuzz.distance import Indel, Levenshtein, Prefix
 
-from cftokens.core.errors import InputError, warn
-from cftokens.core.files import PathLike
+from cftokens.core.errors import warn
 from cftokens.core.results import Result, Viewable
 from cftokens.core.serialization import to_data
-from cftokens.core.stored import read_run
 from cftokens.core.trace import Rival, Step, Trace
 
 _WORDS = re.compile(r"\w+|\s+|.", re.DOTALL)
@@ -80,6 +77,18 @@ class Comparison(Viewable):
 
 
 @dataclass(frozen=True)
+class RowDifference:
+    id: str | int | None
+    sample: int | None
+    prompt: str
+    text_a: str
+    text_b: str
+    edit_distance: float
+    score_a: float | None
+    score_b: float | None
+
+
+@dataclass(frozen=True)
 class RunComparison(Result):
     """Two runs, over the rows that both have."""
 
@@ -91,6 +100,12 @@ class RunComparison(Result):
     edit_distance: float
     #: The median over the rows that differ.
     first_divergence: int | None
+    most_different: tuple[RowDifference, ...] = ()
+    #: With a scorer: the second run's mean score minus the first's, and its 95% interval.
+    difference: float | None = None
+    ci: tuple[float, float] | None = None
+    #: Ways in which the runs are not alike enough to be compared so.
+    warnings: tuple[str, ...] = ()
 
 
 def align(a: str, b: str) -> list[Span]:
@@ -130,26 +145,10 @@ def _opinion(step: Step | None, other: Step | None, by_id: bool) -> Rival | None
     return next(matches, None)
 
 
-def compare_runs(a: PathLike, b: PathLike) -> RunComparison:
-    first = {(str(trace.id), trace.sample): (trace.seed, trace.text) for trace in read_run(a)}
-    distances, divergences, unmatched, coupled = [], [], 0, True
-    for trace in read_run(b):
-        if (found := first.pop((str(trace.id), trace.sample), None)) is None:
-            unmatched += 1
-            continue
-        seed, text = found
-        coupled &= seed == trace.seed
-        distances.append(Levenshtein.normalized_distance(text, trace.text))
-        if text != trace.text:
-            divergences.append(Prefix.similarity(text, trace.text))
-    if not distances:
-        raise InputError(f"{a} and {b} have no prompt id and sample in common. Compare runs of one prompt file.")
-    if not coupled:
-        warn("The runs have different seeds, so their rows do not share noise.")
-    return RunComparison(
-        rows=len(distances),
-        unmatched=unmatched + len(first),
-        identical=1 - len(divergences) / len(distances),
-        edit_distance=statistics.fmean(distances),
-        first_divergence=statistics.median_low(divergences) if divergences else None,
-    )
+def check_same_prompt(labels: tuple[str, str], ids: tuple[list[int], list[int]]) -> None:
+    """For two models with one tokenizer, that were given one prompt."""
+    if ids[0] != ids[1]:
+        warn(
+            f"{labels[0]} and {labels[1]} see the same prompt differently, as {len(ids[0])} and {len(ids[1])} tokens."
+            " One has another chat template, or has lost its own. That is part of what is being compared."
+        )

@@ -104,6 +104,17 @@ def parse_name(text: str, vocab_dir: files.PathLike = DEFAULT_VOCAB_DIR) -> Mode
     )
 
 
+def is_gone(text: str, folder: str, vocab_dir: files.PathLike) -> bool:
+    """Whether `text` stood for a folder that is no longer there, and stands for no other model now."""
+    if not Path(folder).is_absolute() or is_folder(folder):
+        return False
+    try:
+        name = parse_name(text, vocab_dir)
+    except InputError:
+        return True
+    return not name.is_folder and folder.endswith(name.name)
+
+
 def with_variant(name: str, quantize: int | None, dtype: str | None) -> str:
     """`name` with --quantize and --dtype spelled as variants."""
     short = {long: short for short, long in DTYPES.items()}.get(dtype or "", dtype)

@@ -65,6 +65,10 @@ class Settings(Options):
         """Whether every token is the winner of its step under the coupling's noise."""
         return self.decoder != "power" and self.accept == "coupled"
 
+    @property
+    def filters(self) -> bool:
+        return bool(self.top_k or self.top_p < 1 or self.min_p)
+
     def options(self) -> dict[str, Any]:
         """The options that give these settings."""
         return _taken(vars(self), self.decoder)

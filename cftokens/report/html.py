@@ -34,12 +34,12 @@ def render(template: str, **values: Any) -> str:
 
 def _kind(results: tuple[Result, ...]) -> str:
     kinds = [_KINDS.get(type(result)) for result in results]
-    if kinds and kinds[0] and (len(kinds) == 1 or set(kinds) == {"comparison"}):
+    if kinds and kinds[0] and (len(kinds) == 1 or set(kinds) in ({"comparison"}, {"runs"})):
         return kinds[0]
     given = ", ".join(type(result).__name__ for result in results) or "nothing"
     raise InputError(
-        f"Cannot make a report of {given}. Give one trace, one evaluation, one comparison of runs,"
-        " or comparisons of traces as separate arguments."
+        f"Cannot make a report of {given}. Give one trace, one evaluation,"
+        " or comparisons of one kind as separate arguments."
     )
 
 
@@ -62,5 +62,5 @@ def _plot_address(evaluation: Evaluation) -> str:
 
 def _reach(evaluation: Evaluation) -> float:
     """How far from zero the axis of differences has to go."""
-    ends = [abs(end) for pair in evaluation.pairs for end in (pair.difference, *(pair.ci or ()))]
+    ends = [abs(end) for pair in evaluation.shown_pairs for end in (pair.best[0], *(pair.best[1] or ()))]
     return max(ends, default=0) or 1

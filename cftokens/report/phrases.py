@@ -1,6 +1,7 @@
 """The words and figures that describe tokens and traces on a page."""
 
 import math
+from typing import Any
 
 from cftokens.core.trace import Rival, Step, Trace
 
@@ -43,6 +44,22 @@ def score(step: Step | Rival) -> str:
 
 def interval(bounds: tuple[float, float] | None, form: str = ".4g") -> str:
     return " to ".join(f"{end:{form}}".replace("-", "−") for end in bounds) if bounds else UNKNOWN
+
+
+def share(value: float | None) -> str:
+    """Only all is 100%, and only none is 0%."""
+    if value is None:
+        return UNKNOWN
+    return f"{value:.0%}" if value in (0, 1) or 0.005 < value < 0.995 else f"{min(max(value, 0.001), 0.999):.1%}"
+
+
+def method(pair: Any) -> str:
+    """How a pair's leading figure was found, and what else those passes gave."""
+    if not pair.cross:
+        return f"That is the paired difference. There is no cross-scored one: {pair.cross_reason.rstrip('.')}."
+    kl = "" if pair.kl is None else f"KL is {pair.kl:.3g} a token ({interval(pair.kl_ci, '.3g')}). "
+    paired = f"{signed(pair.difference, '.4g')} ({interval(pair.ci, '.3g')})"
+    return f"That is cross-scored; paired, it is {paired}. {kl}The pick flips at {pair.flip_rate:.1%} of positions."
 
 
 def count(number: int, noun: str) -> str:

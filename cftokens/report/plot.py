@@ -18,13 +18,13 @@ TITLE_WIDTH = 44
 
 
 def error_plot(evaluation: Evaluation, format: Literal["png", "svg"]) -> bytes:
-    """An image with one panel for each pair of models."""
+    """An image with one panel for each pair that is shown."""
     from matplotlib.figure import Figure
 
-    panels = max(len(evaluation.pairs), 1)
+    panels = max(len(evaluation.shown_pairs), 1)
     columns, rows = min(panels, COLUMNS), math.ceil(panels / COLUMNS)
     figure = Figure(figsize=(PANEL_INCHES[0] * columns, PANEL_INCHES[1] * rows), layout="constrained")
-    for number, pair in enumerate(evaluation.pairs, start=1):
+    for number, pair in enumerate(evaluation.shown_pairs, start=1):
         _draw(figure.add_subplot(rows, columns, number), pair)
     image = io.BytesIO()
     figure.savefig(image, format=format, dpi=150)
@@ -44,7 +44,8 @@ def _draw(axes: Axes, pair: Pair) -> None:
     axes.locator_params(axis="x", integer=True)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
-    axes.legend(title=f"Variance ratio {pair.variance_ratio:.2f}", frameon=False, handlelength=3)
+    ratio = pair.cross.variance_ratio if pair.cross else pair.variance_ratio
+    axes.legend(title=f"Variance ratio {ratio:.2f}", frameon=False, handlelength=3)
 
 
 def _draw_curves(axes: Axes, pair: Pair) -> None:
@@ -52,6 +53,9 @@ def _draw_curves(axes: Axes, pair: Pair) -> None:
     independent = [point.independent for point in pair.error_curve]
     coupled = [point.coupled for point in pair.error_curve]
     step = math.ceil(len(samples) / 15)
+    if pair.cross:
+        crossed = list(map(pair.best_error, samples))
+        axes.plot(samples, crossed, "D-", label="Cross-scored", color="#009e73", ms=4, markevery=step, clip_on=False)
     axes.plot(samples, independent, "s--", label="Independent", color="#d55e00", mfc="white", markevery=step)
     # Unclipped, so that an error of zero shows on the axis.
     axes.plot(samples, coupled, "o-", label="Coupled", color="#0072b2", ms=4, markevery=step, clip_on=False)

@@ -13,6 +13,7 @@ from rich.text import Text
 from cftokens.core.comparison import Comparison, RunComparison, Side, align
 from cftokens.core.results import Replay
 from cftokens.core.trace import Rival, Trace
+from cftokens.report.phrases import method, share
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SIDES = (("factual", "red", "[-", "-]"), ("counterfactual", "green", "{+", "+}"))
@@ -114,6 +115,10 @@ def runs_view(runs: RunComparison) -> RenderableType:
     text = f"{runs.rows:,} rows in common: {runs.identical:.1%} identical, mean edit distance {runs.edit_distance:.3f}."
     if runs.first_divergence is not None:
         text += f" The others part at character {runs.first_divergence} (median)."
+    if runs.difference is not None:
+        text += f" The second scores {runs.difference:+.4g} against the first ({_interval(runs.ci)})."
+    if rows := [f"{row.id} (sample {row.sample})" for row in runs.most_different[:5]]:
+        text += f" Most different: {', '.join(rows)}."
     return line(text + (f" {runs.unmatched:,} rows are in one run only." if runs.unmatched else ""))
 
 
@@ -155,20 +160,31 @@ def evaluation_view(evaluation: Any) -> RenderableType:
     e = evaluation
     ranks = [model.rank for model in e.models]
     models = [
-        (f"{m.rank}{'=' * (ranks.count(m.rank) > 1)}", m.name, f"{m.mean:.4g}", _interval(m.ci))
+        (
+            f"{m.rank}{'=' * (ranks.count(m.rank) > 1)}",
+            m.name,
+            f"{m.mean:.4g}",
+            _interval(m.ci),
+            share(m.truncated),
+            share(m.unanswered),
+        )
         for m in sorted(e.models, key=lambda m: -m.mean)
     ]
     heading = f"{e.prompts:,} prompts, {e.samples} samples each, scorer {e.scorer}, coupling {e.coupling}"
-    parts: list[RenderableType] = [line(heading, "bold"), table(("Rank", "Model", "Mean", "95% interval"), models)]
-    for pair in e.pairs:
-        parts += [Text(), line(f"{pair.b} minus {pair.a}: {pair.difference:+.4g} ({_interval(pair.ci)})", "bold")]
-        parts.append(line(f"{pair.identical:.0%} of outputs are identical. {pair.verdict}"))
+    header = ("Rank", "Arm", "Mean", "95% interval", "Cut off", "No answer")
+    parts: list[RenderableType] = [line(heading, "bold"), table(header, models)]
+    for pair in e.shown_pairs:
+        difference, ci = pair.best
+        parts += [Text(), line(f"{pair.b} minus {pair.a}: {difference:+.4g} ({_interval(ci)})", "bold")]
+        parts.append(line(method(pair)))
+        parts.append(line(f"{share(pair.identical)} of outputs are identical. {pair.verdict}"))
         if judge := pair.judge:
             rates = f"wins {judge.win:.1%}, ties {judge.tie:.1%} and loses {judge.loss:.1%}"
             parts.append(line(f"Judged, {pair.b} {rates} (wins minus losses: {_interval(judge.ci)})."))
         if examples := [f"{x.id} ({x.mean_a:.3g} and {x.mean_b:.3g})" for x in pair.most_different]:
             parts.append(line(f"Prompts that differ most: {', '.join(examples)}."))
-    return Group(*parts)
+    gates = [line(f"Gate {'passed' if g.outcome == 'passed' else 'FAILED'}. {g.message}", "bold") for g in e.gates]
+    return Group(*parts, *[Text()] * bool(gates), *gates)
 
 
 def _interval(interval: tuple[float, float] | None) -> str:

@@ -34,7 +34,7 @@ def probability_error(logits: torch.Tensor, settings: Settings, slack: float) ->
     """
     p, shift = distribution(logits, settings), slack / settings.temperature
     error = p * math.expm1(min(shift, 1))
-    if not (settings.top_k or settings.top_p < 1 or settings.min_p):
+    if not settings.filters:
         return error
     scaled = (logits.double() - logits.amax(-1, keepdim=True)) / settings.temperature
     edge = scaled.masked_fill(p == 0, 0).amin(-1, keepdim=True)

@@ -16,6 +16,7 @@ from cftokens.core.settings import Settings
 from cftokens.study.prompts import FileOptions, Item, read_prompts
 
 BATCH_SIZE = 32
+_PRUNE = " (--prune sets such rows aside, and keeps the others)"
 _MOST_ROWS = 10**8
 
 
@@ -88,15 +89,19 @@ class Plan:
                 return f"it was made with {flag(name)} {old}, not {new}"
         return None
 
+    def is_stale(self, row: Any) -> bool:
+        """Whether a stored row's prompt has changed or gone."""
+        return isinstance(row, dict) and "sample" in row and (self.row_difference(row) or "").endswith(_PRUNE)
+
     def row_difference(self, row: dict[str, Any]) -> str | None:
         """How the prompt or the seed in a stored row's JSON differs from the one planned."""
         if (number := self._numbers.get(str(row.get("id")))) is None:
-            return f"it has a prompt with the id {row.get('id')!r}, which the prompts now lack"
+            return f"it has a prompt with the id {row.get('id')!r}, which the prompts now lack{_PRUNE}"
         then, now = row["prompt"], self._prompts[number]
         if then["raw"] != now.raw:
             return "it was made with another --raw"
         if then["messages"] != list(map(vars, now.messages)):
             if Prompt.of(then["messages"]).system != now.system:
                 return "it was made with another system prompt (--system)"
-            return f"the prompt with the id {row['id']!r} has changed"
+            return f"the prompt with the id {row['id']!r} has changed{_PRUNE}"
         return "it was made with another --seed" if row["seed"] != self.seed(number, row["sample"]) else None

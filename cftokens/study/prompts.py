@@ -42,7 +42,7 @@ class Item:
 @dataclass(frozen=True)
 class FileOptions(Options):
     prompt_column: str | None = option(None, str, "The column that holds the prompt.")
-    template: str | None = option(None, str, 'Build the prompt from columns, as in "Q: {question}".')
+    template: str | None = option(None, str, 'Build the prompt from columns, as in "Q: {question}".', varies=True)
     id_column: str | None = option(None, str, "The column that holds the id.")
     answer_column: str | None = option(None, str, "The column that holds the answer.")
 

@@ -8,7 +8,7 @@ from cftokens.backends.pool import ModelPool
 from cftokens.backends.protocol import Model, Tokens
 from cftokens.core.errors import InputError
 from cftokens.core.files import PathLike
-from cftokens.core.names import LoadOptions, ModelName
+from cftokens.core.names import LoadOptions, ModelName, is_gone
 from cftokens.core.trace import ModelInfo, Trace, parse
 from cftokens.engine.rounding import still_writes
 from cftokens.study.plan import Plan
@@ -46,9 +46,12 @@ class Provenance:
 
     def check_name(self, text: str) -> bool:
         """Refuse what can be told without the weights or the network. True if the name is surely the rows' model."""
-        name, info = self.name(text), self._info
+        info = self._info
         if info is None:
             return False
+        if text == info.label and is_gone(text, info.name, self._load.vocab_dir):
+            return True  # its rows can still be scored
+        name = self.name(text)
         asked = {"name": name.name, "quantization": name.quantization, "dtype": name.dtype}
         self._check_fields({field: value for field, value in asked.items() if value})
         revision = name.revision or info.revision

@@ -1,22 +1,26 @@
 """What an evaluation found: each model's mean, each pair's difference, and what coupling bought."""
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 import orjson
 
-from cftokens.core.errors import InputError
+from cftokens.core.errors import InputError, warn
 from cftokens.core.results import Viewable
-from cftokens.study import statistics
+from cftokens.study import estimators, statistics
+from cftokens.study.estimators import Cross, Likelihoods
 from cftokens.study.prompts import Item
 from cftokens.study.scorers import Judge
 from cftokens.study.statistics import Interval
 
 FORMAT = 1
 EXAMPLES = 5
+_SAME_LAW = 1e-4  # weights that rounding explains
+_ONLY_THE_FIRST = "each arm is cross-scored against the first alone"
 
 TextOf = Callable[[int, int, int], str]
 
@@ -27,6 +31,9 @@ class ModelScore:
     mean: float
     ci: Interval | None
     rank: int
+    #: The shares of outputs that were cut off, and in which the scorer found no answer.
+    truncated: float = 0
+    unanswered: float | None = None
 
 
 @dataclass(frozen=True)
@@ -76,14 +83,41 @@ class Pair:
     error_curve: tuple[ErrorPoint, ...]
     most_different: tuple[Example, ...]
     judge: Judgement | None
+    #: The blend of cross-scoring and the paired difference, or why there is none.
+    cross: Cross | None = None
+    cross_reason: str | None = None
+    kl: float | None = None
+    kl_ci: Interval | None = None
+    flip_rate: float | None = None
+
+    @property
+    def best(self) -> tuple[float, Interval | None]:
+        """The better-founded difference and its interval."""
+        return (self.cross.difference, self.cross.ci) if self.cross else (self.difference, self.ci)
+
+    def best_error(self, samples: int) -> float:
+        """Its standard error on these prompts, given so many samples of each. 0 if that is not known."""
+        ratio = self.cross.variance_ratio if self.cross else self.variance_ratio
+        return self.error_curve[0].independent * math.sqrt(ratio / samples) if ratio and self.error_curve else 0
 
     @property
     def differs(self) -> bool:
-        return statistics.excludes_zero(self.ci)
+        return statistics.excludes_zero(self.best[1])
 
     @property
     def verdict(self) -> str:
-        """What coupling bought, in a sentence."""
+        """What cross-scoring and coupling bought."""
+        ratio = self.cross.variance_ratio if self.cross else None
+        if not ratio:
+            return self._coupling_verdict
+        share = f"{ratio:.0%}" if ratio >= 0.01 else "under 1%"
+        return (
+            f"Cross-scored, the same error on these prompts takes {share} of the samples that independent runs need."
+            f" The spread between prompts stays. Without cross-scoring: {self._coupling_verdict}"
+        )
+
+    @property
+    def _coupling_verdict(self) -> str:
         ratio, unknown = self.variance_ratio, "Whether coupling helped cannot be told"
         if ratio is None:
             cause = "no score varied between samples" if self.error_curve else "that takes 2 samples a prompt"
@@ -102,6 +136,17 @@ class Pair:
 
 
 @dataclass(frozen=True)
+class Gate:
+    arm: str
+    #: max_drop or max_kl.
+    option: str
+    limit: float
+    #: passed, worse or undecided.
+    outcome: str
+    message: str
+
+
+@dataclass(frozen=True)
 class Evaluation(Viewable):
     scorer: str
     coupling: str
@@ -109,11 +154,21 @@ class Evaluation(Viewable):
     samples: int
     models: tuple[ModelScore, ...]
     pairs: tuple[Pair, ...]
+    gates: tuple[Gate, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        return all(gate.outcome == "passed" for gate in self.gates)
+
+    @property
+    def shown_pairs(self) -> tuple[Pair, ...]:
+        """What views show: with more than three arms, each against the first."""
+        return self.pairs if len(self.models) <= 3 else self.pairs[: len(self.models) - 1]
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON data, in which a figure that cannot be had is None."""
         pairs = [{**asdict(pair), "verdict": pair.verdict} for pair in self.pairs]
-        return orjson.loads(orjson.dumps({"format": FORMAT, **asdict(self), "pairs": pairs}))
+        return orjson.loads(orjson.dumps({"format": FORMAT, **asdict(self), "pairs": pairs, "passed": self.passed}))
 
 
 @dataclass(frozen=True)
@@ -138,26 +193,49 @@ def summarise(
     scorer: str,
     coupling: str,
     judge: Judge | None = None,
+    likelihoods: Mapping[int, Likelihoods | str] | None = None,
 ) -> Evaluation:
-    """Summarise scores[models, prompts, samples]. `text_of(model, prompt, sample)` fetches one output."""
+    """Summarise scores[models, prompts, samples]. `text_of(model, prompt, sample)` fetches one output.
+
+    `likelihoods` has, for each model after the first, what cross-scoring against that found, or why it did not.
+    """
     scores = np.asarray(scores, dtype=float)
     if scores.ndim != 3 or scores.shape[:2] != (len(names), len(items)) or not scores.size:
         raise InputError(f"Scores of shape {scores.shape} do not fit. Give [models, prompts, samples].")
     if not np.isfinite(scores).all():
         raise InputError("Some scores are missing or infinite. Score every sample first.")
 
+    limits = statistics.limits_of(scores)
+    span = 1 if limits == (0, 1) else None
     sides = [_Outputs(name, index, scores[index], text_of) for index, name in enumerate(names)]
     pairs, differs = [], np.zeros((len(names), len(names)), dtype=bool)
     for a, b in combinations(sides, 2):
-        pairs.append(_pair(a, b, items, judge))
+        found = (likelihoods or {}).get(b.index, "it was skipped") if not a.index else _ONLY_THE_FIRST
+        pairs.append(_crossed(_pair(a, b, items, judge, span), a.scores, b.scores, found, span))
         differs[a.index, b.index] = pairs[-1].differs
-    means, intervals = zip(*map(statistics.mean_interval, scores), strict=True)
+    means, intervals = zip(
+        *(statistics.mean_interval(own, statistics.spread(own, own, span), limits) for own in scores), strict=True
+    )
     models = map(ModelScore, names, means, intervals, statistics.ranks(means, differs))
     return Evaluation(scorer, coupling, len(items), scores.shape[2], tuple(models), tuple(pairs))
 
 
-def _pair(a: _Outputs, b: _Outputs, items: list[Item], judge: Judge | None) -> Pair:
-    difference, ci = statistics.mean_interval(b.scores - a.scores)
+def _crossed(pair: Pair, a: np.ndarray, b: np.ndarray, found: Likelihoods | str, span: float | None) -> Pair:
+    if isinstance(found, str):
+        return replace(pair, cross_reason=found)
+    if imbalance := estimators.imbalance(found):
+        warn(f"Cross-scoring of {pair.b} against {pair.a} is withdrawn: {imbalance}.")
+        return replace(pair, cross_reason=imbalance)
+    kl, kl_ci = estimators.kl_estimate(found)
+    pair = replace(pair, kl=kl, kl_ci=kl_ci, flip_rate=float(found.flips.sum() / found.tokens.sum()))
+    cross = estimators.cross_estimate(a, b, found.weights, span)
+    if pair.identical == 1 and kl is not None and np.abs(found.weights).max() < _SAME_LAW:
+        return replace(pair, ci=(0, 0), cross=Cross(0, (0, 0), pair.variance_ratio))  # not for want of data
+    return replace(pair, cross=cross)
+
+
+def _pair(a: _Outputs, b: _Outputs, items: list[Item], judge: Judge | None, span: float | None) -> Pair:
+    difference, ci = statistics.difference_interval(a.scores, b.scores, span)
     ratio, ratio_ci = statistics.variance_ratio(a.scores, b.scores)
     identical, outcomes = _compare_texts(a, b, items, judge)
     return Pair(
@@ -189,7 +267,7 @@ def _compare_texts(a: _Outputs, b: _Outputs, items: list[Item], judge: Judge | N
 
 def _judgement(outcomes: np.ndarray) -> Judgement:
     win, tie, loss = (float(np.mean(outcomes == outcome)) for outcome in (1, 0, -1))
-    return Judgement(win, tie, loss, statistics.mean_interval(outcomes)[1])
+    return Judgement(win, tie, loss, statistics.mean_interval(outcomes, 1, (-1, 1))[1])
 
 
 def _most_different(a: _Outputs, b: _Outputs, items: list[Item]) -> tuple[Example, ...]:

@@ -47,13 +47,27 @@ class RunFile:
                 self._inode = os.fstat(file.fileno()).st_ino
             self._note(slot, line)
 
-    def text(self, slot: int) -> str:
+    def row(self, slot: int) -> Any:
+        """Its JSON."""
         with self.path.open("rb") as file:
             if os.fstat(file.fileno()).st_ino == self._inode:
                 file.seek(self._offsets[slot])
-                return orjson.loads(file.readline())["text"]
+                return orjson.loads(file.readline())
         self.refresh()  # another worker has sorted the file
-        return self.text(slot)
+        return self.row(slot)
+
+    def prune(self, is_stale: Callable[[Any], bool]) -> int:
+        """Move the rows that `is_stale` picks to a file beside this one, and return how many they were."""
+        with self._locked():
+            kept, stale = list[bytes](), list[bytes]()
+            for number, line in enumerate(self.path.read_bytes().splitlines(True) if self.path.exists() else (), 1):
+                is_row = line.strip() and not is_torn(line)
+                (stale if is_row and is_stale(line_data(line, f"{self.path}, line {number}")) else kept).append(line)
+            if stale:
+                with self.path.with_name(self.path.name + ".pruned").open("ab") as file:
+                    file.writelines(line.rstrip(b"\n") + b"\n" for line in stale)
+                files.write_atomically(self.path, kept)
+        return len(stale)
 
     def sort(self) -> None:
         """Put a complete run in order, each row once, so that it shows no trace of batches or workers."""

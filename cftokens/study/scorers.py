@@ -1,20 +1,17 @@
 """Scorers turn an output into a number, and a judge says which of two outputs is better."""
 
-import importlib
-import importlib.util
-import math
 import re
 import reprlib
-import sys
 from collections.abc import Callable
 from decimal import Decimal
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-from cftokens.core.errors import Error, InputError, brief
+from cftokens.core.errors import InputError
 from cftokens.study.answers import choice_in, numbers_in
 from cftokens.study.prompts import Item, as_text
+from cftokens.study.user_functions import call, load_function
+
+BUILT_IN = "exact, contains, choice, number, length, regex:PATTERN or "
 
 Scorer = Callable[[str, Item], float]
 Judge = Callable[[str, str, Item], int]
@@ -27,16 +24,29 @@ def make_scorer(spec: str | Callable[..., Any], items: list[Item]) -> Scorer:
         for item in items:
             scorer("", item)  # a built-in scorer refuses an unusable answer whatever the text
         return scorer
-    function = _load(spec, "scorer", "exact, contains, choice, number, length, regex:PATTERN or ")
-    return lambda text, item: _call(function, item, text)
+    function = load_function(spec, "scorer", BUILT_IN)
+    return lambda text, item: call(function, item, text)
+
+
+def is_built_in(spec: str | Callable[..., Any]) -> bool:
+    return _scorer(spec) is not None
+
+
+def finds_answer(spec: str | Callable[..., Any]) -> Callable[[str], bool] | None:
+    """Whether a text holds an answer at all, for the scorers that look for one."""
+    if isinstance(spec, str) and spec.startswith("regex:"):
+        pattern = re.compile(spec.removeprefix("regex:"))
+        return (lambda text: pattern.search(text) is not None) if "answer" in pattern.groupindex else None
+    finders: dict[Any, Any] = {"exact": str.strip, "contains": str.strip, "choice": choice_in, "number": numbers_in}
+    return (lambda text: bool(finders[spec](text))) if isinstance(spec, str) and spec in finders else None
 
 
 def make_judge(spec: str | Callable[..., Any]) -> Judge:
     """A judge that returns 1 if the first text wins, -1 if the second does, and 0 for a tie."""
-    function = _load(spec, "judge")
+    function = load_function(spec, "judge")
 
     def judge(text_a: str, text_b: str, item: Item) -> int:
-        preference = _call(function, item, text_a, text_b, allow_bool=False)
+        preference = call(function, item, text_a, text_b, allow_bool=False)
         return (preference > 0) - (preference < 0)
 
     return judge
@@ -127,68 +137,3 @@ def _unusable(item: Item, wanted: str) -> InputError:
         f"Prompt {item.id!r} has the answer {reprlib.repr(item.answer)}, but the scorer needs {wanted}. "
         "Mend it, or choose another --scorer or --answer-column."
     )
-
-
-def _load(spec: str | Callable[..., Any], role: str, built_in: str = "") -> Callable[..., Any]:
-    if callable(spec):
-        return spec
-    location, _, name = str(spec).rpartition(":")
-    if not location or not name:
-        raise InputError(f"There is no {role} called {spec!r}. Use {built_in}module:function.")
-    try:
-        module = _import_file(Path(location)) if location.endswith(".py") else _import_module(location)
-    except (Exception, SystemExit) as error:
-        raise InputError(f"Cannot import {location} ({_described(error)}). Check the {role}.") from error
-    function = getattr(module, name, None)
-    if not callable(function):
-        raise InputError(f"{location} has no function {name!r}. Check the {role}'s name.")
-    return function
-
-
-def _import_module(name: str) -> ModuleType:
-    _make_importable(Path.cwd())  # an installed command does not look there by itself
-    return importlib.import_module(name)
-
-
-def _import_file(path: Path) -> ModuleType:
-    _make_importable(path.resolve().parent)
-    # The prefix keeps a file such as statistics.py from displacing the module of that name.
-    spec = importlib.util.spec_from_file_location(f"cftokens_user_{path.stem}", path)
-    if spec is None or spec.loader is None:
-        raise ImportError("not a Python file")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
-def _make_importable(folder: Path) -> None:
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
-    importlib.invalidate_caches()
-
-
-def _call(function: Callable[..., Any], item: Item, *texts: str, allow_bool: bool = True) -> float:
-    name = getattr(function, "__name__", type(function).__name__)
-    record = {**item.fields, "id": item.id, "prompt": item.prompt, "answer": item.answer}
-    try:
-        value = function(*texts, record)
-    except (Exception, SystemExit) as error:
-        raise Error(f"{name} failed on prompt {item.id!r} ({_described(error)}). Mend it.") from error
-    number = _finite(value, allow_bool)
-    if number is None:
-        wanted = "a finite number or a bool" if allow_bool else "a positive number, a negative number or 0"
-        raise Error(f"{name} returned {reprlib.repr(value)} for prompt {item.id!r}. Return {wanted}.")
-    return number
-
-
-def _finite(value: Any, allow_bool: bool) -> float | None:
-    try:
-        value = value.item() if hasattr(value, "item") else value  # NumPy and torch scalars
-        usable = math.isfinite(value) and (allow_bool or not isinstance(value, bool))
-    except (TypeError, ValueError, OverflowError, RuntimeError):
-        return None
-    return float(value) if usable else None
-
-
-def _described(error: BaseException) -> str:
-    return f"{type(error).__name__}: {brief(error)}"

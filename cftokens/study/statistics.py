@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import stdtrit
 
 Interval = tuple[float, float]
 
@@ -14,19 +13,47 @@ CONFIDENCE = 0.95
 LARGEST_RATIO = 2.0
 
 
-def mean_interval(scores: ArrayLike) -> tuple[float, Interval | None]:
-    """The mean and its t interval. Samples of one prompt are alike, so each prompt counts as one unit."""
+def mean_interval(
+    scores: ArrayLike, unseen: float | None = None, limits: Interval | None = None, always_widen: bool = False
+) -> tuple[float, Interval | None]:
+    """The mean and its t interval. Samples of one prompt are alike, so each prompt counts as one unit.
+
+    Values that all agree do not show that none would differ. So where one could lie `unseen` away, the interval
+    leaves room for three such (the rule of three): at the least, or on top of its own with `always_widen`.
+    """
     table = np.asarray(scores, dtype=float)
     units = table.mean(axis=1) if len(table) > 1 else table[0]
     mean = float(units.mean())
     if len(units) < 2:
         return mean, None
     margin = _t_quantile(len(units)) * math.sqrt(_variance(units) / len(units))
-    return mean, (mean - margin, mean + margin)
+    if unseen is not None:
+        margin = (math.hypot if always_widen else max)(margin, 3 * unseen / table.size)
+        if not margin:
+            return mean, None
+    low, high = limits or (-math.inf, math.inf)
+    return mean, (min(max(mean - margin, low), high), max(min(mean + margin, high), low))
 
 
-def variance_ratio(a: ArrayLike, b: ArrayLike) -> tuple[float | None, Interval | None]:
-    """Within-prompt variance of the coupled difference over that of the independent one.
+def difference_interval(a: np.ndarray, b: np.ndarray, span: float | None) -> tuple[float, Interval | None]:
+    """Of b - a. `span` is the width of the scores' range, if they have one."""
+    return mean_interval(b - a, spread(a, b, span), (-span, span) if span else None)
+
+
+def limits_of(scores: np.ndarray) -> Interval | None:
+    """The range that scores appear to have: 0 to 1, or anything that is not negative."""
+    return None if scores.min() < 0 else (0, 1) if scores.max() <= 1 else (0, math.inf)
+
+
+def spread(a: np.ndarray, b: np.ndarray, span: float | None) -> float:
+    """How far apart two scores can be, as far as is known."""
+    return span or float(np.ptp([a, b]))
+
+
+def variance_ratio(
+    a: ArrayLike, b: ArrayLike, estimates: np.ndarray | None = None
+) -> tuple[float | None, Interval | None]:
+    """Within-prompt variance of the coupled difference, or of other `estimates`, over that of the independent one.
 
     The interval is a jackknife over prompts (over samples, given a single prompt), on the log scale.
     """
@@ -34,11 +61,12 @@ def variance_ratio(a: ArrayLike, b: ArrayLike) -> tuple[float | None, Interval |
     if a.shape[1] < 2:
         return None, None
     coupled, independent = _within_prompt_variances(a, b)
+    coupled = coupled if estimates is None else _variance(estimates)
     if not independent.any():
         return None, None
     ratio = float(coupled.sum() / independent.sum())
     if len(a) == 1:
-        return ratio, _interval_over_samples(ratio, a[0], b[0])
+        return ratio, _interval_over_samples(ratio, a[0], b[0]) if estimates is None else None
     varying = independent > 0  # the other prompts say nothing about the ratio
     return ratio, _jackknife(ratio, _sums_without_each(coupled[varying]), _sums_without_each(independent[varying]))
 
@@ -106,4 +134,6 @@ def _jackknife(ratio: float, coupled: np.ndarray, independent: np.ndarray) -> In
 
 
 def _t_quantile(units: int) -> float:
+    from scipy.special import stdtrit  # slow to import, and few commands need it
+
     return float(stdtrit(units - 1, (1 + CONFIDENCE) / 2))

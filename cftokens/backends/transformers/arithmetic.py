@@ -81,7 +81,8 @@ class Narrow(torch.Tensor):
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        first, second = (*arguments, None, None)[:2]
+        padded: Any = (*arguments, None, None)
+        first, second = padded[:2]
         if not keywords and function is functional.linear and isinstance(second, Narrow):
             output = second.product(_wide(first), second.stored)
             return output if len(arguments) < 3 or arguments[2] is None else output.add_(arguments[2])
@@ -100,7 +101,7 @@ class Narrow(torch.Tensor):
             return function(*arguments, **keywords or {})
 
     @classmethod
-    def __torch_dispatch__(cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+    def __torch_dispatch__(cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:  # type: ignore[override]
         return function(*tree_map(_wide, arguments), **tree_map(_wide, keywords or {}))
 
 
@@ -126,7 +127,7 @@ def narrowing(dtype: torch.dtype | None, wider_sizes: set[int]) -> Iterator[None
     All else is made as for float32, so no scale or frequency is rounded. So are matrices of the `wider_sizes`.
     """
 
-    def narrow(module: nn.Module, name: str, weight: Any) -> nn.Parameter | None:
+    def narrow(module: nn.Module, name: str, weight: Any) -> Any:
         is_matrix = type(weight) is nn.Parameter and weight.is_meta and weight.dim() > 1
         if dtype and is_matrix and weight.dtype == torch.float32 and weight.numel() not in wider_sizes:
             return nn.Parameter(weight.to(dtype))

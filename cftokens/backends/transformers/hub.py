@@ -75,6 +75,8 @@ def load_table(name: ModelName, source: dict[str, Any], base: tuple[ModelName, d
         tokenizer = transformers.AutoTokenizer.from_pretrained(name.name, mistral_format=False, **source)
         if len(tokenizer) <= len(tokenizer.added_tokens_decoder):
             raise InputError(f"{name.label} has no tokenizer files. Save its tokenizer beside the weights.")
+        if not tokenizer.chat_template and (path := _file(name, "chat_template.json", source)):  # a processor's
+            tokenizer.chat_template = files.read_json(path)["chat_template"]
         configs = []
         for kind in (transformers.GenerationConfig, transformers.AutoConfig):
             with contextlib.suppress(OSError, ValueError):

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+import transformers
 
 from cftokens.backends.transformers import arithmetic, hub, quantization, weights
 from cftokens.backends.transformers.model import TransformersModel
-from cftokens.backends.transformers.network import Network, unwrapped
+from cftokens.backends.transformers.network import Network, context_of, unwrapped
 from cftokens.backends.transformers.tuning import tune
 from cftokens.core.errors import InputError, warn
 from cftokens.core.names import LoadOptions, ModelName
@@ -30,6 +31,13 @@ class Checkpoint:
 
     def table(self) -> TokenTable:
         return hub.load_table(self.name, self.source, (self.base.name, self.base.source) if self.base else None)
+
+    def context(self) -> int:
+        model = self.base or self
+        with hub.explaining(self.name), hub.quietly():
+            return context_of(
+                transformers.AutoConfig.from_pretrained(model.name.name, **model.source).get_text_config()
+            )
 
     def load(self, load: LoadOptions) -> TransformersModel:
         name, table, base = self.name, self.table(), self.base

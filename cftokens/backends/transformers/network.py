@@ -66,7 +66,7 @@ class Network:
         )
         self.decoder_start = [token for token in starts if token is not None][:1]
         self.width: int = getattr(core.get_output_embeddings(), "out_features", None) or text.vocab_size
-        self.context = _context(text)
+        self.context = context_of(text)
         embeddings = core.get_input_embeddings().weight
         self.device = torch.device("cpu") if embeddings.is_meta else embeddings.device
         self.dtype: torch.dtype = embeddings.dtype
@@ -133,7 +133,7 @@ class Network:
                 module.training = True
 
 
-def _context(config: Any) -> int:
+def context_of(config: Any) -> int:
     limits = (getattr(config, name, None) for name in ("max_position_embeddings", "max_seq_len"))
     limit, rope = next((limit for limit in limits if limit and limit > 0), 2**31), _rope(config)
     if rope.get("rope_type") == "yarn":  # model cards say to add it, and to leave the old limit standing

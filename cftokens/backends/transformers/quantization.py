@@ -1,6 +1,5 @@
 """Quantized layers: which a checkpoint may get, and how they compute so that no row moves another."""
 
-import functools
 import logging
 from collections.abc import Callable
 from typing import Any
@@ -22,7 +21,7 @@ _INT8_UNIT, _OUTLIER_UNIT = 6.200124e-05, 7.874015718698502e-3
 def quantization_of(config: Any) -> tuple[str | None, float | None]:
     """4bit, 8bit or another method's name, and the outlier threshold of 8bit."""
     parts = (config, config.get_text_config())
-    found = next(filter(None, (getattr(part, "quantization_config", None) for part in parts)), {})
+    found: Any = next(filter(None, (getattr(part, "quantization_config", None) for part in parts)), {})
     found = found if isinstance(found, dict) else found.to_dict()
     if found.get("load_in_8bit"):
         return "8bit", float(found.get("llm_int8_threshold", 6))
@@ -72,10 +71,13 @@ def widen_4bit(model: Any) -> None:
 def find_outliers_by_token(model: Any, threshold: float, product: Product) -> None:
     for layer in model.modules():
         if type(layer).__name__ == "Linear8bitLt":
-            integers = functools.partial(product, weight=layer.weight.data)
-            kernel = int8_kernel(integers, layer.weight.SCB, layer.bias, threshold)
+            kernel = int8_kernel(_times(layer.weight.data, product), layer.weight.SCB, layer.bias, threshold)
             # On several GPUs, accelerate's wrapper is the `forward`.
             setattr(layer, "_old_forward" if hasattr(layer, "_old_forward") else "forward", kernel)
+
+
+def _times(weight: torch.Tensor, product: Product) -> Kernel:
+    return lambda x: product(x, weight)
 
 
 def int8_kernel(integers: Kernel, scales: torch.Tensor, bias: torch.Tensor | None, threshold: float) -> Kernel:

@@ -1,0 +1,77 @@
+"""Two runs that exist already, row by row."""
+
+import heapq
+import statistics
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from rapidfuzz.distance import Levenshtein, Prefix
+
+from cftokens.core.comparison import RowDifference, RunComparison
+from cftokens.core.errors import InputError, warn
+from cftokens.core.files import PathLike
+from cftokens.core.stored import read_run
+from cftokens.core.trace import Trace
+from cftokens.study.statistics import Interval, difference_interval, limits_of
+
+_LISTED = 20
+_UNLIKE = (
+    "The runs have different seeds, so their rows do not share noise.",
+    "The runs have different couplings, so their rows do not share noise.",
+    "The runs have different prompts under the same ids. That is part of what is being compared.",
+)
+
+
+def compare_runs(a: PathLike, b: PathLike, score: Callable[[Trace, str], float] | None) -> RunComparison:
+    """`score` takes a row, and a text for its prompt."""
+    first = {(str(trace.id), trace.sample): (_setting(trace), trace.text) for trace in read_run(a)}
+    rows, unmatched, unlike = [], 0, set[str]()
+    for trace in read_run(b):
+        if (found := first.pop((str(trace.id), trace.sample), None)) is None:
+            unmatched += 1
+            continue
+        setting, text = found
+        unlike.update(message for message, x, y in zip(_UNLIKE, setting, _setting(trace), strict=True) if x != y)
+        scores = (score(trace, text), score(trace, trace.text)) if score else (None, None)
+        distance = Levenshtein.normalized_distance(text, trace.text)
+        rows.append(RowDifference(trace.id, trace.sample, trace.prompt.text, text, trace.text, distance, *scores))
+    if not rows:
+        raise InputError(f"{a} and {b} have no prompt id and sample in common. Compare runs of one prompt file.")
+    for message in (warnings := tuple(sorted(unlike))):
+        warn(message)
+    differing = [row for row in rows if row.text_a != row.text_b]
+    divergences = [Prefix.similarity(row.text_a, row.text_b) for row in differing]
+    difference, ci = _difference(rows) if score else (None, None)
+    return RunComparison(
+        rows=len(rows),
+        unmatched=unmatched + len(first),
+        identical=1 - len(differing) / len(rows),
+        edit_distance=statistics.fmean(row.edit_distance for row in rows),
+        first_divergence=statistics.median_low(divergences) if divergences else None,
+        most_different=tuple(heapq.nlargest(_LISTED, differing, key=_gap)),
+        difference=difference,
+        ci=ci,
+        warnings=warnings,
+    )
+
+
+def _setting(trace: Trace) -> tuple[Any, ...]:
+    return trace.seed, trace.settings.coupling, hash((trace.prompt.messages, trace.prompt.raw))
+
+
+def _gap(row: RowDifference) -> tuple[float, float]:
+    return abs((row.score_b or 0) - (row.score_a or 0)), row.edit_distance
+
+
+def _difference(rows: list[RowDifference]) -> tuple[float, Interval | None]:
+    by_prompt = defaultdict(list)
+    for row in rows:
+        by_prompt[row.id].append((row.score_a, row.score_b))
+    tables = [np.array(pairs, dtype=float) for pairs in by_prompt.values()]
+    span = 1 if limits_of(np.concatenate(tables)) == (0, 1) else None
+    if len(set(map(len, tables))) > 1:  # an unfinished run: each prompt still counts once
+        tables = [table.mean(0, keepdims=True) for table in tables]
+    a, b = np.moveaxis(np.stack(tables), -1, 0)
+    return difference_interval(a, b, span)

@@ -1,0 +1,122 @@
+"""Users' scorers and judges: finding one, calling it, and telling whether it is still the same."""
+
+import contextlib
+import copy
+import dis
+import functools
+import importlib
+import importlib.util
+import inspect
+import math
+import re
+import reprlib
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+from cftokens.core.errors import Error, InputError, brief
+from cftokens.study.ledger import key_of
+from cftokens.study.prompts import Item
+
+
+def identity(function: Any) -> str:
+    """A hash of its code, and of the constants and the helpers that it names. It changes when they are edited."""
+    return key_of(_facts(function, getattr(function, "__module__", None), set()))
+
+
+def _facts(value: Any, module: str | None, seen: set[int]) -> Any:
+    if isinstance(value, str | bytes | int | float | re.Pattern | Path | None):
+        return repr(value)
+    if isinstance(value, tuple | frozenset):
+        return [_facts(part, module, seen) for part in (value if isinstance(value, tuple) else sorted(value, key=repr))]
+    if isinstance(value, CodeType):
+        return value.co_code.hex(), value.co_names, _facts(value.co_consts, module, seen)
+    if id(value) in seen or not callable(value) or inspect.isclass(value):
+        return None  # what can change as it runs, such as a list or a client
+    seen.add(id(value))
+    if isinstance(value, functools.partial):
+        return _facts((value.func, value.args, tuple(value.keywords.items())), value.func.__module__, seen)
+    if not inspect.isfunction(value):
+        owner = getattr(value, "__self__", value)
+        state = tuple(getattr(owner, "__dict__", {}).items())
+        code = getattr(value, "__func__", type(value).__call__ if owner is value else None)
+        return getattr(value, "__qualname__", type(value).__qualname__), _facts((code, state), module, seen)
+    if value.__module__ != module and not hasattr(value, "__wrapped__"):
+        return value.__qualname__
+    written = {step.argval for step in dis.get_instructions(value) if step.opname in ("STORE_DEREF", "STORE_GLOBAL")}
+    names = inspect.getclosurevars(value)
+    named = tuple(
+        (name, one) for name, one in sorted({**names.globals, **names.nonlocals}.items()) if name not in written
+    )
+    defaults = value.__defaults__, tuple((value.__kwdefaults__ or {}).items())
+    return _facts((value.__code__, defaults, named), module, seen)
+
+
+def load_function(spec: str | Callable[..., Any], role: str, built_in: str = "") -> Callable[..., Any]:
+    if callable(spec):
+        return spec
+    location, _, name = str(spec).rpartition(":")
+    if not location or not name:
+        raise InputError(f"There is no {role} called {spec!r}. Use {built_in}module:function.")
+    try:
+        with contextlib.redirect_stdout(sys.stderr), contextlib.chdir("."):
+            module = _import_file(Path(location)) if location.endswith(".py") else _import_module(location)
+    except (Exception, SystemExit) as error:
+        raise InputError(f"Cannot import {location} ({_described(error)}). Check the {role}.") from error
+    function = getattr(module, name, None)
+    if not callable(function):
+        raise InputError(f"{location} has no function {name!r}. Check the {role}'s name.")
+    return function
+
+
+def _import_module(name: str) -> ModuleType:
+    _make_importable(Path.cwd())  # an installed command does not look there by itself
+    return importlib.import_module(name)
+
+
+def _import_file(path: Path) -> ModuleType:
+    _make_importable(path.resolve().parent)
+    # The prefix keeps a file such as statistics.py from displacing the module of that name.
+    spec = importlib.util.spec_from_file_location(f"cftokens_user_{path.stem}", path)
+    if spec is None or spec.loader is None:
+        raise ImportError("not a Python file")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _make_importable(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    importlib.invalidate_caches()
+
+
+def call(function: Callable[..., Any], item: Item, *texts: str, allow_bool: bool = True) -> float:
+    name = getattr(function, "__name__", type(function).__name__)
+    record = {"columns": item.fields, **item.fields, "id": item.id, "prompt": item.prompt, "answer": item.answer}
+    try:
+        # Nothing that it does in passing may change the study, or spoil what the command prints.
+        with contextlib.redirect_stdout(sys.stderr), contextlib.chdir("."):
+            value = function(*texts, {name: copy.deepcopy(cell) for name, cell in record.items()})
+    except (Exception, SystemExit) as error:
+        raise Error(f"{name} failed on prompt {item.id!r} ({_described(error)}). Mend it.") from error
+    number = _finite(value, allow_bool)
+    if number is None:
+        wanted = "a finite number or a bool" if allow_bool else "a positive number, a negative number or 0"
+        raise Error(f"{name} returned {reprlib.repr(value)} for prompt {item.id!r}. Return {wanted}.")
+    return number
+
+
+def _finite(value: Any, allow_bool: bool) -> float | None:
+    try:
+        value = value.item() if hasattr(value, "item") else value  # NumPy and torch scalars
+        usable = math.isfinite(value) and (allow_bool or not isinstance(value, bool))
+    except (TypeError, ValueError, OverflowError, RuntimeError):
+        return None
+    return float(value) if usable else None
+
+
+def _described(error: BaseException) -> str:
+    return f"{type(error).__name__}: {brief(error)}"
