@@ -1,9 +1,16 @@
+import io
+import json
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
 import pytest
 import torch
 import toys
 import transformers
 
 import cftokens
+from cftokens.cli import main
 
 torch.set_num_threads(1)  # tiny models only lose by threads
 transformers.utils.logging.disable_progress_bar()
@@ -32,3 +39,21 @@ def folders(tmp_path_factory):
 @pytest.fixture(scope="session")
 def model(folders):
     return cftokens.load(folders["a"], device="cpu")
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, folders):
+    """Runs a command line. The aliases a, b and c name the tiny models."""
+    Path("vocab").mkdir()
+    Path("vocab/models.json").write_text(json.dumps({"aliases": folders, "models": ["a", "c"]}))
+
+    def call(line, *more, stdin="", status=0):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exit_:
+            main([*line.split(), *more])
+        out, err = capsys.readouterr()
+        assert exit_.value.code == status, err
+        return SimpleNamespace(out=out, err=err, json=[json.loads(x) for x in out.split("\n")[:-1] if "--json" in line])
+
+    return call

@@ -189,3 +189,30 @@ def passes(network):
     shapes = []
     network.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: shapes.append(tuple(inputs[0].shape)))
     return shapes
+
+
+def exact_law(pair, prompt, max_new_tokens, stop=(), **options):
+    """Each output of a chain, as (token ids, text), with its probability. It uses transformers' own processors."""
+    network, tokenizer = pair
+    start, ends, law = tokenizer.encode(prompt), network.config.eos_token_id, {}
+
+    def grow(tokens, mass):
+        text = tokenizer.decode([token for token in tokens if token not in ends]).replace(" ", "")
+        cut = min((text.index(one) for one in stop if one in text), default=None)
+        if tokens and (tokens[-1] in ends or cut is not None or len(tokens) == max_new_tokens):
+            law[tuple(tokens), text[:cut]] = mass
+            return
+        for token, chance in enumerate(next_law(network, start, tokens, **options).tolist()):
+            if chance:
+                grow([*tokens, token], mass * chance)
+
+    grow([], 1.0)
+    return law
+
+
+def next_law(network, start, tokens, temperature=0.7, top_k=0, repetition_penalty=1.0, presence_penalty=0):
+    ids, logits = torch.tensor([start + tokens]), network.table.weight[(start + tokens)[-1]].double()[None]
+    logits = transformers.RepetitionPenaltyLogitsProcessor(float(repetition_penalty))(ids, logits)
+    logits[0, list(set(tokens))] -= presence_penalty
+    logits = transformers.TopKLogitsWarper(top_k or len(logits[0]))(ids, logits / temperature)
+    return logits[0].softmax(0)

@@ -22,12 +22,14 @@ from cftokens.study.runner import Runner, fill
 def fill_with_progress(runners: Sequence[Runner], shard: Shard, progress: bool) -> int:
     """Generate the missing rows of `shard` for arms that share a model, and return how many those were."""
     generated = 0
-    if work := [(runner, runner.arm(), numbers) for runner in runners if (numbers := runner.missing(shard))]:
+    if missing := [(runner, numbers) for runner in runners if (numbers := runner.missing(shard))]:
+        model = missing[0][0].model()  # while it is held, the arms get the very same one
+        work = [(runner, runner.arm(), numbers) for runner, numbers in missing]
 
         def done() -> int:
             return sum(runner.file.done for runner in runners)
 
-        label, total = work[0][1].model.info.label, sum(runner.plan.rows for runner in runners)
+        label, total = model.info.label, sum(runner.plan.rows for runner in runners)
         with progress_bar(label, total, progress, done()) as meter:
             for generated, _ in enumerate(fill(work, shard), 1):
                 (meter.count if generated % runners[0].batch_size else meter.update)(done())

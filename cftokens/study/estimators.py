@@ -65,11 +65,21 @@ def blend(a: np.ndarray, b: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray
     """
     paired = b - a
     gap = cross_differences(a, b, weights) - paired  # its mean is 0
-    centred = paired - paired.mean(1, keepdims=True) if a.shape[1] > 1 else paired
-    gain, cost = -(gap * centred).sum(1), (gap * (gap - gap.mean(1, keepdims=True) * (a.shape[1] > 1))).sum(1)
-    others_gain, others_cost = gain.sum() - gain, cost.sum() - cost
-    known = others_cost > 1e-9 * cost.sum()
-    share = np.where(known, others_gain / np.where(known, others_cost, 1), 0.5).clip(0, 1)
+    if len(a) == 1:
+        return paired + gap / 2, np.array([0.5])
+
+    def centred(values: np.ndarray) -> np.ndarray:
+        return values - values.mean(1, keepdims=True) if a.shape[1] > 1 else values
+
+    def others(values: np.ndarray) -> np.ndarray:
+        return values.sum() - values.sum(1)
+
+    # Between close arms a score seldom changes, and pairing looks perfect until one does. So count one more change.
+    change = 2 * others(centred(a) ** 2 + centred(b) ** 2) / (a.size - a.shape[1])
+    unseen = change * (1 - others(np.abs(weights).mean(0)) / (a.size - a.shape[1])) ** 2
+    gain, cost = unseen - others(gap * centred(paired)), unseen + others(gap * centred(gap))
+    known = cost > 1e-9 * cost.max()
+    share = np.where(known, gain / np.where(known, cost, 1), 0.5).clip(0, 1)
     return paired + share[:, None] * gap, share
 
 

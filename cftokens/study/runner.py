@@ -6,6 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 from cftokens.backends.pool import ModelLike, is_name
+from cftokens.backends.protocol import Model
 from cftokens.core.errors import InputError, warn
 from cftokens.core.files import PathLike
 from cftokens.core.prompt import Prompt
@@ -48,16 +49,17 @@ class Runner:
         numbers = range(len(self.plan.items))
         return [number for number in numbers if not all(map(self.file.has, self.plan.slots(number, shard)))]
 
+    def model(self) -> Model:
+        return self._session.pool.get(self._asked(), self._setup.load)
+
     def arm(self) -> Arm:
-        asked = self._provenance.name(str(self._model)) if is_name(self._model) else self._model
-        model = self._provenance.check_model(self._session.pool.get(asked, self._setup.load))
+        model = self._provenance.check_model(self.model())
         self._is_known = True
         return self._session.arm(model, self._setup, 1, self._provenance.joint_fingerprint)
 
     def check_prompts(self) -> None:
         """Name every prompt that the model cannot take. No weights are read."""
-        asked = self._provenance.name(str(self._model)) if is_name(self._model) else self._model
-        label, table, most = self._session.pool.prompt_limit(asked, self._setup.load)
+        label, table, most = self._session.pool.prompt_limit(self._asked(), self._setup.load)
         lengths = {
             item.id: len(self._named(number, partial(encode_prompt, table)))
             for number, item in enumerate(self.plan.items)
@@ -86,6 +88,9 @@ class Runner:
         if self.file.done and not self._is_known:
             self.arm()
         self.file.sort()
+
+    def _asked(self) -> ModelLike:
+        return self._provenance.name(str(self._model)) if is_name(self._model) else self._model
 
     def _request(self, arm: Arm, number: int) -> Request:
         request = replace(self._named(number, arm.request), id=self.plan.items[number].id)

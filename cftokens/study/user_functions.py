@@ -5,7 +5,6 @@ import copy
 import dis
 import functools
 import importlib
-import importlib.util
 import inspect
 import math
 import re
@@ -79,11 +78,9 @@ def _import_module(name: str) -> ModuleType:
 def _import_file(path: Path) -> ModuleType:
     _make_importable(path.resolve().parent)
     # The prefix keeps a file such as statistics.py from displacing the module of that name.
-    spec = importlib.util.spec_from_file_location(f"cftokens_user_{path.stem}", path)
-    if spec is None or spec.loader is None:
-        raise ImportError("not a Python file")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    module = ModuleType(f"cftokens_user_{path.stem}")
+    module.__file__, sys.modules[module.__name__] = str(path.resolve()), module
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))  # cached bytecode can miss an edit
     return module
 
 

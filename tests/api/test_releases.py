@@ -25,6 +25,8 @@ def promised(release, part):
 def test_functions_keep_their_arguments(release):
     now = releases.signatures()
     for name, old in promised(release, "signatures").items():
+        required = {parameter[0] for parameter in old if "_empty" in parameter[2]}  # these may gain a default
+        old, now[name] = ([p if p[0] not in required else [*p[:2], ""] for p in one] for one in (old, now[name]))
         positional = [parameter for parameter in old if parameter[1] == "POSITIONAL_OR_KEYWORD"]
         assert now[name][: len(positional)] == positional, name
         assert all(parameter in now[name] for parameter in old), name

@@ -21,24 +21,6 @@ from cftokens.core import home
 from cftokens.engine.text import Writer
 
 
-@pytest.fixture
-def cli(capsys, monkeypatch, folders):
-    """Runs a command line. The aliases a, b and c name the tiny models."""
-    Path("vocab").mkdir()
-    Path("vocab/models.json").write_text(json.dumps({"aliases": folders, "models": ["a", "c"]}))
-
-    def call(line, *more, stdin="", status=0):
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as exit_:
-            main([*line.split(), *more])
-        out, err = capsys.readouterr()
-        assert exit_.value.code == status, err
-        return SimpleNamespace(out=out, err=err, json=[json.loads(x) for x in out.split("\n")[:-1] if "--json" in line])
-
-    return call
-
-
 GENERATE = "generate --model a --max-new-tokens 12"
 
 

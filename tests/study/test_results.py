@@ -31,7 +31,8 @@ def test_a_model_ties_with_itself_and_loses_to_a_better_one():
     evaluation = evaluate(NOISE < 0.5, NOISE < 0.5, NOISE < 0.7)
     same, better, _ = evaluation.pairs
     assert [model.rank for model in evaluation.models] == [2, 2, 1]
-    assert (same.difference, same.ci, same.identical, same.most_different) == (0, (0, 0), 1, ())
+    assert (same.difference, same.identical, same.most_different) == (0, 1, ())
+    assert same.ci == pytest.approx((-3 / 480, 3 / 480))  # 480 ties do not show that no sample would differ
     assert (better.a, better.b, len(better.most_different)) == ("a", "c", 5)
     assert 0 < better.ci[0] < 0.2 < better.ci[1]
     assert better.identical == pytest.approx(1 - better.difference)
@@ -50,7 +51,19 @@ def test_the_judge_reports_the_rates_of_b():
     judge = make_judge(lambda a, b, record: float(a) - float(b))
     [pair] = evaluate([[0, 0], [1, 1]], [[1, 1], [1, 0]], judge=judge).pairs
     assert (pair.judge.win, pair.judge.tie, pair.judge.loss) == (0.5, 0.25, 0.25)
-    assert np.mean(pair.judge.ci) == pytest.approx(0.25)
+    assert pair.judge.ci == (-1, 1)
+
+
+def test_intervals_of_a_right_or_wrong_score_stay_in_its_range_and_have_a_width():
+    evaluation = evaluate([[1, 1], [0, 0], [1, 0]], [[1, 1], [1, 1], [1, 1]], [[0, 0], [0, 0], [0, 0]])
+    assert all(0 <= model.ci[0] < model.ci[1] <= 1 for model in evaluation.models)
+    assert all(-1 <= pair.ci[0] < pair.ci[1] <= 1 for pair in evaluation.pairs)
+
+
+def test_twenty_arms_are_plotted_against_the_first():
+    evaluation = evaluate(*(NOISE[:4] < n / 21 for n in range(1, 21)), names=map(str, range(20)))
+    assert [(pair.a, pair.b) for pair in evaluation.shown_pairs] == [("0", str(n)) for n in range(1, 20)]
+    assert len(evaluation.pairs) == 190
 
 
 @pytest.mark.parametrize(

@@ -148,8 +148,8 @@ def test_out_of_memory_shrinks_the_batch(folders, whole, monkeypatch):
 
 
 def test_a_prompt_that_is_too_long_is_named_before_any_work():
-    with pytest.raises(cftokens.InputError, match="Prompt 1: The prompt has"):
-        cftokens.run(["Hi", "#" * 200], toys.tiny("gpt2"), output="r.jsonl")
+    with pytest.raises(cftokens.InputError, match=r"up to 159 tokens. These have more: 1 \(213\), 3 "):
+        cftokens.run(["Hi", "#" * 200, "Ho", "#" * 300], toys.tiny("gpt2"), output="r.jsonl")
     assert not Path("r.jsonl").exists()
 
 

@@ -112,7 +112,7 @@ def test_a_function_is_loaded_from_the_current_folder(spec, tmp_path, monkeypatc
 
 
 def test_a_function_gets_the_record_as_a_plain_dict():
-    record = {"topic": "logic", "id": "q1", "prompt": "Why?", "answer": "because"}
+    record = {"topic": "logic", "id": "q1", "prompt": "Why?", "answer": "because", "columns": {"topic": "logic"}}
     assert make_scorer(lambda *given: np.bool_(given == ("text", record)), [ITEM])("text", ITEM) == 1
 
 

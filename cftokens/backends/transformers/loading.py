@@ -90,6 +90,7 @@ class Borrowed:
     def __init__(self) -> None:
         self._known: weakref.WeakKeyDictionary[Any, tuple[int, TokenTable, Any]] = weakref.WeakKeyDictionary()
         self._handles = itertools.count()
+        self._in_use: weakref.WeakValueDictionary[tuple, TransformersModel] = weakref.WeakValueDictionary()
 
     def model(self, module: Any, tokenizer: Any) -> TransformersModel:
         core = unwrapped(module)
@@ -108,7 +109,7 @@ class Borrowed:
         handle, table, _ = self._known[module]
         network, name = Network(module), core.name_or_path or type(core).__name__
         info = replace(_describe(network, table, name, name, _sample(module)), in_memory=True, handle=handle)
-        return TransformersModel(network, table, info)
+        return self._in_use.setdefault((handle, info), TransformersModel(network, table, info))  # arms share a batch
 
     def find(self, info: ModelInfo) -> TransformersModel:
         for module, (handle, table, _) in list(self._known.items()):
