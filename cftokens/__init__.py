@@ -10,15 +10,18 @@ from cftokens.core.results import Viewable
 
 if TYPE_CHECKING:
     from cftokens.api.build_vocab import build_vocab as build_vocab
+    from cftokens.api.chat import Chat as Chat
     from cftokens.api.compare import compare as compare
     from cftokens.api.counterfactual import counterfactual as counterfactual
     from cftokens.api.evaluate import evaluate as evaluate
+    from cftokens.api.explain import explain as explain
     from cftokens.api.export_noise import export_noise as export_noise
     from cftokens.api.generate import generate as generate
     from cftokens.api.load import load as load
     from cftokens.api.observe import observe as observe
     from cftokens.api.replay import replay as replay
     from cftokens.api.run import run as run
+    from cftokens.api.scorer import scorer as scorer
     from cftokens.core.comparison import Comparison as Comparison
     from cftokens.core.errors import Error as Error
     from cftokens.core.errors import InputError as InputError
@@ -29,6 +32,7 @@ if TYPE_CHECKING:
     from cftokens.report.html import to_html as to_html
 
 _HOMES = {
+    "Chat": "api.chat",
     "Comparison": "core.comparison",
     "Error": "core.errors",
     "InputError": "core.errors",
@@ -39,6 +43,7 @@ _HOMES = {
     "compare": "api.compare",
     "counterfactual": "api.counterfactual",
     "evaluate": "api.evaluate",
+    "explain": "api.explain",
     "export_noise": "api.export_noise",
     "generate": "api.generate",
     "load": "api.load",
@@ -46,6 +51,7 @@ _HOMES = {
     "read_run": "core.stored",
     "replay": "api.replay",
     "run": "api.run",
+    "scorer": "api.scorer",
     "to_html": "report.html",
 }
 __all__ = list(_HOMES)

@@ -1,6 +1,7 @@
 """Comparing what is stored. No model is loaded."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from cftokens.core.comparison import Comparison, RunComparison
@@ -8,7 +9,8 @@ from cftokens.core.errors import InputError
 from cftokens.core.files import PathLike
 from cftokens.core.stored import TraceLike, as_trace, is_run
 from cftokens.core.trace import Trace
-from cftokens.study.prompts import Item, read_prompts
+from cftokens.study.items import Item
+from cftokens.study.prompts import read_prompts
 from cftokens.study.run_comparison import compare_runs
 from cftokens.study.scorers import make_scorer
 
@@ -34,7 +36,7 @@ def compare(
     return results if more else results[0]
 
 
-def _compared(a: TraceLike, b: TraceLike, score: Callable[[Trace, str], float] | None) -> Compared:
+def _compared(a: TraceLike, b: TraceLike, score: Callable[[Trace, str, str], float] | None) -> Compared:
     if not isinstance(a, Trace) and not isinstance(b, Trace) and is_run(a) and is_run(b):
         return compare_runs(a, b, score)
     if score:
@@ -42,15 +44,15 @@ def _compared(a: TraceLike, b: TraceLike, score: Callable[[Trace, str], float] |
     return Comparison(as_trace(a), as_trace(b))
 
 
-def _scoring(scorer: Any, prompts: Any, options: dict[str, Any]) -> Callable[[Trace, str], float]:
+def _scoring(scorer: Any, prompts: Any, options: dict[str, Any]) -> Callable[[Trace, str, str], float]:
     items = {} if prompts is None else {str(item.id): item for item in read_prompts(prompts, **options)}
     score = make_scorer(scorer, list(items.values()))
 
-    def scored(row: Trace, text: str) -> float:
+    def scored(row: Trace, text: str, reply: str) -> float:
         if items and str(row.id) not in items:
             raise InputError(f"--prompts has no prompt with the id {row.id!r}. Give the file that made the runs.")
         try:
-            return score(text, items.get(str(row.id)) or Item(row.id or 0, row.prompt.text))
+            return score(text, replace(items.get(str(row.id)) or Item(row.id or 0, row.prompt.text), reply=reply))
         except InputError:
             raise InputError("A run holds no answers, and this scorer needs them. Add --prompts FILE.") from None
 

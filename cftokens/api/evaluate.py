@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import combinations
+from functools import partial
+from itertools import combinations, product
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +27,21 @@ from cftokens.study.arms import ArmPlan, Arms, Models, file_names, plan_arms
 from cftokens.study.cross_scoring import CrossScorer, obstacle
 from cftokens.study.estimators import Likelihoods
 from cftokens.study.gates import GateOptions
+from cftokens.study.items import FileOptions, Item
 from cftokens.study.ledger import Ledger, key_of
 from cftokens.study.plan import BATCH_SIZE, Plan, Shard
-from cftokens.study.prompts import FileOptions, Item, read_prompts
+from cftokens.study.readings import Reader, runners_for
 from cftokens.study.results import Evaluation, TextOf, summarise
 from cftokens.study.runner import Runner
-from cftokens.study.scorers import BUILT_IN, Judge, Scorer, finds_answer, is_built_in, make_judge, make_scorer
+from cftokens.study.scorers import (
+    BUILT_IN,
+    Judge,
+    built_in,
+    is_built_in,
+    looks_for_answer,
+    make_judge,
+    make_scorer,
+)
 from cftokens.study.verdicts import Case, Verdicts
 
 SAMPLES = 10
@@ -70,9 +80,11 @@ def evaluate(
     if no_cross and gates.max_kl is not None:
         raise InputError("--max-kl needs the passes that --no-cross skips. Drop one of them.")
     scorer, folder, planned = scorer or "length", Path(output), plan_arms(models, arms, options)
-    runners = _runners(prompts, planned, samples, folder, batch_size, prune)
+    runners = runners_for(prompts, partial(_runners, planned, samples, folder, batch_size), prune)
     items, load = list(runners[0].plan.items), LoadOptions(**LoadOptions.among(options)).without_variant()
-    score, judging = _loaded(scorer, items), judge and user_functions.load_function(judge, "judge")
+    function = scorer if is_built_in(scorer) else user_functions.load_function(scorer, "scorer", BUILT_IN)
+    make_scorer(function, items)
+    judging = judge and user_functions.load_function(judge, "judge")
     if is_name(judge_model):
         session.pool.checkpoint(load.name(str(judge_model)), load)
     _generate(runners, progress)
@@ -83,24 +95,29 @@ def evaluate(
     # Of several workers, the first to come does this, and the others find it done.
     with filelock.FileLock(folder / ".lock"):
         ledger, shape = Ledger(folder / "verdicts.jsonl"), (len(runners), len(items), samples)
-        scores = _scores(score, ledger, items, text_of, shape)
+        scores = _scores(function, ledger, runners)
         likelihoods = _cross_score(runners, folder, progress) if not no_cross else None
         cases = _pairs_of_texts(items, text_of, shape)
         verdicts = _judge(judging, judge_model, load, ledger, cases, progress)
         name = scorer if isinstance(scorer, str) else getattr(scorer, "__name__", type(scorer).__name__)
         labels, coupling = [arm.label for arm in planned], runners[0].plan.settings.coupling
         evaluation = summarise(
-            labels, items, scores, text_of, scorer=name, coupling=coupling, judge=verdicts, likelihoods=likelihoods
+            labels,
+            items,
+            np.nan_to_num(scores),
+            text_of,
+            scorer=name,
+            coupling=coupling,
+            judge=verdicts,
+            likelihoods=likelihoods,
         )
-        evaluation = replace(_with_shortfalls(evaluation, runners, scorer), gates=gates.gates(evaluation))
-        _write(folder, evaluation, runners[0].plan, scores, text_of)
+        evaluation = replace(_with_shortfalls(evaluation, runners, scores), gates=gates.gates(evaluation))
+        _write(folder, evaluation, runners[0].plan, np.nan_to_num(scores), text_of)
     return evaluation
 
 
-def _runners(prompts: Any, arms: list[ArmPlan], samples: int, folder: Path, size: int, prune: bool) -> list[Runner]:
+def _runners(arms: list[ArmPlan], samples: int, folder: Path, size: int, read: Reader, prune: bool) -> list[Runner]:
     names, runners = file_names(arm.label for arm in arms), list[Runner]()
-    columns = FileOptions.among(arms[0].options)
-    items = read_prompts(prompts, **columns)
     for number, (arm, name) in enumerate(zip(arms, names, strict=True), 1):
         path, numbered = folder / "runs" / f"{name}.jsonl", folder / "runs" / f"model-{number}.jsonl"
         if not isinstance(arm.model, str) and not path.exists() and numbered.exists() and numbered.stem not in names:
@@ -108,10 +125,10 @@ def _runners(prompts: Any, arms: list[ArmPlan], samples: int, folder: Path, size
         options = dict(arm.options)
         if not options.get("coupling") and options.get("accept") != "rejection":
             options["coupling"] = coupling_of_runs([path, *sorted(folder.glob("runs/*.jsonl"))]) or COUPLING
-        setup, own = session.setup(options, ChatOptions, FileOptions), items
-        if FileOptions.among(options) != columns:
-            own = read_prompts([item.fields for item in items], **FileOptions.among(options))
-        plan = Plan(own, samples, setup.settings, ChatOptions.among(options))
+        setup = session.setup(options, ChatOptions, FileOptions)
+        plan = Plan(read(options), samples, setup.settings, options)
+        if runners and [item.id for item in plan.items] != [item.id for item in runners[0].plan.items]:
+            raise InputError(f"The arm {arm.label!r} reads other prompts than the first. Give them the same columns.")
         plan.date = runners[0].plan.date if runners and not path.exists() else None
         runners.append(Runner(session, plan, arm.model, setup, path, size, prune))
     return runners
@@ -121,7 +138,7 @@ def _generate(runners: list[Runner], progress: bool) -> None:
     # A mistyped last model, or a prompt that it cannot take, should not wait for the first one's night of work.
     for runner in runners:
         if runner.file.done < runner.plan.rows:
-            runner.check_prompts()
+            runner.check_prompts(shows_first=runner is runners[0] and (progress or bool(runner.plan.notes)))
     waiting = list(runners)
     while waiting:
         group = [runner for runner in waiting if runner.shares_model(waiting[0])]
@@ -137,24 +154,22 @@ def _generate(runners: list[Runner], progress: bool) -> None:
             )
 
 
-def _loaded(scorer: Function, items: list[Item]) -> tuple[Scorer, str | None]:
-    """A scorer, and its identity if it is a user's."""
-    if is_built_in(scorer):
-        return make_scorer(scorer, items), None
-    function = user_functions.load_function(scorer, "scorer", BUILT_IN)
-    return make_scorer(function, items), user_functions.identity(function)
+def _scores(scorer: Function, ledger: Ledger, runners: list[Runner]) -> np.ndarray:
+    """NaN where an output has no answer. Every arm's scorer gets the first arm's record, so one text has one score."""
+    plan = runners[0].plan
 
+    def cases() -> Iterator[Case]:
+        for runner, slot in product(runners, range(plan.rows)):
+            row = runner.file.row(slot)
+            yield replace(plan.items[slot // plan.samples], reply=row.get("reply")), (row["text"],)
 
-def _scores(
-    scorer: tuple[Scorer, str | None], ledger: Ledger, items: list[Item], text_of: TextOf, shape: tuple[int, int, int]
-) -> np.ndarray:
-    """Every arm's scorer gets the first arm's record, so that one text has one score."""
-    (score, identity), places = scorer, list(np.ndindex(shape))
-    if identity is None:
-        return np.reshape([score(text_of(*place), items[place[1]]) for place in places], shape)
-    kept = Verdicts(ledger, identity)
-    kept.ask_function(score, ((items[place[1]], (text_of(*place),)) for place in places))
-    return np.reshape([kept(items[place[1]], text_of(*place)) for place in places], shape)
+    if check := built_in(scorer):
+        scores = [check(text, item) for item, (text,) in cases()]
+    else:
+        kept = Verdicts(ledger, user_functions.identity(scorer))
+        kept.ask_function(make_scorer(scorer, []), cases())
+        scores = [kept(item, *texts) for item, texts in cases()]
+    return np.array(scores, dtype=float).reshape(len(runners), -1, plan.samples)
 
 
 def _cross_score(runners: list[Runner], folder: Path, progress: bool) -> dict[int, Likelihoods | str]:
@@ -209,15 +224,14 @@ def _judge(
     return lambda a, b, item: int(verdicts(item, a, b))
 
 
-def _with_shortfalls(evaluation: Evaluation, runners: list[Runner], scorer: Function) -> Evaluation:
-    answered, models = finds_answer(scorer), []
-    for model, runner in zip(evaluation.models, runners, strict=True):
-        rows = map(runner.file.row, range(runner.plan.rows))
-        facts = [
-            (row["finish_reason"] in ("length", "context"), answered and not answered(row["text"])) for row in rows
-        ]
-        truncated, unanswered = np.array(facts, dtype=bool).mean(0).tolist()
-        models.append(replace(model, truncated=truncated, unanswered=unanswered if answered else None))
+def _with_shortfalls(evaluation: Evaluation, runners: list[Runner], scores: np.ndarray) -> Evaluation:
+    models = []
+    for model, runner, own in zip(evaluation.models, runners, scores, strict=True):
+        reasons = [runner.file.row(slot)["finish_reason"] for slot in range(runner.plan.rows)]
+        unanswered = float(np.isnan(own).mean()) if looks_for_answer(evaluation.scorer) else None
+        models.append(
+            replace(model, truncated=float(np.isin(reasons, ("length", "context")).mean()), unanswered=unanswered)
+        )
     if cut := [f"{model.truncated:.1%} for {model.name}" for model in models if model.truncated]:
         warn(f"Outputs were cut off, and are scored as they stand: {', '.join(cut)}. --max-new-tokens sets the limit.")
     return replace(evaluation, models=tuple(models))

@@ -8,7 +8,7 @@ from cftokens.api._session import session
 from cftokens.backends.pool import ModelLike, paired
 from cftokens.core.files import PathLike
 from cftokens.core.names import DEFAULT_MODEL
-from cftokens.core.prompt import Prompt, PromptLike
+from cftokens.core.prompt import ChatOptions, Prompt, PromptLike
 from cftokens.core.trace import Trace
 from cftokens.engine.noise_source import joint_for
 
@@ -29,8 +29,8 @@ def generate(
 
     `on_text` gets the text piece by piece. Ctrl-C raises `Interrupted`, which holds the trace so far.
     """
-    model = paired(model, tokenizer)
-    ((_, trace),) = generate_each(Prompt.of(prompt, system, raw), model, [None], on_text, log, progress, **options)
+    model, asked = paired(model, tokenizer), Prompt.of(prompt, system, raw=raw, **ChatOptions.among(options))
+    ((_, trace),) = generate_each(asked, model, [None], on_text, log, progress, **options)
     return trace
 
 
@@ -44,7 +44,7 @@ def generate_each(
     **options: Any,
 ) -> Iterator[tuple[int, Trace]]:
     """A text for each seed, from one batch: its number and its trace, as it finishes."""
-    setup = session.setup(options)
+    setup = session.setup(options, ChatOptions)
     check_log(setup.settings, log)
     joint_for(setup.settings, setup.load)
     arm = session.arm(session.pool.get(model, setup.load), setup)

@@ -9,12 +9,13 @@ from typing import Any
 import torch
 
 from cftokens.api._session import session
+from cftokens.backends.penalties import penalized
 from cftokens.backends.pool import ModelLike, paired
 from cftokens.backends.protocol import Model, Tokens
 from cftokens.core.errors import InputError, warn
 from cftokens.core.names import DEFAULT_MODEL
 from cftokens.core.options import check_text
-from cftokens.core.prompt import Prompt, PromptLike
+from cftokens.core.prompt import ChatOptions, Prompt, PromptLike
 from cftokens.core.trace import Trace
 from cftokens.engine.arm import Arm, Request
 from cftokens.engine.noise_source import evidence_for
@@ -38,15 +39,15 @@ def observe(
 
     Each seed is another draw. `complete` says that the model stopped at the text's end.
     """
-    model = paired(model, tokenizer)
-    return observe_each(Prompt.of(prompt, system, raw), text, model, [None], complete, **options)[0]
+    model, asked = paired(model, tokenizer), Prompt.of(prompt, system, raw=raw, **ChatOptions.among(options))
+    return observe_each(asked, text, model, [None], complete, **options)[0]
 
 
 def observe_each(
     prompt: Prompt, text: str, model: ModelLike, seeds: Sequence[int | None], complete: bool, **options: Any
 ) -> list[Trace]:
     """A draw for each seed. The model reads the text once."""
-    setup = session.setup(options)
+    setup = session.setup(options, ChatOptions)
     settings = setup.settings
     if not check_text(text, "--observed") and not complete:
         raise InputError("--observed is empty. Give the text that the model is supposed to have written.")
@@ -57,7 +58,7 @@ def observe_each(
     source, started = session.pool.get(model, setup.load), time.perf_counter()
     prompt_ids, tokens = source.encode(prompt), source.spell(text, prompt)
     if complete:
-        tokens.append(_stop_token(source, prompt_ids, tokens))
+        tokens.append(_stop_token(penalized(source, settings), prompt_ids, tokens))
     if options.get("max_new_tokens") and len(tokens) > settings.max_new_tokens:
         warn(f"The observed text has {len(tokens)} tokens, which is more than --max-new-tokens.")
     arm = Arm(

@@ -29,7 +29,8 @@ def replay(trace: TraceLike, model: ModelLike = None, tokenizer: Any = None, **o
     load, model = LoadOptions.of(options), paired(model, tokenizer)
     traces = read_run(trace) if not isinstance(trace, Trace) and is_run(trace) else [as_trace(trace)]
     session.pool.register(model, load)
-    result = _summary(_checked(traces, model, load))
+    turns = (replace(turn, id=row.id, sample=row.sample) for row in traces for turn in (*row.earlier, row))
+    result = _summary(_checked(turns, model, load))
     if not result.tokens:
         warn("Nothing was checked: the text has no token that was sampled.")
     return result
@@ -54,7 +55,7 @@ def _arm(trace: Trace, model: ModelLike, load: LoadOptions) -> Arm:
 
 
 def _request(trace: Trace, arm: Arm, noise: Coupling | None) -> Request:
-    model, edit = arm.model, Edit.of(trace, None, None, None)
+    model, edit = arm.model, Edit.of(trace)
     ids = trace.prompt_token_ids if model.reads(trace) else model.encode(trace.prompt)
     if model.info == trace.model and model.encode(trace.prompt) != ids:
         warn("The trace's prompt no longer gives its prompt_token_ids. It is the ids that are replayed.")

@@ -12,8 +12,9 @@ from cftokens.core.names import DEFAULT_MODEL
 from cftokens.core.prompt import ChatOptions
 from cftokens.core.results import RunSummary
 from cftokens.core.stored import coupling_of_runs
+from cftokens.study.items import FileOptions
 from cftokens.study.plan import BATCH_SIZE, Plan, Shard
-from cftokens.study.prompts import FileOptions
+from cftokens.study.readings import Reader, runners_for
 from cftokens.study.runner import Runner
 
 
@@ -37,9 +38,14 @@ def run(
     started, share = time.perf_counter(), Shard.of(shard)
     options["coupling"] = options.get("coupling") or coupling_of_runs([output])
     setup = session.setup(options, ChatOptions, FileOptions)
-    plan = Plan.of(prompts, samples, setup.settings, options)
-    runner = Runner(session, plan, paired(model, tokenizer), setup, output, batch_size, prune)
+
+    def make(read: Reader, prune: bool) -> list[Runner]:
+        plan = Plan(read(options), samples, setup.settings, options)
+        return [Runner(session, plan, paired(model, tokenizer), setup, output, batch_size, prune)]
+
+    (runner,) = runners_for(prompts, make, prune)
+    plan = runner.plan
     if runner.file.done < plan.rows:
-        runner.check_prompts()
+        runner.check_prompts(shows_first=progress or bool(plan.notes))
     generated = fill_with_progress([runner], share, progress)
     return RunSummary(str(output), plan.rows, runner.file.done, generated, round(time.perf_counter() - started, 3))

@@ -4,7 +4,8 @@ A backend subclasses `Model`. tests/backends/conformance.py holds it to this con
 """
 
 import abc
-from collections.abc import Iterator, Mapping, Sequence
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, Self
 
 import torch
@@ -59,6 +60,10 @@ class Model(abc.ABC):
     size: int
     #: Whether the prompt goes to an encoder, and takes no room from the reply.
     has_encoder: bool
+    #: Then, what the decoder's text begins with.
+    decoder_start: Tokens | None = None
+    #: The repetition and presence penalties that its logits hold.
+    penalties: tuple[float, float] = (1, 0)
     #: Whether a row can join a batch that is under way at no cost to the others.
     takes_rows: bool
     #: Whether tokens can be taken back without computing the row again.
@@ -86,6 +91,12 @@ class Model(abc.ABC):
 
     def prepare(self) -> None:  # noqa: B027
         """Take note that much work is coming, so that whatever speeds it up will pay."""
+
+    def with_batch(self, batch: Callable[[], Batch]) -> Self:
+        """This model, with its batches made in another way."""
+        model = copy.copy(self)
+        vars(model)["batch"] = batch
+        return model
 
     def for_coupling(self, coupling: str) -> Self:
         return self.invariant() if coupling_named(coupling).has_memory else self
@@ -117,7 +128,8 @@ class Model(abc.ABC):
 
     def strips_space(self, prompt: Prompt) -> bool:
         """Whether the space before a first word is the tokenizer's. In a completion it is the text's."""
-        return self.table.strips_space and (self.has_encoder or uses_template(self.table, prompt))
+        opens = self.has_encoder or (uses_template(self.table, prompt) and not prompt.prefill)
+        return self.table.strips_space and opens
 
     def spell(self, reply: str, prompt: Prompt) -> Tokens:
         """The tokens of a reply that this model did not write."""

@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from cftokens.cli import counterfactual, explore, generate, studies, traces, vocabulary
+from cftokens.cli import counterfactual, explain, explore, generate, studies, traces, vocabulary
 from cftokens.cli.options import spread_models, with_groups
 from cftokens.cli.output import note, show_warning
 from cftokens.core.errors import Error, InputError, brief
@@ -20,6 +20,7 @@ for command in (
     generate.generate,
     counterfactual.counterfactual,
     traces.replay,
+    explain.explain,
     traces.compare,
     traces.noise,
     studies.run,

@@ -8,15 +8,19 @@ from typing import Annotated, Any
 
 import typer
 
+import cftokens
 from cftokens.cli import options as o
 from cftokens.cli import prompt_input
 from cftokens.cli.output import (
     check_outputs,
     keep,
     keeping_partial,
+    leads,
     note,
+    resumable,
     show,
     show_json,
+    show_summary,
     show_text,
     styled,
     ticker,
@@ -24,28 +28,31 @@ from cftokens.cli.output import (
 )
 from cftokens.core import home
 from cftokens.core.comparison import Comparison
+from cftokens.core.edit_options import EditOptions
 from cftokens.core.errors import InputError
 from cftokens.core.names import DEFAULT_MODEL, DEFAULT_VOCAB_DIR, parse_name, with_variant
-from cftokens.core.prompt import Prompt
+from cftokens.core.prompt import ChatOptions, Prompt
 from cftokens.core.settings import Settings, split_options
-from cftokens.core.stored import as_trace
+from cftokens.core.stored import as_trace, has_many, is_run
 from cftokens.core.trace import Trace
 from cftokens.report.terminal import comparison_view, line
+from cftokens.study.plan import BATCH_SIZE
 
 
 def counterfactual(
     prompt: o.PromptArgument = None,
     *,
-    trace: Annotated[str | None, typer.Option(help="Take the factual from a trace's file, or `last`.")] = None,
+    trace: Annotated[str | None, typer.Option(help="Take the factual from a trace or a whole run.")] = None,
     first: Annotated[str | None, typer.Option("--from", "--model", help=f"The factual's model. {o.MODEL_HELP}")] = None,
     to: Annotated[str | None, typer.Option(help="The counterfactual's model, if it is another.")] = None,
     variant: o.Variant,
-    replace: Annotated[tuple[str, str] | None, typer.Option(metavar="OLD NEW", help="Force an edit.")] = None,
-    hold_until: Annotated[str | None, typer.Option(help="Keep the factual from the edit through this text.")] = None,
+    edit: o.Edit,
     observed: Annotated[str | None, typer.Option(help="A text that --from is supposed to have written.")] = None,
     complete: Annotated[bool, typer.Option("--complete", help="The model stopped at the observed text's end.")] = False,
     samples: Annotated[int, typer.Option(min=1, help="Repeat with this many seeds, counting up from --seed.")] = 1,
     output: o.Output = None,
+    batch_size: o.BatchSize = BATCH_SIZE,
+    shard: o.Shard = None,
     html: o.Html = None,
     json: o.Json = False,
     second: o.SecondArm,
@@ -57,7 +64,7 @@ def counterfactual(
     loading: o.Loading,
 ) -> None:
     """Ask what a text would have been, under the same noise, had something else been different."""
-    given = prompt_input.given_prompt(prompt, source)
+    given = prompt_input.given_prompt(prompt, source, chat)
     _refuse(
         {
             "--trace holds the factual's prompt. Use --to-prompt to change it.": trace and given is not None,
@@ -69,8 +76,28 @@ def counterfactual(
             and (output or log),
         }
     )
-    check_outputs(output, html, log, inputs=[trace, *source.values(), decoder.get("draft"), second.get("to_draft")])
+    EditOptions(**edit)
     to = to and _second_model(to, variant, loading)
+    inputs = [
+        trace,
+        *source.values(),
+        decoder.get("draft"),
+        chat.get("tools"),
+        *map(second.get, ("to_draft", "to_tools")),
+    ]
+    if trace and is_run(trace) and (has_many(trace) or (output and output.suffix == ".jsonl")):
+        _refuse({"A run's counterfactual is a run. Name its file with -o.": not output})
+        check_outputs(html, inputs=[*inputs, output])
+        changes = {name.removeprefix("to_"): value for name, value in second.items()}
+        job: o.Given = {"output": output, "batch_size": batch_size, "shard": shard, "log": log, "progress": leads()}
+        with resumable():
+            summary = cftokens.counterfactual(trace, to, **chat | sampling | decoder | loading | edit | changes | job)
+        show_summary(summary, json)
+        if html and output and leads():
+            write_page(html, cftokens.compare(trace, output))
+        return
+    _refuse({"--shard divides a run. Give --trace RUN.jsonl, or drop it.": shard})
+    check_outputs(output, html, log, inputs=inputs)
     stored, given = (as_trace(trace), None) if trace else _starting_point(given)
     arms = _Arms.of(sampling | decoder, second, stored.settings if stored else Settings(), log)
     if 0 < abs(arms.before["seed"] - arms.after["seed"]) < samples:
@@ -85,7 +112,7 @@ def counterfactual(
         asked = Prompt.of(stored.prompt if stored else given or "", **chat)
         factuals, shared = _factuals(asked, model, observed, complete, samples, arms.before | loading), loading
 
-    comparisons = _counterfactuals(factuals, to, (replace, hold_until, None), shared | arms.after, output)
+    comparisons = _counterfactuals(factuals, to, edit | shared | arms.after, output)
     write_page(html, *comparisons)
     for comparison in comparisons:
         if json:
@@ -107,7 +134,7 @@ class _Arms:
     @classmethod
     def of(cls, both: o.Given, to: o.Given, base: Settings, log: Path | None) -> "_Arms":
         changes = {name.removeprefix("to_"): value for name, value in to.items()}
-        asked = {name: changes.pop(name) for name in ("prompt", "system") if name in changes}
+        asked = {name: changes.pop(name) for name in ("prompt", *ChatOptions.declared()) if name in changes}
         before, after = split_options(both, changes, base)
         first = base.changed(before)
         second = first.changed(after)
@@ -168,16 +195,15 @@ def _factuals(
 
 
 def _counterfactuals(
-    factuals: list[Trace], model: str | None, edit: tuple, changes: o.Given, output: Path | None
+    factuals: list[Trace], model: str | None, changes: o.Given, output: Path | None
 ) -> list[Comparison]:
+    from cftokens.api._session import session
     from cftokens.api.counterfactual import counterfactual_each
+    from cftokens.engine.counterfactuals import Change
 
-    asked = (changes.pop("prompt", None), changes.pop("system", None), changes.pop("raw", None))
-    made = _kept(
-        "Counterfactual",
-        output,
-        lambda tick: counterfactual_each(factuals, model, asked, edit, tick, progress=True, **changes),
-    )
+    prompt, log = changes.pop("prompt", None), changes.pop("log", None)
+    change = Change(session, model, prompt, changes)
+    made = _kept("Counterfactual", output, lambda tick: counterfactual_each(factuals, change, tick, log, progress=True))
     return list(map(Comparison, factuals, made))
 
 

@@ -3,7 +3,7 @@
 import cftokens
 from cftokens.cli import options as o
 from cftokens.cli import prompt_input
-from cftokens.cli.output import check_outputs, keep, keeping_partial, note, show_json, show_text, stream_text
+from cftokens.cli.output import check_outputs, keep, keeping_partial, note, show_json, show_text, text_stream
 from cftokens.core.names import DEFAULT_MODEL, LoadOptions
 from cftokens.core.settings import Settings
 
@@ -25,13 +25,13 @@ def generate(
     """Generate a text, and keep its trace."""
     Settings().changed(sampling | decoder)
     LoadOptions.of(variant | loading).name(model)
-    check_outputs(output, log, inputs=[*source.values(), decoder.get("draft")])
-    given = prompt_input.given_prompt(prompt, source)
+    check_outputs(output, log, inputs=[*source.values(), decoder.get("draft"), chat.get("tools")])
+    given = prompt_input.given_prompt(prompt, source, chat)
     asked = prompt_input.ask() if given is None else given
     options = chat | sampling | decoder | variant | loading
     with keeping_partial("" if json else "\n", output):
         trace = cftokens.generate(
-            asked, model, on_text=None if json else stream_text, log=log, progress=True, **options
+            asked, model, on_text=None if json else text_stream(), log=log, progress=True, **options
         )
     if not json:
         show_text("\n")

@@ -9,16 +9,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, cast, get_args
 
+import orjson
 import typer
 
+from cftokens.core.edit_options import EditOptions
+from cftokens.core.errors import InputError, warn
 from cftokens.core.names import LoadOptions, is_folder
 from cftokens.core.options import Option, Options, flag, option
 from cftokens.core.prompt import ChatOptions
 from cftokens.core.settings import Settings
 from cftokens.study.arms import VARYING
 from cftokens.study.gates import GateOptions
-from cftokens.study.prompt_files import JSON_SUFFIXES, TABLE_SUFFIXES
-from cftokens.study.prompts import FileOptions
+from cftokens.study.items import FileOptions
+from cftokens.study.prompt_files import SUFFIXES
 from cftokens.study.scorers import BUILT_IN
 
 Given = dict[str, Any]
@@ -41,10 +44,12 @@ class Group:
         for name, (declared, default) in self.options.items():
             words = f" One of {', '.join(declared.choices)}." if declared.choices and not declared.range else ""
             details: Given = {"help": declared.help + words, "rich_help_panel": self.panel}
+            details |= {"metavar": "KEY=VALUE"} if declared.kind is dict else {}
             made = typer.Option(
                 flag(name), *declared.spellings, show_default=str(default) if default else False, **details
             )
-            annotation = cast(Any, Annotated)[(str if declared.choices else declared.kind) | None, made]
+            kind = list[str] if declared.kind is dict else str if declared.choices else declared.kind
+            annotation = cast(Any, Annotated)[kind | None, made]
             yield inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
     def given(self, values: Given) -> Given:
@@ -53,7 +58,22 @@ class Group:
         for name, value in given.items():
             if (declared := self.options[name][0]).choices and value.isdecimal():
                 given[name] = declared.kind(value)
+            elif declared.kind is dict:
+                given[name] = dict(_setting(pair, name) for pair in value)
+            elif name.endswith(("stop", "template", "prefill")) and "\\n" in "".join(value):
+                warn(f"In {flag(name)}, \\n is a backslash and an n. For a line break, write $'\\n' in bash.")
         return given
+
+
+def _setting(pair: str, name: str) -> tuple[str, Any]:
+    """A value is JSON, or else text."""
+    key, equals, value = pair.partition("=")
+    if not (key.strip() and equals):
+        raise InputError(f"{flag(name)} takes KEY=VALUE, not {pair!r}.")
+    try:
+        return key.strip(), orjson.loads(value.lower() if value in ("True", "False") else value)
+    except orjson.JSONDecodeError:
+        return key.strip(), value
 
 
 @dataclass(frozen=True)
@@ -64,11 +84,13 @@ class _Source(Options):
 
 
 def _second_arm(panel: str, varying: dict[str, Option]) -> Group:
-    helps = {name: f"Another {name.replace('_', '-')}." for name in varying} | {"seed": "Fresh noise: the control."}
+    helps = {name: f"Another {flag(name)}." for name in varying} | {"seed": "Fresh noise: the control."}
     return Group(panel, {f"to_{name}": (Option(one.kind, helps[name]), None) for name, one in varying.items()})
 
 
-_OF_ONE_TEXT = {"prompt": Option(str, "")} | {name: one for name, one in VARYING.items() if name != "template"}
+_OF_ONE_TEXT = {"prompt": Option(str, "")} | {
+    name: one for name, one in VARYING.items() if name not in FileOptions.declared()
+}
 
 Sampling = Annotated[Given, Group.of("Sampling", Settings, "sampling")]
 Decoder = Annotated[Given, Group.of("Decoder", Settings, "decoder")]
@@ -78,6 +100,7 @@ Variant = Annotated[Given, Group.of("Options", LoadOptions, "variant")]
 Columns = Annotated[Given, Group.of("Prompt file", FileOptions)]
 SecondArm = Annotated[Given, _second_arm("The counterfactual alone", _OF_ONE_TEXT)]
 StudyArm = Annotated[Given, _second_arm("The second arm alone", VARYING)]
+Edit = Annotated[Given, Group.of("Edit", EditOptions)]
 Gates = Annotated[Given, Group.of("Gates", GateOptions)]
 Folders = Annotated[Given, Group.of("Loading", LoadOptions, "folders")]
 Loading = Annotated[Given, Group.of("Loading", LoadOptions, "device", "folders")]
@@ -85,13 +108,16 @@ Loading = Annotated[Given, Group.of("Loading", LoadOptions, "device", "folders")
 MODEL_HELP = "An alias, a Hub id or a folder, then perhaps @REVISION and :4bit, :8bit, :fp32, :bf16 or :fp16."
 Model = Annotated[str, typer.Option("--model", "--model_name", help=MODEL_HELP)]
 Models = Annotated[list[str] | None, typer.Option(help="A B C, or A,B,C.")]
-Scorer = Annotated[str | None, typer.Option(help=f"{BUILT_IN}module:function.")]
+SCORER = typer.Option(help=f"{BUILT_IN}module:function.")
+Scorer = Annotated[str | None, SCORER]
+BatchSize = Annotated[int, typer.Option(help="Rows at a time. It shrinks by itself if memory runs out.")]
+Shard = Annotated[str | None, typer.Option(metavar="I/N", help="Do one share of the job.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Html = Annotated[Path | None, typer.Option(help="Also write a self-contained page.")]
 Log = Annotated[Path | None, typer.Option(help="Power sampling: write each move to a CSV.", rich_help_panel="Decoder")]
 PromptArgument = Annotated[str | None, typer.Argument(help="The user's message.", show_default=False)]
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="Also write the new trace here.")]
-TraceArgument = Annotated[str, typer.Argument(help="A trace's file, or `last`.")]
+TraceArgument = Annotated[str, typer.Argument(help="A trace's file or id, `last`, or RUN.jsonl#ID/SAMPLE.")]
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -132,8 +158,9 @@ def spread_models(arguments: Sequence[str]) -> list[str]:
 
 
 def _is_prompts(argument: str) -> bool:
-    suffixes = (*JSON_SUFFIXES, *TABLE_SUFFIXES, ".txt")
-    return not is_folder(argument) and (os.path.exists(argument) or argument.lower().endswith(suffixes))  # noqa: PTH110
+    if is_folder(argument) or argument.lower().endswith(".gguf"):
+        return False
+    return os.path.exists(argument) or argument.lower().endswith(SUFFIXES)  # noqa: PTH110
 
 
 def _listed(names: str) -> Iterator[str]:

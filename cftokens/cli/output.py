@@ -13,8 +13,10 @@ from rich.control import Control
 from rich.segment import ControlType
 
 from cftokens.core import files, home
-from cftokens.core.errors import Error, InputError, Interrupted, Notice
+from cftokens.core.errors import Error, InputError, Interrupted, Note, Notice
+from cftokens.core.results import RunSummary
 from cftokens.core.stored import is_run
+from cftokens.core.thinking import Thought
 from cftokens.core.trace import Trace
 from cftokens.report.terminal import harmless, line
 
@@ -39,7 +41,7 @@ def note(message: str) -> None:
 def show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
     """Ours alone: a library's deprecation notes are nothing that a user of the command can act on."""
     if issubclass(category, Notice):
-        note(f"Warning: {message}")
+        note(str(message) if category is Note else f"Warning: {message}")
 
 
 def styled() -> bool:
@@ -65,9 +67,19 @@ def show_text(text: str, if_closed: type[BaseException] | None = None) -> None:
         sys.stdout.write(harmless(text) if sys.stdout.isatty() else text)
 
 
-def stream_text(text: str) -> None:
-    """Once nobody reads, the generation ends as it does after Ctrl-C."""
-    show_text(text, KeyboardInterrupt)
+def text_stream() -> Callable[[str], None]:
+    """At a terminal, thinking is dim and stands apart. Once nobody reads, the generation ends as after Ctrl-C."""
+    console, was_thinking = Console(soft_wrap=True), False
+
+    def stream(text: str) -> None:
+        nonlocal was_thinking
+        if console.is_terminal and isinstance(text, Thought):
+            console.print(line(text, "dim"), end="")
+        else:
+            show_text("\n" * (was_thinking and console.is_terminal) + text, KeyboardInterrupt)
+        was_thinking = isinstance(text, Thought)
+
+    return stream
 
 
 @contextlib.contextmanager
@@ -137,3 +149,26 @@ def keeping_partial(line_end: str, output: Path | None) -> Iterator[None]:
         for trace in interrupted.traces:
             keep(trace, "Interrupted. The trace so far", output)
         raise
+
+
+def leads() -> bool:
+    """Among a launcher's workers, the first one speaks."""
+    return os.environ.get("RANK", "0") == "0"
+
+
+@contextlib.contextmanager
+def resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        note("Interrupted. Finished rows are kept, and the same command resumes.")
+        raise
+
+
+def show_summary(summary: RunSummary, json: bool) -> None:
+    if json:
+        show_json(summary.to_dict())
+        return
+    made = f"{summary.generated:,} made now, in {summary.seconds:.0f} s"
+    left_out = f" Left out, since the edit does not match them: {summary.left_out:,}." * bool(summary.left_out)
+    show(line(f"{summary.path}: {summary.rows:,} of {summary.total:,} rows ({made}).{left_out}"))

@@ -11,8 +11,8 @@ from cftokens.core.errors import InputError
 from cftokens.core.options import flag
 
 
-def given_prompt(argument: str | None, source: Given) -> Any:
-    """The prompt that the command line gives, if it gives one."""
+def given_prompt(argument: str | None, source: Given, chat: Given) -> Any:
+    """The prompt that the command line gives, if it gives one. Tools that come with it go into `chat`."""
     ways = ["PROMPT"] * (argument is not None) + [flag(name) for name in source]
     if len(ways) > 1:
         raise InputError(f"{ways[0]} and {ways[1]} both give the prompt. Use one of them.")
@@ -23,6 +23,8 @@ def given_prompt(argument: str | None, source: Given) -> Any:
         messages = data.get("messages") if isinstance(data, dict) else data
         if not isinstance(messages, list):
             raise InputError(f'{source["messages"]} must hold a list like [{{"role": "user", "content": "Hi"}}].')
+        if isinstance(data, dict) and data.get("tools"):
+            chat.setdefault("tools", data["tools"])
         return messages
     return ask() if argument == "-" else source.get("user", argument)
 

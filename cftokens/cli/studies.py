@@ -1,8 +1,5 @@
 """The commands for files of prompts: run and eval."""
 
-import contextlib
-import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -10,14 +7,13 @@ import typer
 
 import cftokens
 from cftokens.cli import options as o
-from cftokens.cli.output import check_outputs, note, show, show_json, write_page
+from cftokens.cli.output import check_outputs, leads, note, resumable, show, show_json, show_summary, write_page
 from cftokens.core.names import DEFAULT_MODEL
-from cftokens.report.terminal import evaluation_view, line
+from cftokens.report.terminal import evaluation_view
 from cftokens.study.plan import BATCH_SIZE
 
-Prompts = Annotated[str, typer.Argument(help="A JSONL, JSON, CSV, TSV or text file, or - for standard input.")]
+Prompts = Annotated[str, typer.Argument(help="A JSONL, JSON, CSV, TSV, Parquet or text file, or - for standard input.")]
 Samples = Annotated[int, typer.Option(help="Texts for each prompt.")]
-BatchSize = Annotated[int, typer.Option(help="Rows at a time. It shrinks by itself if memory runs out.")]
 Prune = Annotated[bool, typer.Option("--prune", help="Set aside the rows of prompts that have changed or gone.")]
 
 
@@ -28,9 +24,9 @@ def run(
     model: o.Model = DEFAULT_MODEL,
     variant: o.Variant,
     samples: Samples = 1,
-    batch_size: BatchSize = BATCH_SIZE,
+    batch_size: o.BatchSize = BATCH_SIZE,
     prune: Prune = False,
-    shard: Annotated[str | None, typer.Option(metavar="I/N", help="Do one share of the job.")] = None,
+    shard: o.Shard = None,
     json: o.Json = False,
     columns: o.Columns,
     chat: o.Chat,
@@ -40,7 +36,7 @@ def run(
 ) -> None:
     """Generate for every prompt of a file. The same command resumes."""
     options = variant | columns | chat | sampling | decoder | loading
-    with _resumable():
+    with resumable():
         summary = cftokens.run(
             prompts,
             model,
@@ -49,14 +45,10 @@ def run(
             batch_size=batch_size,
             shard=shard,
             prune=prune,
-            progress=_leads(),
+            progress=leads(),
             **options,
         )
-    if json:
-        show_json(summary.to_dict())
-    else:
-        made = f"{summary.generated:,} made now, in {summary.seconds:.0f} s"
-        show(line(f"{output}: {summary.rows:,} of {summary.total:,} rows ({made})."))
+    show_summary(summary, json)
 
 
 def evaluate(
@@ -73,7 +65,7 @@ def evaluate(
     prune: Prune = False,
     gates: o.Gates,
     second: o.StudyArm,
-    batch_size: BatchSize = BATCH_SIZE,
+    batch_size: o.BatchSize = BATCH_SIZE,
     html: o.Html = None,
     json: o.Json = False,
     columns: o.Columns,
@@ -83,14 +75,16 @@ def evaluate(
     loading: o.Loading,
 ) -> None:
     """Is B better than A, and how sure is that? Runs the models on shared noise and scores them."""
-    check_outputs(html, inputs=[prompts, arms, scorer, judge, decoder.get("draft")])
+    check_outputs(
+        html, inputs=[prompts, arms, scorer, judge, decoder.get("draft"), chat.get("tools"), columns.get("shots_from")]
+    )
     options: o.Given = columns | chat | sampling | decoder | loading | {"samples": samples, "batch_size": batch_size}
     options |= gates | second | {"arms": arms, "judge_model": judge_model, "no_cross": no_cross, "prune": prune}
-    with _resumable():
+    with resumable():
         result = cftokens.evaluate(
-            prompts, models or [], output=output, scorer=scorer, judge=judge, progress=_leads(), **options
+            prompts, models or [], output=output, scorer=scorer, judge=judge, progress=leads(), **options
         )
-    if not _leads():
+    if not leads():
         return
     if json:
         show_json(result.to_dict())
@@ -100,17 +94,3 @@ def evaluate(
     write_page(html, result)
     if not result.passed:
         raise typer.Exit(3)
-
-
-def _leads() -> bool:
-    """Among a launcher's workers, the first one speaks."""
-    return os.environ.get("RANK", "0") == "0"
-
-
-@contextlib.contextmanager
-def _resumable() -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        note("Interrupted. Finished rows are kept, and the same command resumes.")
-        raise

@@ -17,11 +17,11 @@ class OutOfMemory(Error):
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C during a generation. `trace` holds the text so far."""
+    """Ctrl-C during a generation. `trace` holds the text so far, and `result` what `explain` had found."""
 
-    def __init__(self, trace: Any) -> None:
+    def __init__(self, trace: Any, result: Any = None) -> None:
         super().__init__()
-        self.trace = trace
+        self.trace, self.result = trace, result
         #: Where several texts were under way, all of them.
         self.traces = [trace]
 
@@ -30,8 +30,12 @@ class Notice(UserWarning):
     """The work goes on, but the result may not be what was meant."""
 
 
-def warn(message: str) -> None:
-    warnings.warn(message, Notice, stacklevel=2)
+class Note(Notice):
+    """What was inferred, so that it can be checked."""
+
+
+def warn(message: str, kind: type[Notice] = Notice) -> None:
+    warnings.warn(message, kind, stacklevel=2)
 
 
 def brief(error: BaseException) -> str:

@@ -1,7 +1,7 @@
 """Reading and writing whole files, so that nothing is lost and failures are explained."""
 
-import codecs
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterable
@@ -10,9 +10,11 @@ from typing import Any, BinaryIO
 
 import orjson
 
-from cftokens.core.errors import Error, InputError
+from cftokens.core.errors import Error, InputError, warn
 
 PathLike = str | os.PathLike[str]
+
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 
 
 def reading(path: PathLike) -> BinaryIO:
@@ -29,22 +31,24 @@ def read_bytes(path: PathLike) -> bytes:
 
 def decode(data: bytes, name: PathLike) -> str:
     """Text as editors and spreadsheets save it: UTF-8, UTF-16 or Windows-1252."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif data[1::2].count(0) > len(data) / 4:  # without a BOM, UTF-16 shows in the zeros of its ASCII
-        encodings = ["utf-16-le"]
-    elif data[::2].count(0) > len(data) / 4:
-        encodings = ["utf-16-be"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\r\n", "\n")
-    raise InputError(f"{name} is not a text file. Save it as UTF-8.")
+    import chardet
+
+    # chardet takes a short text with a control character for binary data, and names no encoding.
+    encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"] or "utf-8-sig"
+    try:
+        text = data.decode(encoding).replace("\r\n", "\n")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise InputError(f"{name} is not a text file. Save it as UTF-8.")
+    if "1252" in encoding and (found := re.search(r"[^\0-\x7f]", text)):
+        start, number = text.rfind("\n", 0, found.start()) + 1, text.count("\n", 0, found.start()) + 1
+        line = text[max(start, found.start() - 40) : found.end() + 40].partition("\n")[0]
+        warn(
+            f"{name} is not UTF-8, and was read as Windows-1252. Line {number} then has {line!r}."
+            " If that is wrong, save the file as UTF-8."
+        )
+    return text
 
 
 def read_text(path: PathLike) -> str:

@@ -14,7 +14,7 @@ from cftokens.core.errors import InputError
 
 @dataclass(frozen=True)
 class Option:
-    #: Its type on the command line.
+    #: Its type on the command line. There, a dict is a repeated KEY=VALUE.
     kind: Any
     help: str
     #: Commands take options by the group.
@@ -91,7 +91,7 @@ def file_names(folder: str, first: str) -> tuple[str, ...]:
 
 
 def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    return "--" + name.replace("_", "-").replace("-options", "-option")
 
 
 def check_text(text: object, what: str) -> str:

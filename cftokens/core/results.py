@@ -30,6 +30,8 @@ class RunSummary(Result):
     rows: int
     generated: int
     seconds: float
+    #: Of a run's counterfactual: the rows that the edit does not match.
+    left_out: int = 0
 
 
 @dataclass(frozen=True)

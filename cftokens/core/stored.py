@@ -20,9 +20,26 @@ def as_trace(trace: TraceLike) -> Trace:
         return trace
     if not isinstance(trace, str | os.PathLike):
         raise InputError(f"Expected a trace or the path of one, not {type(trace).__name__}.")
-    if is_run(trace) and len(list(islice(read_run(trace), 2))) > 1:
-        raise InputError(f"{trace} is a run of many traces. Save one of its lines as a file, and give that.")
+    run, mark, row = str(trace).rpartition("#")
+    if mark and not Path(trace).exists() and is_run(run):
+        return _row_of(run, row)
+    if is_run(trace) and has_many(trace):
+        raise InputError(f"{trace} is a run of many traces. Name one of them, as in {trace}#ID or {trace}#ID/SAMPLE.")
     return Trace.load(trace)
+
+
+def has_many(run: files.PathLike) -> bool:
+    return len(list(islice(read_run(run), 2))) > 1
+
+
+def _row_of(run: str, name: str) -> Trace:
+    """ID/SAMPLE, or ID for its first sample."""
+    with files.reading(run) as file:
+        for number, line in enumerate(file, 1):
+            row = line_data(line, f"{run}, line {number}") if line.strip() and not is_torn(line) else None
+            if isinstance(row, dict) and f"{row.get('id')}/{row.get('sample')}" in (name, f"{name}/0"):
+                return parse(row, f"{run}, line {number}")
+    raise InputError(f"{run} has no row {name}. Give a prompt's id, and then perhaps /SAMPLE, counted from 0.")
 
 
 def is_run(source: TraceLike) -> bool:

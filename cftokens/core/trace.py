@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from cftokens.core import files, home
+from cftokens.core import files, home, thinking
 from cftokens.core.errors import InputError
 from cftokens.core.prompt import Prompt
 from cftokens.core.results import Viewable
@@ -15,6 +15,7 @@ from cftokens.core.settings import Settings
 
 FORMAT = 1
 NOISE_VERSION = 1
+_UNSPLIT: Any = object()  # release 1 stored the text alone
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +126,17 @@ class Trace(Viewable):
     # In a run: which prompt, and which of its samples.
     id: str | int | None = field(default=None, metadata=SPARSE)
     sample: int | None = field(default=None, metadata=SPARSE)
+    #: The output in two parts, with any markers that `text` lacks. Without thinking, `reasoning` is None.
+    reasoning: str | None = None
+    reply: str = _UNSPLIT
+    #: Of a conversation in a run: the turns before this one.
+    earlier: "tuple[Trace, ...]" = field(default=(), metadata=SPARSE)
+    #: Of a counterfactual: what was changed, in words.
+    changes: tuple[str, ...] = field(default=(), metadata=SPARSE)
+
+    def __post_init__(self) -> None:
+        if self.reply is _UNSPLIT:
+            vars(self).update(zip(("reasoning", "reply"), thinking.split(self.text), strict=True))
 
     def __repr__(self) -> str:
         return f"Trace(model={self.model.label!r}, seed={self.seed}, text={self.text!r})"
@@ -182,5 +194,5 @@ def _check(trace: Trace) -> None:
     for fault, found in faults.items():
         if found:
             raise Malformed(fault)
-    if trace.origin:
-        _check(trace.origin)
+    for inner in filter(None, (trace.origin, *trace.earlier)):
+        _check(inner)

@@ -8,10 +8,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from cftokens.backends.penalties import penalized
 from cftokens.backends.protocol import Model, Tokens
+from cftokens.core import thinking
+from cftokens.core.errors import warn
 from cftokens.core.prompt import Prompt
 from cftokens.core.settings import Settings
 from cftokens.core.trace import FORMAT, NOISE_VERSION, Step, Trace
+from cftokens.engine.conversation import next_prompt, turn_seed
 from cftokens.engine.drafts.lookup import FactualDraft
 from cftokens.engine.drafts.sampled import make_draft
 from cftokens.engine.row import Row
@@ -33,12 +37,14 @@ class Arm:
         joint: JointVocabulary | None = None,
         rivals: int = RIVALS,
     ) -> None:
-        self.model, self.settings = model.for_coupling(settings.coupling), settings
+        self.model, self.settings = penalized(model.for_coupling(settings.coupling), settings), settings
         self.sampler = Sampler(model.columns, settings, rivals)
         self.fresh_noise = coupling_named(settings.coupling).source(model.columns, joint, model.info.device)
         self.draft = make_draft(draft, model, settings) if draft else None
         self.draft_info = draft.info if isinstance(draft, Model) else None
         self.joint_fingerprint = joint.fingerprint if joint else None
+        for marker in (one for one in model.table.markers.values() if any(one in stop for stop in settings.stop)):
+            warn(f"{marker} is a special token of {model.info.label}. It adds no text, so --stop will not see it.")
 
     def request(self, prompt: Prompt, seed: int | None = None) -> "Request":
         return Request(self, prompt, self.model.encode(prompt), self.settings.seed if seed is None else seed)
@@ -65,6 +71,15 @@ class Request:
     #: In a run: which prompt, and which of its samples.
     id: str | int | None = None
     sample: int | None = None
+    #: In a conversation: the turns so far, and the user's messages to come.
+    earlier: tuple[Trace, ...] = ()
+    later: tuple[str, ...] = ()
+    changes: tuple[str, ...] = ()
+
+    def next_turn(self, trace: Trace) -> "Request":
+        earlier = (*self.earlier, replace(trace, earlier=(), id=None, sample=None))
+        request = self.arm.request(next_prompt(trace, self.later[0]), turn_seed(earlier[0].seed, len(earlier)))
+        return replace(request, id=self.id, sample=self.sample, earlier=earlier, later=self.later[1:])
 
     def noise(self) -> Coupling:
         return self.inherited.onto(self.arm.model.columns.keys) if self.inherited else self.arm.fresh_noise(self.seed)
@@ -79,8 +94,10 @@ class Request:
         return Ending(model.table, settings.stop, unstoppable, strips, settings.max_new_tokens, room)
 
     def writer(self) -> Writer:
-        model = self.arm.model
-        return Writer(model.table, self.arm.settings.stop, model.strips_space(self.prompt), self.forced_length)
+        model, prefill = self.arm.model, self.prompt.prefill
+        opening = thinking.opening_of(model.table.shown(self.prompt_ids[-len(prefill.encode()) - 16 :]), prefill)
+        stops = self.arm.settings.stop
+        return Writer(model.table, stops, model.strips_space(self.prompt), self.forced_length, opening)
 
     def row(self) -> Row:
         arm, ending = self.arm, self.ending()
@@ -94,6 +111,7 @@ class Request:
         writer = writer or self.writer()
         writer.write(steps)
         writer.close(reason)
+        reasoning, reply = writer.parts()
         return Trace(
             format=FORMAT,
             text=writer.text,
@@ -104,7 +122,7 @@ class Request:
             settings=replace(self.arm.settings, seed=self.seed),
             noise_version=NOISE_VERSION,
             versions=dict(_versions()),
-            stats=stats,
+            stats=stats | ({"opens_in_thought": True} if writer.opens_in_thought else {}),
             prompt_token_ids=list(self.prompt_ids),
             token_ids=[step.token_id for step in writer.steps],
             steps=writer.steps,
@@ -114,6 +132,10 @@ class Request:
             draft=self.arm.draft_info,
             id=self.id,
             sample=self.sample,
+            reasoning=reasoning,
+            reply=reply,
+            earlier=self.earlier,
+            changes=self.changes,
         )
 
 

@@ -1,15 +1,21 @@
 """An edit to a generated text: the tokens that it forces, and the noise that follows them."""
 
 import bisect
+import dataclasses
 import difflib
 import re
 from dataclasses import dataclass
 
 from cftokens.backends.protocol import Model
+from cftokens.core.edit_options import EditOptions
 from cftokens.core.errors import InputError
-from cftokens.core.options import check_text
 from cftokens.core.prompt import Prompt
 from cftokens.core.trace import Trace
+from cftokens.vocabulary.table import TextStream, TokenTable
+
+
+class NoMatch(InputError):
+    """The edit is sound, but this text has no place for it."""
 
 
 @dataclass(frozen=True)
@@ -21,31 +27,45 @@ class Edit:
     last: int
     end: int
     text: str
+    #: The words that go, and those that come.
+    words: tuple[str, str] | None = None
+    #: Where the edit gives tokens, in the factual's vocabulary.
+    tokens: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, factual: Trace, replace: tuple[str, str] | None, hold_until: str | None, at: int | None) -> "Edit":
-        """`at` is where OLD stands in the text, if its first occurrence is not the one that is meant."""
-        text, offsets = factual.text, factual.offsets
-        if replace is None and at is not None:
-            raise InputError("`replace_at` says where to replace. Give `replace` too.")
-        if replace is None:  # an edit that the factual has already stays
-            begin = stop = 0
-            first = last = factual.forced
-            written = ""
-        else:
-            old, new = _pair(replace)
-            begin = _find(old, text, 0, "--replace") if at is None else _confirm(old, text, at)
-            stop = begin + len(old)
-            first = _boundary_before(factual, begin)
-            last = max(_boundary_after(factual, stop), first)
-            if begin == len(text):  # text put at the very end takes the place of the stop token
-                last = len(factual.steps)
-            written = text[offsets[first] : begin] + new + text[stop : offsets[last]]
-        end = last
-        if hold_until is not None:
-            held = _find(check_text(hold_until, "--hold-until"), text, stop, "--hold-until") + len(hold_until)
-            end = max(_boundary_after(factual, held), last)
-        return cls(factual, first, last, end, written)
+    def of(cls, factual: Trace, options: EditOptions | None = None) -> "Edit":
+        """For an edit of text, or for none. Then an edit that the factual has already stays."""
+        options, text, offsets = options or EditOptions(), factual.text, factual.offsets
+        if options.replace is None:
+            return cls(factual, factual.forced, factual.forced, factual.forced, "")._holding(options, 0)
+        begin, stop, new = _located(options, text)
+        first = _boundary_before(factual, begin)
+        last = max(_boundary_after(factual, stop), first)
+        if begin == len(text):  # text put at the very end takes the place of the stop token
+            last = len(factual.steps)
+        written = text[offsets[first] : begin] + new + text[stop : offsets[last]]
+        return cls(factual, first, last, last, written, (text[begin:stop], new))._holding(options, stop)
+
+    @classmethod
+    def of_token(
+        cls, factual: Trace, step: int, token: int, table: TokenTable, strips_space: bool, options: EditOptions
+    ) -> "Edit":
+        """`table` is the factual's. The steps that hold the start of a character are written again."""
+        if token not in table.pieces:
+            raise InputError(f"--replace-token: {factual.model.label} has no token {token}. Check the id.")
+        first = step
+        while first and factual.steps[first - 1].partial:
+            first -= 1
+        tokens = (*factual.token_ids[first:step], token)
+        text = TextStream(strips_space and not table.join(factual.token_ids[:first])).feed(table.join(tokens))
+        words = table.label(factual.token_ids[step]), table.label(token)
+        return cls(factual, first, step + 1, step + 1, text, words, tokens)._holding(options, factual.offsets[step + 1])
+
+    def _holding(self, options: EditOptions, after: int) -> "Edit":
+        if (held := options.hold_until) is None:
+            return self
+        stop = _search(re.compile(re.escape(held)), held, self.factual.text, after, "--hold-until").end()
+        return dataclasses.replace(self, end=max(_boundary_after(self.factual, stop), self.last))
 
     @property
     def start(self) -> int:
@@ -63,7 +83,11 @@ class Edit:
         if not model.reads(factual):
             return [(token, min(at, self.start)) for at, token in enumerate(model.spell(self.forced_text, prompt))]
         steps = [(step.token_id, step.index) for step in factual.steps[: self.end]]
-        if self.text != factual.text[offsets[self.first] : offsets[self.last]]:
+        if self.tokens:
+            steps[self.first : self.last] = [
+                (token, self._index(at)) for at, token in enumerate(self.tokens, self.first)
+            ]
+        elif self.text != factual.text[offsets[self.first] : offsets[self.last]]:
             tokens = model.table.spell(self.text.encode()) if self.first else model.spell(self.text, prompt)
             steps[self.first : self.last] = [(token, self._index(self.first)) for token in tokens]
         return steps
@@ -73,26 +97,24 @@ class Edit:
         return factual.steps[step].index if step < factual.forced else factual.start + step - factual.forced
 
 
-def _pair(replace: object) -> tuple[str, str]:
-    if not isinstance(replace, tuple | list) or len(replace) != 2:
-        raise InputError('--replace takes the old text and the new, as in ("Lyra", "Maeve").')
-    return check_text(replace[0], "--replace's OLD"), check_text(replace[1], "--replace's NEW")
+def _located(options: EditOptions, text: str) -> tuple[int, int, str]:
+    """Where the old words begin and end, and the new."""
+    assert options.replace
+    (old, new), at = options.replace, options.replace_at
+    if at is not None:
+        if not (0 <= at <= len(text) and text.startswith(old, at)):
+            raise NoMatch(f"{old!r} does not stand at character {at} of the generated text. Check `replace_at`.")
+        return at, at + len(old), new
+    found = _search(options.pattern, old, text, 0, "--replace")
+    return found.start(), found.end(), found.expand(new) if options.regex else new
 
 
-def _find(wanted: str, text: str, start: int, flag: str) -> int:
-    if not wanted:
-        raise InputError(f"The text to find for {flag} is empty. Give some words of the generated text.")
-    if (at := text.find(wanted, start)) >= 0:
-        return at
+def _search(pattern: re.Pattern[str], wanted: str, text: str, start: int, flag: str) -> re.Match[str]:
+    if found := pattern.search(text, start):
+        return found
     near = difflib.get_close_matches(wanted, re.findall(r"\w+", text[start:]), n=1)
     hint = f"Did you mean {near[0]!r}?" if near else f"Copy it from there: {text[start : start + 200]!r}"
-    raise InputError(f"{flag}: {wanted!r} is not in the generated text{' after the edit' * bool(start)}. {hint}")
-
-
-def _confirm(old: str, text: str, at: int) -> int:
-    if not (isinstance(at, int) and 0 <= at <= len(text) and text.startswith(old, at)):
-        raise InputError(f"{old!r} does not stand at character {at} of the generated text. Check `replace_at`.")
-    return at
+    raise NoMatch(f"{flag}: {wanted!r} is not in the generated text{' after the edit' * bool(start)}. {hint}")
 
 
 def _boundary_before(trace: Trace, character: int) -> int:

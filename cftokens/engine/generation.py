@@ -7,6 +7,7 @@ from typing import Any
 
 from cftokens.backends.pool import release_memory
 from cftokens.core.errors import Interrupted, OutOfMemory, warn
+from cftokens.core.thinking import Thought
 from cftokens.core.trace import Trace
 from cftokens.engine.arm import Request, stats_of
 from cftokens.engine.row import Row
@@ -53,7 +54,11 @@ def generate(
             if listener.text:
                 _stream(*next(iter(live.items())), listener.text, finished)
             for row, trace in traces.items():
-                yield live.pop(row)[0], trace
+                number, request, _ = live.pop(row)
+                if request.later:
+                    again.append((number, request.next_turn(trace)))
+                else:
+                    yield number, trace
     except KeyboardInterrupt:
         begun = [row for row in live if row.steps] or list(live)[:1]
         if not begun:
@@ -94,4 +99,5 @@ def _stream(row: Row, taken: tuple[int, Request, Writer], tell: Callable[[str], 
         return
     writer.write(row.steps)
     if text := writer.unsent_text():
-        tell(text)
+        reasoning, reply = writer.parts()
+        tell(Thought(text) if reasoning is not None and not reply else text)

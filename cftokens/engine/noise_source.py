@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import torch
 
+from cftokens.backends.penalties import penalized
 from cftokens.backends.pool import ModelPool
 from cftokens.backends.protocol import Model, Tokens
 from cftokens.core.errors import InputError
@@ -55,7 +56,7 @@ class NoiseSource:
     def writer(self, trace: Trace, load: LoadOptions) -> Model:
         """The model as it was when it wrote the trace, whatever the options change for the work at hand."""
         load = replace(load.without_variant(), int8_threshold=None)
-        model = self._pool.get(trace.model, load).for_coupling(trace.settings.coupling)
+        model = penalized(self._pool.get(trace.model, load).for_coupling(trace.settings.coupling), trace.settings)
         if not still_writes(model, trace):
             raise InputError(
                 f"This noise must be worked out from {trace.model.label} as it was for the factual, and that object has"

@@ -4,6 +4,7 @@ import math
 
 import torch
 
+from cftokens.backends.penalties import penalized
 from cftokens.backends.protocol import Model
 from cftokens.core.trace import Step, Trace
 from cftokens.engine.teacher_forcing import teacher_force
@@ -25,12 +26,12 @@ def rounding(model: Model, trace: Trace) -> float:
 
 
 @torch.inference_mode()
-def still_writes(model: Model, trace: Trace) -> bool:
+def still_writes(model: Model, trace: Trace, whatever_its_kind: bool = False) -> bool:
     """Whether a caller's own model gives the trace's tokens the probabilities that the trace records."""
-    if not model.info.in_memory:
+    if not (model.info.in_memory or whatever_its_kind):
         return True
     sampler, now = Sampler(model.columns, trace.settings), list[Step]()
-    for _, block in teacher_force(model, [(trace.prompt_token_ids, trace.token_ids)]):
+    for _, block in teacher_force(penalized(model, trace.settings), [(trace.prompt_token_ids, trace.token_ids)]):
         now += sampler.force(block, trace.token_ids[len(now) :][: len(block)], [0] * len(block))
     pairs = [(then.logprob, again.logprob) for then, again in zip(trace.steps, now, strict=True)]
     gaps = [math.inf if again is None else abs(again - then) for then, again in pairs if then is not None]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from cftokens.core import thinking
 from cftokens.core.trace import Step
 from cftokens.vocabulary.table import TextStream, TokenTable
 
@@ -42,11 +43,14 @@ class Ending:
 class Writer:
     """Gives steps their text as they come. The text leaves out the stop string that ended it, but no forced text."""
 
-    def __init__(self, table: TokenTable, stops: tuple[str, ...], strip_space: bool, forced_length: int) -> None:
-        self._forced_length = forced_length
+    def __init__(
+        self, table: TokenTable, stops: tuple[str, ...], strip_space: bool, forced_length: int, opening: str = ""
+    ) -> None:
+        self._forced_length, self._opening = forced_length, opening
+        self.opens_in_thought = not thinking.split("?", opening)[1]
         self._table, self._stops, self._stream = table, stops, TextStream(strip_space)
         self.steps: list[Step] = []
-        self.text = ""
+        self.text = self._marked = ""  # the second has the markers that are special tokens
         self._told = 0
 
     def write(self, steps: Sequence[Step]) -> None:
@@ -55,6 +59,11 @@ class Writer:
             text = self._stream.feed(self._table.pieces[step.token_id])
             self.steps.append(replace(step, text=text, partial=self._stream.inside_character))
             self.text += text
+            self._marked += text or self._table.markers.get(step.token_id, "")
+
+    def parts(self) -> tuple[str | None, str]:
+        """The reasoning and the reply so far."""
+        return thinking.split(self._marked, self._opening)
 
     def close(self, finish_reason: str) -> None:
         if finish_reason == "stop_string":
@@ -65,6 +74,7 @@ class Writer:
             self.steps[-1] = replace(self.steps[-1], text=self.steps[-1].text + rest)
             self.text += rest
         self._stops = ()
+        self._marked = "".join(step.text or self._table.markers.get(step.token_id, "") for step in self.steps)
 
     def unsent_text(self) -> str:
         """The text since the last call, short of anything that may yet become a stop string."""

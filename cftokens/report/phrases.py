@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from cftokens.core.explanation import Explanation
 from cftokens.core.trace import Rival, Step, Trace
 
 UNKNOWN = "–"
@@ -62,6 +63,15 @@ def method(pair: Any) -> str:
     return f"That is cross-scored; paired, it is {paired}. {kl}The pick flips at {pair.flip_rate:.1%} of positions."
 
 
+def explained(explanation: Explanation) -> str:
+    tried = sum(step.effect is not None for step in explanation.steps)
+    found = "" if not tried or any(step.effect for step in explanation.steps) else " None of them changed the score."
+    return (
+        f"The text scores {explanation.score:g}. {tried:,} of {count(len(explanation.steps), 'step')} were tried,"
+        f" with {count(explanation.tokens, 'generated token')}.{found}"
+    )
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
@@ -96,7 +106,7 @@ def changes(before: Trace, after: Trace) -> list[str]:
     ]
     if old["model"] == new["model"] and before.model != after.model:
         found.append("the model's weights or device")
-    if (before.prompt.messages, before.prompt.raw) != (after.prompt.messages, after.prompt.raw):
+    if not before.prompt.asks_the_same(after.prompt):
         found.append("the prompt")
     if _forced_text(before) != _forced_text(after):
         found.append("the forced text")

@@ -11,11 +11,17 @@ from rich.table import Table
 from rich.text import Text
 
 from cftokens.core.comparison import Comparison, RunComparison, Side, align
+from cftokens.core.explanation import Explanation
 from cftokens.core.results import Replay
 from cftokens.core.trace import Rival, Trace
-from cftokens.report.phrases import method, share
+from cftokens.report.phrases import explained, method, share
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_DECISIVE = 8
+_EFFECTS = {
+    **{-shade: f"black on {colour}" for shade, colour in enumerate(("#fde3d0", "#f9b98c", "#f08a4b"), 1)},
+    **{shade: f"black on {colour}" for shade, colour in enumerate(("#dcebf9", "#a9cdf0", "#6eaae4"), 1)},
+}
 _SIDES = (("factual", "red", "[-", "-]"), ("counterfactual", "green", "{+", "+}"))
 
 
@@ -109,6 +115,34 @@ def _thought(trace: Trace, side: Side, token: Rival | None) -> str:
     noise = "" if token.noise is None or not trace.settings.temperature else f", noise {token.noise:+.2f}"
     won = "forced" if step.forced else "chosen" if step.margin is None else f"won by {step.margin:.2f}"
     return chance + noise + (f", {won}" if token is side.own else "")
+
+
+def explanation_view(explanation: Explanation, styled: bool) -> RenderableType:
+    """Without styles, the steps that mattered are marked with their rank."""
+    decisive = [step for step in explanation.steps if step.effect][:_DECISIVE]
+    ranks, shades, text = {step.step: rank for rank, step in enumerate(decisive, 1)}, explanation.shades(), Text()
+    for at, step in enumerate(explanation.trace.steps):
+        piece = harmless(step.text)
+        marked = f"[{ranks[at]}:{piece}]" if at in ranks and not styled else piece
+        text.append(marked, _EFFECTS.get(shades.get(at, 0)))
+    parts = [text, Text(), line(explained(explanation), "bold")]
+    if not decisive:
+        return Group(*parts)
+    rows = [
+        (
+            ranks[s.step],
+            s.step,
+            repr(s.text),
+            f"{s.doubt:.2f}",
+            f"{s.necessity:.2f}",
+            f"{s.effect:+.2f} ({_interval(s.ci)})",
+            repr(s.rival),
+        )
+        for s in decisive
+    ]
+    header, top = ("Rank", "Step", "Token", "Doubt", "Necessity", "Effect", "Rival"), decisive[0]
+    rival = line(f"With {top.rival!r} at step {top.step}:", "bold"), line(top.rival_text or "")
+    return Group(*parts, table(header, rows), Text(), *rival)
 
 
 def runs_view(runs: RunComparison) -> RenderableType:

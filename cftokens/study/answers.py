@@ -1,44 +1,41 @@
-"""Finding the answer in a model's text: a number, or a multiple-choice letter."""
+"""Where a text gives its answer: in a box, after "the answer is", and before any question that it goes on to invent."""
 
 import re
-from decimal import Decimal
+from collections.abc import Iterator
 
-NUMBER = re.compile(
-    r"""
-    (?P<minus> (?<![\w)%]) [-−] \\? [$€£¥₹]? )?  # "16-3" and "10-12" hold no negative number
-    (?P<digits> (?: \d{1,3} (?:,\d{3})+ (?!\d) | \d+ ) (?:\.\d+)? | (?<![\w.]) \.\d+ )
-    (?P<exponent> [eE] [-+]? \d{1,3} \b )?
-    (?: / (?P<divisor> [1-9]\d* ) (?![.,]?\d) )?
-    """,
-    re.VERBOSE,
+_HEADING = r"[*#\s]{0,6}(?:Question|Problem|Exercise|Q|问题|問題)[ ]?\d{0,3}[*]{0,2}[ ]?[:：]"
+_NEW_QUESTION = re.compile(rf"\n{_HEADING}", re.IGNORECASE)
+_REPEATED_QUESTION = re.compile(_HEADING, re.IGNORECASE)
+_BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
+_BRACE = re.compile(r"\\.|[{}]")
+_LONGEST_BOX = 2000
+_STATED = re.compile(
+    r"(?<!#)####(?!#)|^A:(?=[^\n]*\s*\Z)"  # as in GSM8K's answers, and in its example solutions
+    r"|\b(?i:answer)\b[*_ ]{0,4}(?:(?i:(?:to \w+ \w+ )?(?:is|would be|should be))\b[*_ ]{0,4}:?|[:=])"
+    r"|答案(?:[是为為][:：]?|[:：])|答[:：]|答えは",
+    re.MULTILINE,
 )
 
-# A and I are also words: "A cat", "I think".
-_LETTER = r"(?<![\w'’])(?![AI] (?!is\b|because\b)[a-z])([A-J])(?![\w'’])"
-_OPENING = r"[\s:*(\[{$\"']{0,10}"
-STATED_CHOICE = re.compile(
-    rf"(?i:answer(?: is)?|(?:option|choice) is|\\boxed){_OPENING}(?i:option |choice )?"
-    rf"(?:{_LETTER}|([a-j])(?=\)|\.?$))"
-)
-LEADING_CHOICE = re.compile(rf"{_OPENING}([A-Ja-j])(?:[)\]:*\n]|\.(?!\w)|$)")
-ANY_CHOICE = re.compile(_LETTER)
 
-
-def numbers_in(text: str) -> list[Decimal]:
-    return [_value(match) for match in NUMBER.finditer(text.replace("{,}", ","))]  # LaTeX writes 1{,}000
-
-
-def choice_in(text: str) -> str | None:
-    """The letter last called the answer, else the one that opens the text, else the last lone one."""
+def own_part(text: str) -> str:
+    """A base model that has answered goes on with further questions. One that opens the text is the one asked."""
     text = text.strip()
-    if stated := STATED_CHOICE.findall(text):
-        return "".join(stated[-1]).upper()
-    if leading := LEADING_CHOICE.match(text):
-        return leading[1].upper()
-    return next(reversed(ANY_CHOICE.findall(text)), None)
+    repeated = _REPEATED_QUESTION.match(text)
+    found = _NEW_QUESTION.search(text, repeated.end() if repeated else 0)
+    return text[: found.start()].rstrip() if found else text
 
 
-def _value(match: re.Match[str]) -> Decimal:
-    sign = "-" if match["minus"] else ""
-    value = Decimal(sign + match["digits"].replace(",", "") + (match["exponent"] or ""))
-    return value / Decimal(match["divisor"]) if match["divisor"] else value
+def boxes(text: str) -> Iterator[tuple[int, str]]:
+    """Where each \\boxed{...} stands, and what it holds."""
+    for box in _BOX.finditer(text):
+        depth = 1
+        for brace in _BRACE.finditer(text, box.end(), box.end() + _LONGEST_BOX):
+            if not (depth := depth + (brace[0] == "{") - (brace[0] == "}")):
+                yield box.start(), text[box.end() : brace.start()]
+                break
+
+
+def statements(text: str) -> Iterator[tuple[re.Match[str], str]]:
+    """Each phrase that announces an answer, and the line that follows it."""
+    for found in _STATED.finditer(text):
+        yield found, text[found.end() : found.end() + 400].lstrip("*_ \t\n").partition("\n")[0]

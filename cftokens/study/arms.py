@@ -12,7 +12,7 @@ from cftokens.core.names import DEFAULT_MODEL, LoadOptions
 from cftokens.core.options import Option, check_names, flag
 from cftokens.core.prompt import ChatOptions
 from cftokens.core.settings import Settings, split_options
-from cftokens.study.prompts import FileOptions
+from cftokens.study.items import FileOptions
 
 Models = Sequence[Any] | dict[str, Any]
 Arms = Mapping[str, Mapping[str, Any]] | files.PathLike
@@ -20,7 +20,8 @@ Arms = Mapping[str, Mapping[str, Any]] | files.PathLike
 _DECLARED = FileOptions.declared() | ChatOptions.declared() | Settings.declared() | LoadOptions.declared()
 #: The options that have a --to- form.
 VARYING: dict[str, Option] = {name: declared for name, declared in _DECLARED.items() if declared.varies}
-_SHARED = ("id_column", "answer_column")
+_MERGED = ("chat_options", "backend_options")
+_SHARED = ("id_column", "answer_column", "columns", "limit")
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,15 @@ def _changed(options: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, A
     _, settings = split_options(Settings.among(options), Settings.among(changes), Settings())
     replaced = ("template", "prompt_column") if changes.keys() & {"template", "prompt_column"} else ()
     kept = {name: value for name, value in options.items() if name not in (*Settings.declared(), *replaced)}
-    return kept | dict(changes) | settings
+    merged = {name: {**kept[name], **changes[name]} for name in _MERGED if kept.get(name) and changes.get(name)}
+    return kept | dict(changes) | merged | settings
 
 
 def _brief(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return " ".join(f"{key}={part}" for key, part in value.items())
+    if isinstance(value, list | tuple):
+        return f"({len(value)})"
     text = str(value)
     return repr(text if len(text) <= 40 else text[:39] + "…") if isinstance(value, str) else text
 

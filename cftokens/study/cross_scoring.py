@@ -11,6 +11,7 @@ import torch
 
 from cftokens.backends.protocol import Model, Tokens
 from cftokens.core.prompt import Prompt
+from cftokens.core.serialization import from_data
 from cftokens.engine.arm import Arm, Request
 from cftokens.engine.teacher_forcing import teacher_force
 from cftokens.sampling.couplings.step import StepCoupling
@@ -36,7 +37,15 @@ def obstacle(first: Runner, other: Runner) -> str | None:
         return "the law of a power-sampled text cannot be computed"
     if a["settings"]["stop"] != b["settings"]["stop"] or a["prompt"]["raw"] != b["prompt"]["raw"]:
         return "the arms differ in --stop or --raw, so the same tokens can make different texts"
+    if any(item.later for runner in (first, other) for item in runner.plan.items):
+        return "the prompts have several turns"
+    if any(_opening(first, number) != _opening(other, number) for number in range(len(first.plan.items))):
+        return "one arm's prompt opens a thought, so the same tokens make different replies"
     return None
+
+
+def _opening(runner: Runner, number: int) -> bool:
+    return runner.file.row(number * runner.plan.samples)["stats"].get("opens_in_thought", False)
 
 
 @dataclass
@@ -191,7 +200,7 @@ def _take_logits(arm: Arm, reading: _Reading, tokens: Tokens, block: torch.Tenso
 def _ends_there(arm: Arm, reading: _Reading) -> bool:
     """Whether the arm would end the text at its last token, and no sooner."""
     tokens, stop_ids = _tokens(arm.model, reading.row), arm.model.table.stop_ids
-    prompt = Prompt.of(reading.row["prompt"]["messages"], raw=reading.row["prompt"]["raw"])
+    prompt = from_data(Prompt, reading.row["prompt"])
     ending = Request(arm, prompt, reading.prompt_ids, 0).ending()
     reason = ending(tokens) if len(tokens) <= ending.max_new_tokens and stop_ids.isdisjoint(tokens[:-1]) else None
     return reason is not None and (reason == "stop") == (reading.row["finish_reason"] == "stop")

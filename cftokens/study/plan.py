@@ -3,17 +3,18 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
 from cftokens.core.errors import InputError
-from cftokens.core.files import PathLike
 from cftokens.core.options import flag
-from cftokens.core.prompt import ChatOptions, Prompt
+from cftokens.core.prompt import ChatOptions, Prompt, tools_of
+from cftokens.core.serialization import from_data, to_data
 from cftokens.core.settings import Settings
-from cftokens.study.prompts import FileOptions, Item, read_prompts
+from cftokens.study.items import filled_prefill
+from cftokens.study.prompts import Prompts
 
 BATCH_SIZE = 32
 _PRUNE = " (--prune sets such rows aside, and keeps the others)"
@@ -51,25 +52,34 @@ class Shard:
 class Plan:
     """Row `sample` of prompt number `n` has the slot `n * samples + sample`."""
 
-    def __init__(self, items: Sequence[Item], samples: int, settings: Settings, chat: Mapping[str, Any]) -> None:
-        self.items, self.samples, self.settings = items, check_count(samples, "samples"), settings
-        self.rows = len(items) * self.samples
+    def __init__(self, items: Prompts, samples: int, settings: Settings, options: Mapping[str, Any]) -> None:
+        """`options` are those of the chat and of the file. Prompts past the limit are known, but not wanted now."""
+        self.items, self.notes = items[: options.get("limit")], items.notes
+        self.samples, self.settings = check_count(samples, "samples"), settings
+        self.rows = len(self.items) * self.samples
         if self.rows > _MOST_ROWS:
             raise InputError(f"That makes {self.rows:,} rows, and a run holds {_MOST_ROWS:,}. Lower --samples.")
-        self._prompts = [Prompt.of(item.prompt, **chat) for item in items]
+        self._all, self._chat = items, ChatOptions.among(options)
+        if "tools" in self._chat:
+            self._chat["tools"] = tools_of(self._chat["tools"])
         self._numbers = {str(item.id): number for number, item in enumerate(items)}
+        self._prompts: dict[int, Prompt] = {}
         #: The day of the first row, which a run that goes on tomorrow keeps.
         self.date: str | None = None
+        self._today = self._prompt(0).date
 
-    @classmethod
-    def of(cls, prompts: PathLike | Iterable[Any], samples: int, settings: Settings, options: Any) -> "Plan":
-        return cls(read_prompts(prompts, **FileOptions.among(options)), samples, settings, ChatOptions.among(options))
+    def _prompt(self, number: int) -> Prompt:
+        if number not in self._prompts:
+            item, prefill = self._all[number], self._chat.get("prefill")
+            chat = item.chat | self._chat | {"prefill": prefill and filled_prefill(prefill, item)}
+            self._prompts[number] = Prompt.of(item.messages, **chat)
+        return self._prompts[number]
 
     def prompt(self, number: int) -> Prompt:
-        return replace(self._prompts[number], date=self.date or self._prompts[0].date)
+        return replace(self._prompt(number), date=self.date or self._today)
 
     def seed(self, number: int, sample: int) -> int:
-        return sample_seed(self.settings.seed, self.items[number].id, sample)
+        return sample_seed(self.settings.seed, self._all[number].id, sample)
 
     def slots(self, number: int, shard: Shard) -> list[int]:
         """A prompt's samples stay together, to share its prefill, unless there are too few prompts."""
@@ -97,11 +107,15 @@ class Plan:
         """How the prompt or the seed in a stored row's JSON differs from the one planned."""
         if (number := self._numbers.get(str(row.get("id")))) is None:
             return f"it has a prompt with the id {row.get('id')!r}, which the prompts now lack{_PRUNE}"
-        then, now = row["prompt"], self._prompts[number]
-        if then["raw"] != now.raw:
-            return "it was made with another --raw"
-        if then["messages"] != list(map(vars, now.messages)):
-            if Prompt.of(then["messages"]).system != now.system:
+        rows: list[Any] = [*row.get("earlier", []), row]
+        first, later = rows[0], rows[1:]
+        then, now = first["prompt"], self._prompt(number)
+        for name in ("raw", "prefill", "tools", "chat_options"):
+            if (then.get(name) or None) != (getattr(now, name) or None):
+                return f"it was made with another {flag(name)}"
+        turns = tuple(turn["prompt"]["messages"][-1]["content"] for turn in later)
+        if then["messages"] != to_data(now.messages) or turns != self._all[number].later:
+            if from_data(Prompt, then).system != now.system:
                 return "it was made with another system prompt (--system)"
             return f"the prompt with the id {row['id']!r} has changed{_PRUNE}"
-        return "it was made with another --seed" if row["seed"] != self.seed(number, row["sample"]) else None
+        return "it was made with another --seed" if first["seed"] != self.seed(number, row["sample"]) else None

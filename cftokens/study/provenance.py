@@ -91,8 +91,11 @@ class Provenance:
     def _slot(self, row: Any) -> int | None:
         if difference := self._plan.row_difference(row):
             raise self._refusal(difference)
+        number, first = self._plan.number(row["id"]), (*row.get("earlier", ()), row)[0]
+        if number >= len(self._plan.items):
+            return None
         if row["prompt"]["date"] == self._plan.date:  # a shard of another day may have been told another date
-            self.check_prompt(self._plan.number(row["id"]), row["prompt_token_ids"])
+            self.check_prompt(number, first["prompt_token_ids"])
         tokens = row["token_ids"]
         self._went_past.update(tokens[:-1])
         (self._stopped_at if row["finish_reason"] == "stop" else self._went_past).update(tokens[-1:])

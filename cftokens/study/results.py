@@ -13,7 +13,7 @@ from cftokens.core.errors import InputError, warn
 from cftokens.core.results import Viewable
 from cftokens.study import estimators, statistics
 from cftokens.study.estimators import Cross, Likelihoods
-from cftokens.study.prompts import Item
+from cftokens.study.items import Item
 from cftokens.study.scorers import Judge
 from cftokens.study.statistics import Interval
 

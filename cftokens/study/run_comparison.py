@@ -12,8 +12,10 @@ from rapidfuzz.distance import Levenshtein, Prefix
 from cftokens.core.comparison import RowDifference, RunComparison
 from cftokens.core.errors import InputError, warn
 from cftokens.core.files import PathLike
+from cftokens.core.serialization import to_data
 from cftokens.core.stored import read_run
 from cftokens.core.trace import Trace
+from cftokens.study.ledger import key_of
 from cftokens.study.statistics import Interval, difference_interval, limits_of
 
 _LISTED = 20
@@ -24,17 +26,17 @@ _UNLIKE = (
 )
 
 
-def compare_runs(a: PathLike, b: PathLike, score: Callable[[Trace, str], float] | None) -> RunComparison:
-    """`score` takes a row, and a text for its prompt."""
-    first = {(str(trace.id), trace.sample): (_setting(trace), trace.text) for trace in read_run(a)}
+def compare_runs(a: PathLike, b: PathLike, score: Callable[[Trace, str, str], float] | None) -> RunComparison:
+    """`score` takes a row, and a text for its prompt with that text's reply."""
+    first = {(str(trace.id), trace.sample): (_setting(trace), trace.text, trace.reply) for trace in read_run(a)}
     rows, unmatched, unlike = [], 0, set[str]()
     for trace in read_run(b):
         if (found := first.pop((str(trace.id), trace.sample), None)) is None:
             unmatched += 1
             continue
-        setting, text = found
+        setting, text, reply = found
         unlike.update(message for message, x, y in zip(_UNLIKE, setting, _setting(trace), strict=True) if x != y)
-        scores = (score(trace, text), score(trace, trace.text)) if score else (None, None)
+        scores = (score(trace, text, reply), score(trace, trace.text, trace.reply)) if score else (None, None)
         distance = Levenshtein.normalized_distance(text, trace.text)
         rows.append(RowDifference(trace.id, trace.sample, trace.prompt.text, text, trace.text, distance, *scores))
     if not rows:
@@ -58,7 +60,8 @@ def compare_runs(a: PathLike, b: PathLike, score: Callable[[Trace, str], float] 
 
 
 def _setting(trace: Trace) -> tuple[Any, ...]:
-    return trace.seed, trace.settings.coupling, hash((trace.prompt.messages, trace.prompt.raw))
+    first = (*trace.earlier, trace)[0]
+    return trace.seed, trace.settings.coupling, key_of(to_data(first.prompt) | {"date": None})
 
 
 def _gap(row: RowDifference) -> tuple[float, float]:

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from cftokens.backends.pool import ModelLike, is_name
 from cftokens.backends.protocol import Model
-from cftokens.core.errors import InputError, warn
+from cftokens.core.errors import InputError, Note, warn
 from cftokens.core.files import PathLike
 from cftokens.core.prompt import Prompt
 from cftokens.engine.arm import Arm, Request
@@ -19,6 +19,7 @@ from cftokens.study.runfile import RunFile
 from cftokens.vocabulary.chat_template import encode_prompt
 
 T = TypeVar("T")
+_SHOWN = 600  # characters from each end of a prompt
 
 
 class Runner:
@@ -57,7 +58,7 @@ class Runner:
         self._is_known = True
         return self._session.arm(model, self._setup, 1, self._provenance.joint_fingerprint)
 
-    def check_prompts(self) -> None:
+    def check_prompts(self, shows_first: bool = False) -> None:
         """Name every prompt that the model cannot take. No weights are read."""
         label, table, most = self._session.pool.prompt_limit(self._asked(), self._setup.load)
         lengths = {
@@ -69,6 +70,11 @@ class Runner:
                 f"{label} takes prompts of up to {most:,} tokens. These have more: {', '.join(long)}."
                 " Shorten or drop them."
             )
+        if shows_first:
+            first = table.shown(encode_prompt(table, self.plan.prompt(0)))
+            first = first if len(first) <= 2 * _SHOWN else f"{first[:_SHOWN]} […] {first[-_SHOWN:]}"
+            read = "; ".join([f"{len(lengths):,} prompt{'s' * (len(lengths) > 1)}", *self.plan.notes])
+            warn(f"Read {read}. {label} sees the first as {first!r}", Note)
 
     def requests(self, arm: Arm, numbers: list[int], shard: Shard) -> Iterator[Request]:
         """For the missing rows of these prompts, the longest first. It skips what other workers do meanwhile."""
@@ -93,7 +99,8 @@ class Runner:
         return self._provenance.name(str(self._model)) if is_name(self._model) else self._model
 
     def _request(self, arm: Arm, number: int) -> Request:
-        request = replace(self._named(number, arm.request), id=self.plan.items[number].id)
+        item = self.plan.items[number]
+        request = replace(self._named(number, arm.request), id=item.id, later=item.later)
         self._provenance.check_prompt(number, request.prompt_ids)
         return request
 

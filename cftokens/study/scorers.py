@@ -2,43 +2,44 @@
 
 import re
 import reprlib
+import threading
 from collections.abc import Callable
-from decimal import Decimal
 from typing import Any
 
-from cftokens.core.errors import InputError
-from cftokens.study.answers import choice_in, numbers_in
-from cftokens.study.prompts import Item, as_text
+from cftokens.core.errors import InputError, warn
+from cftokens.study.answers import boxes, own_part, statements
+from cftokens.study.items import Item
+from cftokens.study.letters import letter_in
+from cftokens.study.numbers import Value, expected_number, number_in
+from cftokens.study.records import as_text
 from cftokens.study.user_functions import call, load_function
 
-BUILT_IN = "exact, contains, choice, number, length, regex:PATTERN or "
+BUILT_IN = "exact, contains, choice, number, math, length, regex:PATTERN or "
 
 Scorer = Callable[[str, Item], float]
 Judge = Callable[[str, str, Item], int]
+#: Whether a text's answer is right, or None if it gives none.
+Check = Callable[[str, Item], float | None]
+
+_MATH_SECONDS = 5
 
 
 def make_scorer(spec: str | Callable[..., Any], items: list[Item]) -> Scorer:
     """The scorer that `spec` names, once every item is known to have the answer that it needs."""
-    scorer = _scorer(spec)
-    if scorer is not None:
+    if check := built_in(spec):
         for item in items:
-            scorer("", item)  # a built-in scorer refuses an unusable answer whatever the text
-        return scorer
+            check("", item)  # a built-in scorer refuses an unusable answer whatever the text
+        return lambda text, item: float(check(text, item) or 0)
     function = load_function(spec, "scorer", BUILT_IN)
     return lambda text, item: call(function, item, text)
 
 
 def is_built_in(spec: str | Callable[..., Any]) -> bool:
-    return _scorer(spec) is not None
+    return built_in(spec) is not None
 
 
-def finds_answer(spec: str | Callable[..., Any]) -> Callable[[str], bool] | None:
-    """Whether a text holds an answer at all, for the scorers that look for one."""
-    if isinstance(spec, str) and spec.startswith("regex:"):
-        pattern = re.compile(spec.removeprefix("regex:"))
-        return (lambda text: pattern.search(text) is not None) if "answer" in pattern.groupindex else None
-    finders: dict[Any, Any] = {"exact": str.strip, "contains": str.strip, "choice": choice_in, "number": numbers_in}
-    return (lambda text: bool(finders[spec](text))) if isinstance(spec, str) and spec in finders else None
+def looks_for_answer(spec: str | Callable[..., Any]) -> bool:
+    return isinstance(spec, str) and (spec in _CHECKS or (spec.startswith("regex:") and "(?P<answer>" in spec))
 
 
 def make_judge(spec: str | Callable[..., Any]) -> Judge:
@@ -52,45 +53,56 @@ def make_judge(spec: str | Callable[..., Any]) -> Judge:
     return judge
 
 
-def _scorer(spec: object) -> Scorer | None:
+def built_in(spec: object) -> Check | None:
     if not isinstance(spec, str):
         return None
     if spec.startswith("regex:"):
         return _regex(spec.removeprefix("regex:"))
-    scorers = {
-        "exact": _exact,
-        "contains": _contains,
-        "choice": _choice,
-        "number": _number,
-        "length": _length,
-    }
-    return scorers.get(spec)
+    if spec in _CHECKS:
+        return lambda text, item: _CHECKS[spec](own_part(item.reply_in(text)), item)
+    return (lambda text, item: len(text)) if spec == "length" else None
 
 
-def _exact(text: str, item: Item) -> float:
-    return float(text.strip() in _answers(item))
+def _exact(reply: str, item: Item) -> bool | None:
+    answers = _answers(item)
+    return reply in (*answers, *map(_final, answers)) if reply else None
 
 
-def _contains(text: str, item: Item) -> float:
-    return float(any(answer.casefold() in text.casefold() for answer in _answers(item)))
+def _contains(reply: str, item: Item) -> bool | None:
+    answers = _answers(item)
+    return any(_final(answer).casefold() in reply.casefold() for answer in answers) if reply else None
 
 
-def _choice(text: str, item: Item) -> float:
-    letters = [_expected_letter(answer, item) for answer in _answers(item)]
-    return float(choice_in(text) in letters)
+def _choice(reply: str, item: Item) -> bool | None:
+    letters = [item.letter] if item.letter else [_expected_letter(answer, item) for answer in _answers(item)]
+    found = letter_in(reply, "J" if max(letters) <= "J" else "Z")
+    return None if found is None else found in letters
 
 
-def _number(text: str, item: Item) -> float:
-    expected = [_expected_number(answer, item) for answer in _answers(item)]
-    found = numbers_in(text)
-    return float(bool(found) and found[-1] in expected)
+def _number(reply: str, item: Item) -> bool | None:
+    expected = [_expected_number(_final(answer), item) for answer in _answers(item)]
+    found = number_in(reply)
+    return None if found is None else found in expected
 
 
-def _length(text: str, item: Item) -> float:
-    return float(len(text))
+def _math(reply: str, item: Item) -> bool | None:
+    expected = [_final(answer) for answer in _answers(item)]
+    if not reply:
+        return None
+    import math_verify
+
+    # Its time limit is a signal, which only the main thread can take.
+    seconds = _MATH_SECONDS if threading.current_thread() is threading.main_thread() else None
+    marked = [box for _, box in boxes(reply)] or [line for found, line in statements(reply) if found[0] == "####"]
+    found = math_verify.parse(rf"\boxed{{{marked[-1]}}}" if marked else reply, parsing_timeout=seconds)
+    golds = (math_verify.parse(rf"\boxed{{{answer.strip('$')}}}", parsing_timeout=seconds) for answer in expected)
+    return any(math_verify.verify(gold, found, timeout_seconds=seconds) for gold in golds) if found else None
 
 
-def _regex(source: str) -> Scorer:
+_CHECKS = {"exact": _exact, "contains": _contains, "choice": _choice, "number": _number, "math": _math}
+
+
+def _regex(source: str) -> Check:
     if not source:
         raise InputError("The scorer regex: has no pattern. Write regex:PATTERN.")
     try:
@@ -98,14 +110,19 @@ def _regex(source: str) -> Scorer:
     except (re.error, OverflowError) as error:
         raise InputError(f"{source!r} is not a regular expression ({error}). Mend the pattern.") from None
 
-    def captures_answer(text: str, item: Item) -> float:
+    def check(text: str, item: Item) -> bool | None:
+        found = list(pattern.finditer(text))
+        if not found and item.reply and item.reply != text and pattern.search(item.reply):
+            warn(
+                f"The pattern {source!r} is in some replies but not in their text, which holds any thinking and lacks"
+                " special tokens. To score the reply, use a function that reads record['reply']."
+            )
+        if "answer" not in pattern.groupindex:
+            return bool(found)
         answers = _answers(item)
-        found = [match["answer"] or "" for match in pattern.finditer(text)]
-        return float(bool(found) and found[-1].strip() in answers)
+        return (found[-1]["answer"] or "").strip() in answers if found else None
 
-    if "answer" in pattern.groupindex:
-        return captures_answer
-    return lambda text, item: float(pattern.search(text) is not None)
+    return check
 
 
 def _answers(item: Item) -> list[str]:
@@ -119,17 +136,22 @@ def _answers(item: Item) -> list[str]:
     return answers
 
 
+def _final(answer: str) -> str:
+    """MATH's answers are in a box in a worked solution. A few have no braces."""
+    bare = re.findall(r"\\boxed (\w+)", answer)
+    return [answer, *bare, *(box.strip() for _, box in boxes(answer) if box.strip())][-1]
+
+
 def _expected_letter(answer: str, item: Item) -> str:
-    if match := re.fullmatch(r"\(?([A-Ja-j])(?:[.):](?:\s.*)?)?", answer):
+    if match := re.fullmatch(r"\(?([A-Za-z])(?:[.):](?:\s.*)?)?", answer):
         return match[1].upper()
-    raise _unusable(item, "a letter from A to J")
+    raise _unusable(item, "a letter, or else one option's text or its index counted from 0")
 
 
-def _expected_number(answer: str, item: Item) -> Decimal:
-    numbers = numbers_in(answer)
-    if len(numbers) != 1:
-        raise _unusable(item, "one number, written like 1,234.5")
-    return numbers[0]
+def _expected_number(answer: str, item: Item) -> Value:
+    if (number := expected_number(answer)) is None:
+        raise _unusable(item, "one number, written like 1,234.5 (`math` reads any LaTeX)")
+    return number
 
 
 def _unusable(item: Item, wanted: str) -> InputError:

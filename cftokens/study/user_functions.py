@@ -16,8 +16,8 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from cftokens.core.errors import Error, InputError, brief
+from cftokens.study.items import Item
 from cftokens.study.ledger import key_of
-from cftokens.study.prompts import Item
 
 
 def identity(function: Any) -> str:
@@ -92,7 +92,8 @@ def _make_importable(folder: Path) -> None:
 
 def call(function: Callable[..., Any], item: Item, *texts: str, allow_bool: bool = True) -> float:
     name = getattr(function, "__name__", type(function).__name__)
-    record = {"columns": item.fields, **item.fields, "id": item.id, "prompt": item.prompt, "answer": item.answer}
+    added = {"columns": item.fields} | ({} if texts[1:] else {"reply": item.reply_in(texts[0])})
+    record = added | item.fields | {"id": item.id, "prompt": item.prompt, "answer": item.answer}
     try:
         # Nothing that it does in passing may change the study, or spoil what the command prints.
         with contextlib.redirect_stdout(sys.stderr), contextlib.chdir("."):

@@ -8,11 +8,12 @@ from typing import Any
 import torch
 
 from cftokens.backends.protocol import Model
+from cftokens.core import thinking
 from cftokens.core.errors import Error, InputError
 from cftokens.core.prompt import Prompt
 from cftokens.engine.teacher_forcing import teacher_force
+from cftokens.study.items import Item
 from cftokens.study.ledger import Ledger, key_of
-from cftokens.study.prompts import Item, as_text
 
 #: A prompt, and the text or the two texts to give a number for.
 Case = tuple[Item, tuple[str, ...]]
@@ -73,7 +74,7 @@ class Verdicts:
 
     def _key(self, case: Case) -> str:
         item, texts = case
-        return key_of(self._identity, item.id, item.prompt, item.answer, repr(item.fields), texts)
+        return key_of(self._identity, item.id, item.prompt, item.answer, repr(item.fields), texts, item.reply)
 
 
 def _tried(function: Callable[..., float], *arguments: Any) -> float | Error:
@@ -94,7 +95,8 @@ def _spellings(judge: Model, letter: str) -> list[int]:
 
 
 def _question(judge: Model, item: Item, a: str, b: str) -> list[int]:
-    reference = f"[Right answer]\n{as_text(item.answer)}\n\n" if item.answer is not None else ""
+    reference = f"[Right answer]\n{item.answer_text}\n\n" if item.answer_text else ""
+    a, b = (thinking.split(text)[1] for text in (a, b))
     try:
         return judge.encode(Prompt.of(_QUESTION.format(request=item.prompt_text, reference=reference, a=a, b=b)))
     except InputError as error:

@@ -5,9 +5,11 @@ import itertools
 import re
 import unicodedata
 from dataclasses import replace
+from typing import Any
 
 import jinja2
 
+from cftokens.core import thinking
 from cftokens.core.errors import InputError, brief, warn
 from cftokens.core.prompt import Message, Prompt
 from cftokens.vocabulary.table import TokenTable
@@ -15,7 +17,7 @@ from cftokens.vocabulary.table import TokenTable
 # Stands in for a control token's spelling while the template and the tokenizer do their work.
 _STAND_IN = "qzcftoken{}qz"
 _STAND_INS = re.compile(_STAND_IN.format(r"(\d+)").encode())
-_TODAY = re.compile(r"""\bstrftime_now\(\s*(["'])(.*?)\1\s*\)""")
+_DATE_CODES = [f"%{flag}{code}" for code in "aAbBcCdDeFgGhHIjmMpRSTuUVwWxXyYzZ" for flag in ("", "-")]
 
 
 def uses_template(table: TokenTable, prompt: Prompt) -> bool:
@@ -23,15 +25,20 @@ def uses_template(table: TokenTable, prompt: Prompt) -> bool:
 
 
 def encode_prompt(table: TokenTable, prompt: Prompt) -> list[int]:
-    typed = [] if prompt.raw else [spelling for spelling in table.controls if spelling in prompt.text]
-    ids = _restore(table, _encode(table, _disguise(prompt, typed)), typed) if typed else _encode(table, prompt)
+    if prompt.prefill and table.ends_prompts:
+        raise InputError("--prefill cannot go with an encoder-decoder model, whose reply does not go on. Drop it.")
+    given = prompt.text + prompt.prefill + repr([prompt.tools, *(message.extra for message in prompt.messages)])
+    typed = [] if prompt.raw else [spelling for spelling in table.controls if spelling in given]
+    ids = _encode(table, _disguise(table, prompt, typed) if typed else prompt)
+    ids = _restore(table, ids, typed) if typed else ids
     _warn_of_losses(table, prompt, ids)
+    _warn_of_unused(table, prompt)
     return ids or [i for i in (table.tokenizer.bos_token_id, table.tokenizer.eos_token_id) if i is not None][:1]
 
 
 def _encode(table: TokenTable, prompt: Prompt) -> list[int]:
     tokenizer, templated = table.tokenizer, uses_template(table, prompt)
-    text = _render(table, prompt) if templated else prompt.text
+    text = (_checked_rendering(table, prompt) if templated else prompt.text) + prompt.prefill
     ids = tokenizer.encode(text, add_special_tokens=not templated, verbose=False)
     bos = tokenizer.bos_token_id
     # A tokenizer that was saved for training ends every text.
@@ -40,44 +47,61 @@ def _encode(table: TokenTable, prompt: Prompt) -> list[int]:
     return ids[1:] if ids[:2] == [bos, bos] and tokenizer.encode("")[:1] == [bos] else ids
 
 
-def _render(table: TokenTable, prompt: Prompt) -> str:
-    def render(prompt: Prompt) -> str:
-        return table.tokenizer.apply_chat_template(
-            [vars(message).copy() for message in prompt.messages],
-            tokenize=False,
-            add_generation_prompt=True,
-            chat_template=_dated(table.tokenizer.get_chat_template(), prompt.date),
-        )
-
-    def attempt(prompt: Prompt) -> str | Exception:
-        try:
-            return render(prompt)
-        except (jinja2.TemplateError, TypeError, ValueError, IndexError) as error:
-            return error
-
-    text = attempt(prompt)
+def _checked_rendering(table: TokenTable, prompt: Prompt) -> str:
+    text = _render(table, prompt)
     if prompt.system and (isinstance(text, Exception) or prompt.system.strip() not in text):
-        without = attempt(prompt.changed(system=""))
+        without = _render(table, prompt.changed(system=""))
         if isinstance(without, str) and (isinstance(text, Exception) or without == text):
             raise InputError("This model's chat template takes no system prompt. Put that text in the user's message.")
     if isinstance(text, Exception):
         raise InputError(f"The model's chat template refused the messages ({brief(text)}). Change them, or use --raw.")
+    for role in dict.fromkeys(message.role for message in prompt.messages if message.content and not message.extra):
+        others = tuple(replace(one, content=f"{one.content}?") if one.role == role else one for one in prompt.messages)
+        if role != "user" and _render(table, replace(prompt, messages=others)) == text:
+            raise InputError(f"This model's chat template drops messages of the role {role!r}. Give them another role.")
     return text
 
 
+def _render(table: TokenTable, prompt: Prompt) -> str | Exception:
+    try:
+        return table.tokenizer.apply_chat_template(
+            [message.for_template() for message in prompt.messages],
+            tools=prompt.tools,
+            tokenize=False,
+            add_generation_prompt=True,
+            chat_template=_dated(table.tokenizer.get_chat_template(tools=prompt.tools), prompt.date),
+            **prompt.chat_options or {},
+        )
+    except (jinja2.TemplateError, TypeError, ValueError, IndexError) as error:
+        return error
+
+
 def _dated(template: str, date: str) -> str:
-    """The template with its calls for today's date answered. It cannot be handed a function."""
+    """The template with a `strftime_now` that tells the prompt's day. It cannot be handed a function."""
+    if "strftime_now" not in template:
+        return template
     day = datetime.datetime.fromisoformat(date)
-    return _TODAY.sub(lambda call: repr(day.strftime(call[2])), template)
+    codes = (code for code in _DATE_CODES if code in template or "-" not in code)  # %-d is not on every system
+    filters = "".join(f"|replace({code!r}, {day.strftime(code)!r})" for code in codes)
+    return "{% macro strftime_now(format) %}{{ format" + filters + " }}{% endmacro %}\n" + template
 
 
-def _disguise(prompt: Prompt, typed: list[str]) -> Prompt:
+def _disguise(table: TokenTable, prompt: Prompt, typed: list[str]) -> Prompt:
     pattern = re.compile("|".join(map(re.escape, sorted(typed, key=len, reverse=True))))
-    messages = (
-        Message(message.role, pattern.sub(lambda found: _STAND_IN.format(typed.index(found[0])), message.content))
-        for message in prompt.messages
-    )
-    return replace(prompt, messages=tuple(messages))
+    markers = {spelling for spelling in table.markers.values() if thinking.MARKERS.fullmatch(spelling)}
+
+    def hidden(value: Any, is_models: bool = False) -> Any:
+        def stand_in(found: re.Match[str]) -> str:
+            return found[0] if is_models and found[0] in markers else _STAND_IN.format(typed.index(found[0]))
+
+        if isinstance(value, dict):
+            return {key: hidden(part) for key, part in value.items()}
+        if isinstance(value, list):
+            return list(map(hidden, value))
+        return pattern.sub(stand_in, value) if isinstance(value, str) else value
+
+    messages = (Message(m.role, hidden(m.content, m.role == "assistant"), hidden(m.extra)) for m in prompt.messages)
+    return replace(prompt, messages=tuple(messages), prefill=hidden(prompt.prefill, True), tools=hidden(prompt.tools))
 
 
 def _restore(table: TokenTable, ids: list[int], typed: list[str]) -> list[int]:
@@ -97,7 +121,21 @@ def _warn_of_losses(table: TokenTable, prompt: Prompt, ids: list[int]) -> None:
 
     controls = (table.spellings[i] for i in ids if not table.pieces[i] and i != table.tokenizer.unk_token_id)
     kept = letters(table.join(ids).decode(errors="replace") + ("".join(controls) if prompt.raw else ""))
-    text = prompt.text.replace(table.tokenizer.unk_token or "", "") if prompt.raw else prompt.text
+    # A template may well leave out what the model once thought.
+    text = "".join(one.content or "" for one in prompt.messages if one.role != "assistant")
+    text += thinking.MARKERS.sub("", prompt.prefill)
+    text = text.replace(table.tokenizer.unk_token or "", "") if prompt.raw else text
     if lost := sorted(char for char in set(text) if not char.isspace() and not letters(char) <= kept):
         listed = ", ".join(map(repr, lost[:12])) + (" and more" if lost[12:] else "")
         warn(f"The model will not see {listed}: its tokenizer drops them or reads them as unknown.")
+
+
+def _warn_of_unused(table: TokenTable, prompt: Prompt) -> None:
+    template = table.tokenizer.get_chat_template(tools=prompt.tools) if uses_template(table, prompt) else ""
+    calls = any("tool_calls" in (message.extra or ()) for message in prompt.messages)
+    for name in (*["tools"] * bool(prompt.tools), *["tool_calls"] * calls, *(prompt.chat_options or ())):
+        if name not in template:
+            cause = "its chat template does not use that" if template else "that takes a chat template"
+            warn(f"The model will not see `{name}`: {cause}.")
+    if template and prompt.messages[-1].role == "assistant" and not prompt.messages[-1].extra:
+        warn("The last message is the assistant's, and a new turn opens after it. To go on with it, use --prefill.")

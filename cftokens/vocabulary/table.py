@@ -38,6 +38,9 @@ class TokenTable:
                 self.pieces[i] = speller.added_piece(token) if i in added else speller.piece(token)
                 self.entries[i] = entries.text(self.pieces[i])
         self.controls = [self.spellings[i] for i in sorted(special | self.stop_ids) if i in self.spellings]
+        blank = {tokenizer.bos_token_id, tokenizer.pad_token_id, tokenizer.unk_token_id, *self.stop_ids}
+        #: The control tokens that say something in an output, such as <tool_call>.
+        self.markers = {i: self.spellings[i] for i in sorted(special - blank) if i in self.spellings}
 
     @cached_property
     def ids_of(self) -> dict[bytes, list[int]]:
@@ -63,6 +66,10 @@ class TokenTable:
 
     def join(self, tokens: Iterable[int]) -> bytes:
         return b"".join(self.pieces.get(token, b"") for token in tokens)
+
+    def shown(self, tokens: Iterable[int]) -> str:
+        """A text with its control tokens spelled out."""
+        return b"".join(self.pieces[i] or self.spellings[i].encode() for i in tokens).decode(errors="replace")
 
     def encode(self, text: str, controls: bool = False) -> list[int]:
         """The tokenizer's own tokens for a text. A control token's spelling stays text, unless `controls`."""

@@ -1,4 +1,3 @@
-import io
 import json
 import os
 import signal
@@ -15,11 +14,9 @@ from huggingface_hub import errors as hub_errors
 
 import cftokens
 from cftokens.backends.transformers.network import Network
-from cftokens.cli import main
 from cftokens.cli.options import spread_models
 from cftokens.core import home
 from cftokens.engine.text import Writer
-
 
 GENERATE = "generate --model a --max-new-tokens 12"
 

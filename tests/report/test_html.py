@@ -13,7 +13,7 @@ from cftokens.core.settings import Settings
 from cftokens.core.trace import ModelInfo, Rival, Step, Trace
 from cftokens.report import layout
 from cftokens.report.html import to_html
-from cftokens.study.prompts import Item
+from cftokens.study.items import Item
 from cftokens.study.results import summarise
 
 MARKUP = '"><img src=x onerror="window.hacked=1"></script><blink>'

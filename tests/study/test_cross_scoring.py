@@ -51,6 +51,7 @@ CHANGES = {
     "a stop string": ({"stop": ["ab"]}, {"stop": ["ab"]}, "step"),
     "a filter that rules texts out": ({}, {"top_k": 3}, "step"),
     "filters on both sides": ({"top_k": 4}, {"top_k": 3, "temperature": 0.5}, "clock"),
+    "penalties": ({"presence_penalty": 0.3}, {"repetition_penalty": 1.5}, "step"),
     "an earlier cut-off": ({}, {"max_new_tokens": 3}, "step"),
 }
 

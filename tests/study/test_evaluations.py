@@ -34,11 +34,15 @@ def test_a_to_option_makes_a_second_arm_that_shares_the_load_and_the_batch():
 
 
 def test_an_arms_file_gives_any_number_of_arms(cli):
-    arms = '[base]\nmodel = "a"\n[hot]\nmodel = "a"\ntemperature = 1.5\n[asked]\nmodel = "b"\ntemplate = "Q: {question}"'
+    arms = (
+        '[base]\nmodel = "a"\n[hot]\nmodel = "a"\ntemperature = 1.5\n[asked]\nmodel = "b"\ntemplate = "Q: {question}"'
+    )
     Path("arms.toml").write_text(arms)
     (result,) = cli(f"{EVAL} --arms arms.toml --scorer contains --json").json
     assert [model["name"] for model in result["models"]] == ["base", "hot", "asked"]
-    assert [set(pair["cross"] or ()) for pair in result["pairs"]] == [{"difference", "ci", "variance_ratio"}] * 2 + [set()]
+    assert [set(pair["cross"] or ()) for pair in result["pairs"]] == [{"difference", "ci", "variance_ratio"}] * 2 + [
+        set()
+    ]
     assert runs()["hot"][0].settings.temperature == 1.5 and runs()["asked"][0].prompt.text.startswith("Q: Tell")
 
 
@@ -91,7 +95,7 @@ def test_verdicts_are_made_once_and_kept_and_a_failure_is_retried(folders):
             raise TimeoutError("no answer")
         return len(a) - len(b)
 
-    with pytest.raises(cftokens.Error, match="no answer.* failed 3 times.* is kept"):
+    with pytest.raises(cftokens.Error, match=r"no answer.* failed 3 times.* is kept"):
         cftokens.evaluate(PROMPTS, models, judge=judge, **JOB)
     broken.clear()
     del calls[1:]

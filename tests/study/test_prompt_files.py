@@ -6,7 +6,8 @@ import pytest
 
 from cftokens.core.errors import InputError
 from cftokens.study import prompt_files
-from cftokens.study.prompts import Item, read_prompts
+from cftokens.study.items import Item
+from cftokens.study.prompts import read_prompts
 
 ROWS = [
     {"id": 7, "prompt": 'Say "café", twice;\nthen stop.', "answer": "café"},
@@ -102,7 +103,7 @@ def test_a_long_cell_is_read_and_the_csv_module_is_left_as_it_was(read):
 
 def test_messages_are_read_from_every_format(read):
     parts = [{"type": "text", "text": "Hello "}, {"type": "text", "text": "there"}]
-    in_parts = [CHAT[0], {"role": "user", "content": parts, "name": "Ann"}]
+    in_parts = [CHAT[0], {"role": "user", "content": parts, "name": None}]
     cell = json.dumps(CHAT).replace('"', '""')
     assert [item.prompt for item in read("a.jsonl", jsonl({"messages": in_parts}, CHAT))] == [CHAT, CHAT]
     assert [item.prompt for item in read("a.json", json.dumps(CHAT))] == [CHAT]
@@ -143,7 +144,7 @@ BAD_FILES = {
     "footer.csv": ("prompt,kind\na,b\nExported in May\n", "line 3: one cell under a header of 2"),
     "twice.csv": ("prompt,prompt\na,b\n", "line 1: two columns"),
     "blank.csv": ("id,prompt\n1,\n", "line 2: the prompt is empty"),
-    "unknown.csv": ("body,kind\nHello,text\nBye,text\n", "line 2: no prompt column among 'body', 'kind'"),
+    "unknown.csv": ("body,kind\nHello,text\nBye,text\n", "line 1: no prompt column among 'body', 'kind'"),
 }
 
 
@@ -175,7 +176,7 @@ def test_empty_binary_and_oversized_files_are_refused(read, monkeypatch):
     with pytest.raises(InputError, match="no prompts in standard input"):
         read("-", " \n")
     with pytest.raises(InputError, match="not a text file"):
-        read("a.xlsx", b"PK\x03\x04\x14\x00\x06\x00\x08\x00\x00\x00")
+        read("a.bin", b"\x03\x04\x14\x00\x06\x00\x08\x00\x00\x00")
     with pytest.raises(InputError, match="line 2: over the limit of 10,000,000 characters"):
         read("a.txt", "a\n" + "x" * 10_000_001)
     monkeypatch.setattr(prompt_files, "MAX_FILE_BYTES", 10)

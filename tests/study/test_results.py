@@ -8,7 +8,7 @@ import pytest
 from cftokens.core.errors import InputError
 from cftokens.report.plot import error_plot
 from cftokens.report.sheet import csv_bytes
-from cftokens.study.prompts import Item
+from cftokens.study.items import Item
 from cftokens.study.results import Example, summarise
 from cftokens.study.scorers import make_judge
 

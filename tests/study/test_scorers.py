@@ -1,10 +1,14 @@
+import json
+import random
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import cftokens
 from cftokens.core.errors import Error, InputError
-from cftokens.study.prompts import Item
+from cftokens.study.items import Item
 from cftokens.study.scorers import make_judge, make_scorer
 
 ITEM = Item("q1", "Why?", "because", {"topic": "logic"})
@@ -112,7 +116,14 @@ def test_a_function_is_loaded_from_the_current_folder(spec, tmp_path, monkeypatc
 
 
 def test_a_function_gets_the_record_as_a_plain_dict():
-    record = {"topic": "logic", "id": "q1", "prompt": "Why?", "answer": "because", "columns": {"topic": "logic"}}
+    record = {
+        "topic": "logic",
+        "id": "q1",
+        "prompt": "Why?",
+        "answer": "because",
+        "columns": {"topic": "logic"},
+        "reply": "text",
+    }
     assert make_scorer(lambda *given: np.bool_(given == ("text", record)), [ITEM])("text", ITEM) == 1
 
 
@@ -141,3 +152,114 @@ def test_a_judge_is_reduced_to_its_sign():
 def test_a_judge_may_not_return_a_bool_since_false_would_count_as_a_tie():
     with pytest.raises(Error, match="returned False"):
         make_judge(lambda a, b, record: a > b)("a", "b", ITEM)
+
+
+CASES = [json.loads(line) for line in (Path(__file__).parents[1] / "fixtures/scorers.jsonl").read_bytes().splitlines()]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["output"][:30])
+def test_outputs_are_read_as_a_person_reads_them(case):
+    assert cftokens.scorer(case["scorer"])(case["output"], {"answer": case["answer"]}) == case["right"]
+
+
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        ("Answer: 3 boxes of 8 make 24.", 24),
+        ("Answer: She has 9 eggs.\nShe earns 9 * 2 = 18.", 18),
+        ("Answer: 16 - 3 = 13 eggs.\nSo she earns 26.", 26),
+        ("5 + 7 = 12\n**Answer:** 12 apples in 3 bags", 12),
+        ("Answer: 42\n\nThat is 6 times 7.", 42),
+        ("The answer is 5 + 2 = 7.", 7),
+        ("The answer is 5. No, wait: the answer is 6, as 2 checks show.", 6),
+        ("The answer is not 5. It is 8.", 8),
+        ("The final answer is:\n$1,250 for 2 days", 1250),
+        ("#### 1. Add them\n3 + 4 = 7", 7),
+        ("#### Step 2\n3 + 4 = 7", 7),
+        ("Question: Bo has 5 and buys 2.\nHe has 7.\n\nQ: Al has 9.", 7),
+        ("The answer is 4 in each.\nSo 4 * 3 = <<4*3=12>>12\nA: 12", 12),
+        ("\\boxed{x = -3}", -3),
+        ("\\boxed{2\\frac{1}{4}}", "9/4"),
+        ("\\boxed{\\dfrac{1}{2}}", 0.5),
+        ("\\boxed{\\$1\\,200}", 1200),
+        ("\\boxed{90^\\circ}", 90),
+        ("\\boxed{50\\%}", 50),
+        ("about ¾ of it", 0.75),
+        ("It is 25 cm².", 25),
+        ("It is 2^5", 32),
+        ("3.2 × 10⁻³", 0.0032),
+        ("So x_1 = 4, for H_2", 4),
+        ("答案是４２，共3步。", 42),
+        ("คำตอบคือ-5", -5),
+        ("\\boxed{2\\sqrt{3}}", "2 \\sqrt 3"),
+        ("It is 9", "Add them. So $\\boxed{9}$ for 2."),
+        ("[THINK]It is 4.[/THINK]5", 5),
+    ],
+)
+def test_number_finds_what_is_declared(text, answer):
+    assert score("number", text, answer) == 1
+    assert score("number", text, 99) == 0
+
+
+@pytest.mark.parametrize(("text", "answer"), [("It is 7π.", 7), ("It is \\sqrt{5}.", 5), ("<think>It is 5", 5)])
+def test_a_part_of_an_answer_or_of_a_thought_is_no_answer(text, answer):
+    assert score("number", text, answer) == 0
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Answer: I think B",
+        "The correct option is **B**. A is too small.",
+        "A is wrong. B is correct, and C is odd.",
+        "I would choose B over A here.",
+        "\\boxed{\\text{(B)}}",
+        "A. Wood\nB. Iron\nC. Clay\nSo it is B.",
+        "The answer is B, and A is a trap.",
+        "答案是B，不是A",
+        "正解はBです",
+        "At 20°C it is B",
+    ],
+)
+def test_choice_finds_what_is_declared(text):
+    assert [letter for letter in "ABCDI" if score("choice", text, letter)] == ["B"]
+
+
+@pytest.mark.parametrize(
+    ("text", "answer", "right"),
+    [
+        ("So $\\boxed{\\frac{\\sqrt{2}}{2}}$ in 2 steps.", "\\frac{1}{\\sqrt{2}}", 1),
+        ("\\boxed{5}", "\\sqrt{5}", 0),
+        ("\\boxed{(x+1)^2}\n\nProblem: \\boxed{3}", "It is $\\boxed{x^2+2x+1}$.", 1),
+        ("The answer is $0.5$.", "\\frac12", 1),
+        ("No idea.", "1", 0),
+    ],
+)
+def test_math_compares_expressions(text, answer, right):
+    assert score("math", text, answer) == right
+
+
+def test_no_text_breaks_a_scorer():
+    chance = random.Random(0)
+    pieces = [
+        "\\boxed{",
+        "}",
+        "\\frac",
+        "{",
+        "0",
+        "12",
+        ".",
+        "/",
+        "^",
+        "-",
+        "e",
+        "####",
+        "Answer:",
+        " ",
+        "\n",
+        "A",
+        "½",
+        "²",
+    ]
+    texts = ["".join(chance.choices(pieces, k=12)) for _ in range(1500)] + ["9" * 9000, "\\boxed{" * 900, "1 " * 9000]
+    assert {score(name, text, answer) for text in texts for name, answer in (("number", 12), ("choice", "A"))} == {0, 1}

@@ -20,6 +20,7 @@ class TransformersModel(Model):
     def __init__(self, network: Network, table: TokenTable, info: ModelInfo) -> None:
         self.network, self.table, self.info = network, table, info
         self.context, self.size, self.has_encoder = network.context, network.size, network.has_encoder
+        self.decoder_start = network.decoder_start
         self.takes_rows, self.rolls_back = network.merges or not network.pads, network.rewinds
         # 8-bit rounds every layer's input anew, which turns a last-bit difference into a visible one.
         self.keeps_bits = info.quantization == "8bit" and network.can_keep_bits

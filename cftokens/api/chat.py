@@ -1,0 +1,68 @@
+"""A conversation of several turns."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from cftokens.api._session import session
+from cftokens.backends.pool import ModelLike, paired
+from cftokens.core.errors import InputError
+from cftokens.core.names import DEFAULT_MODEL
+from cftokens.core.prompt import ChatOptions, Prompt, PromptLike
+from cftokens.core.trace import Trace
+from cftokens.engine.conversation import keeping_cache, next_prompt, turn_seed
+from cftokens.engine.generation import Listener, generate_one
+
+#: A user's text, or messages such as a tool's results.
+Turn = PromptLike | Mapping[str, Any]
+
+
+class Chat:
+    """Each turn has noise of its own, which comes from the seed and the turn's number. `options` are `generate`'s."""
+
+    def __init__(self, model: ModelLike = DEFAULT_MODEL, tokenizer: Any = None, **options: Any) -> None:
+        setup = session.setup(options, ChatOptions)
+        self._options, self._model = options, session.pool.get(paired(model, tokenizer), setup.load)
+        self._arm = session.arm(self._model, setup)
+        self._arm.model = keeping_cache(self._arm.model)
+        self._opening = Prompt.of("", **ChatOptions.among(options))
+        self._sent: list[PromptLike] = []
+        #: One for each turn.
+        self.traces: list[Trace] = []
+
+    def send(self, message: Turn, on_text: Callable[[str], object] | None = None) -> Trace:
+        """The model's next turn. After Ctrl-C, the conversation is as it was."""
+        sent = [message] if isinstance(message, Mapping) else message
+        if sent is None:
+            raise InputError("There is no message. Give a text.")
+        prompt = next_prompt(self.traces[-1], sent) if self.traces else self._opening.changed(sent)
+        request = self._arm.request(prompt, turn_seed(self._arm.settings.seed, len(self.traces)))
+        self.traces.append(generate_one(request, Listener(on_text)))
+        self._sent.append(sent)
+        return self.traces[-1]
+
+    def counterfactual(
+        self,
+        model: ModelLike = None,
+        *,
+        system: str | None = None,
+        turn: int | None = None,
+        message: Turn | None = None,
+        **options: Any,
+    ) -> "Chat":
+        """The conversation under the same noise, with things changed. `message` replaces `turn`, counted from 0."""
+        sent: list[Turn] = list(self._sent)
+        if (turn is None) != (message is None):
+            raise InputError("`turn` and `message` go together: which message to replace, and with what. Give both.")
+        if turn is not None and message is not None:
+            if not (isinstance(turn, int) and -len(sent) <= turn < len(sent)):
+                raise InputError(f"There is no turn {turn!r}. The conversation has {len(sent)}, counted from 0.")
+            sent[turn] = message
+        options |= {} if system is None else {"system": system}
+        kept = {name: value for name, value in self._options.items() if name not in ("quantize", "dtype")}
+        other = Chat(self._model if model is None else model, **kept | options)
+        other._opening = self._opening.changed(**ChatOptions.among(options))
+        if model is None and not options and turn is not None and not self._model.info.in_memory:
+            other.traces, other._sent = self.traces[:turn], self._sent[:turn]
+        for again in sent[len(other.traces) :]:
+            other.send(again)
+        return other

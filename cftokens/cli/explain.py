@@ -1,0 +1,44 @@
+"""The explain command."""
+
+from typing import Annotated
+
+import typer
+
+import cftokens
+from cftokens.cli import options as o
+from cftokens.cli.output import check_outputs, note, show, show_json, styled, write_page
+from cftokens.core.errors import Interrupted
+from cftokens.core.stored import as_trace
+from cftokens.report.terminal import explanation_view
+
+
+def explain(
+    trace: o.TraceArgument,
+    *,
+    scorer: Annotated[str, o.SCORER],
+    answer: Annotated[str | None, typer.Option(help="The right answer, for a scorer that needs one.")] = None,
+    samples: Annotated[int, typer.Option(help="The most other tokens to try at a step.")] = 8,
+    budget: Annotated[
+        int | None, typer.Option(help="The most tokens to generate. By default, a tenth of trying every step.")
+    ] = None,
+    html: o.Html = None,
+    json: o.Json = False,
+    model: Annotated[str | None, typer.Option(help="The trace's model, if it has moved.")] = None,
+    loading: o.Loading,
+) -> None:
+    """Rank the steps of a text by how far they decided its score."""
+    check_outputs(html, inputs=[trace, scorer])
+    options: o.Given = {"scorer": scorer, "answer": answer, "samples": samples, "budget": budget, "progress": True}
+    source, interrupted = as_trace(trace), False
+    try:
+        result = cftokens.explain(source, model, **options, **loading)
+    except Interrupted as stopped:
+        result, interrupted = stopped.result, True
+        note("Interrupted. This is what was found so far.")
+    write_page(html, result)
+    if json:
+        show_json(result.to_dict())
+    else:
+        show(explanation_view(result, styled()))
+    if interrupted:
+        raise KeyboardInterrupt
