@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from cftokens.api.replay import replay as replay
     from cftokens.api.run import run as run
     from cftokens.api.scorer import scorer as scorer
+    from cftokens.api.traces import traces as traces
     from cftokens.core.comparison import Comparison as Comparison
     from cftokens.core.errors import Error as Error
     from cftokens.core.errors import InputError as InputError
@@ -53,6 +54,7 @@ _HOMES = {
     "run": "api.run",
     "scorer": "api.scorer",
     "to_html": "report.html",
+    "traces": "api.traces",
 }
 __all__ = list(_HOMES)
 Viewable.view = lambda result: importlib.import_module("cftokens.report.html").notebook_view(result)

@@ -57,5 +57,6 @@ for name in "$@"; do
         "install_$name" "$environment"
         cp scripts/test-backends.sh "$environment/installed"
     fi
-    OMP_NUM_THREADS=1 "$environment/bin/python" -m pytest "tests/engines/test_${name%-pip}.py"
+    # Triton reads its variable when it is first imported, which torch does.
+    OMP_NUM_THREADS=1 TRITON_INTERPRET=1 "$environment/bin/python" -m pytest "tests/engines/test_${name%-pip}.py"
 done

@@ -1,5 +1,7 @@
 import io
 import json
+import re
+import shutil
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -57,3 +59,26 @@ def cli(capsys, monkeypatch, folders):
         return SimpleNamespace(out=out, err=err, json=[json.loads(x) for x in out.split("\n")[:-1] if "--json" in line])
 
     return call
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import expect, sync_playwright
+
+    chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if not chromium:
+        pytest.skip("no chromium on PATH; install it to run the browser tests")
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture
+def page(browser):
+    """A page on which an uncaught error, or a request to another host, fails the test."""
+    faults = []
+    with browser.new_context(has_touch=True) as context:
+        context.on("weberror", lambda error: faults.append(error.error))
+        context.route(re.compile(r"^https?://(?!127\.0\.0\.1:)"), lambda route: faults.append(route.request.url))
+        yield context.new_page()
+    assert not faults

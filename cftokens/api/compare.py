@@ -49,10 +49,13 @@ def _scoring(scorer: Any, prompts: Any, options: dict[str, Any]) -> Callable[[Tr
     score = make_scorer(scorer, list(items.values()))
 
     def scored(row: Trace, text: str, reply: str) -> float:
-        if items and str(row.id) not in items:
+        item = items.get(str(row.id)) or items.get(str(row.id).rpartition("/")[2])  # a harness's ids are TASK/ID
+        if items and not item:
             raise InputError(f"--prompts has no prompt with the id {row.id!r}. Give the file that made the runs.")
         try:
-            return score(text, replace(items.get(str(row.id)) or Item(row.id or 0, row.prompt.text), reply=reply))
+            return score(
+                text, replace(item or Item(row.id or 0, row.prompt.text, row.stats.get("answer")), reply=reply)
+            )
         except InputError:
             raise InputError("A run holds no answers, and this scorer needs them. Add --prompts FILE.") from None
 

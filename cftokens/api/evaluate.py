@@ -15,11 +15,14 @@ from cftokens.api._progress import fill_with_progress, show_progress
 from cftokens.api._session import session
 from cftokens.backends.pool import ModelLike, is_name
 from cftokens.core import files
+from cftokens.core.changes import changes_of
 from cftokens.core.comparison import check_same_prompt
-from cftokens.core.errors import Error, InputError, warn
-from cftokens.core.names import LoadOptions
+from cftokens.core.errors import Error, InputError, Note, warn
+from cftokens.core.names import VLLM, LoadOptions
 from cftokens.core.prompt import ChatOptions
 from cftokens.core.stored import coupling_of_runs
+from cftokens.core.trace import parse
+from cftokens.report.phrases import share
 from cftokens.report.plot import error_plot
 from cftokens.report.sheet import csv_bytes
 from cftokens.study import user_functions
@@ -31,7 +34,7 @@ from cftokens.study.items import FileOptions, Item
 from cftokens.study.ledger import Ledger, key_of
 from cftokens.study.plan import BATCH_SIZE, Plan, Shard
 from cftokens.study.readings import Reader, runners_for
-from cftokens.study.results import Evaluation, TextOf, summarise
+from cftokens.study.results import EXAMPLES, CutOff, Evaluation, TextOf, summarise
 from cftokens.study.runner import Runner
 from cftokens.study.scorers import (
     BUILT_IN,
@@ -124,7 +127,9 @@ def _runners(arms: list[ArmPlan], samples: int, folder: Path, size: int, read: R
             path = numbered  # as release 1 named the run of a model object
         options = dict(arm.options)
         if not options.get("coupling") and options.get("accept") != "rejection":
-            options["coupling"] = coupling_of_runs([path, *sorted(folder.glob("runs/*.jsonl"))]) or COUPLING
+            options["coupling"] = coupling_of_runs([path, *sorted(folder.glob("runs/*.jsonl"))]) or _usual_coupling(
+                arms
+            )
         setup = session.setup(options, ChatOptions, FileOptions)
         plan = Plan(read(options), samples, setup.settings, options)
         if runners and [item.id for item in plan.items] != [item.id for item in runners[0].plan.items]:
@@ -132,6 +137,13 @@ def _runners(arms: list[ArmPlan], samples: int, folder: Path, size: int, read: R
         plan.date = runners[0].plan.date if runners and not path.exists() else None
         runners.append(Runner(session, plan, arm.model, setup, path, size, prune))
     return runners
+
+
+def _usual_coupling(arms: list[ArmPlan]) -> str:
+    if all(session.pool.backend(arm.model, LoadOptions(**LoadOptions.among(arm.options))) != VLLM for arm in arms):
+        return COUPLING
+    warn(f"vLLM has no {COUPLING} coupling, so every arm uses step.", Note)
+    return "step"
 
 
 def _generate(runners: list[Runner], progress: bool) -> None:
@@ -225,16 +237,25 @@ def _judge(
 
 
 def _with_shortfalls(evaluation: Evaluation, runners: list[Runner], scores: np.ndarray) -> Evaluation:
-    models = []
-    for model, runner, own in zip(evaluation.models, runners, scores, strict=True):
-        reasons = [runner.file.row(slot)["finish_reason"] for slot in range(runner.plan.rows)]
-        unanswered = float(np.isnan(own).mean()) if looks_for_answer(evaluation.scorer) else None
-        models.append(
-            replace(model, truncated=float(np.isin(reasons, ("length", "context")).mean()), unanswered=unanswered)
+    models, examples, firsts = (
+        [],
+        list[CutOff](),
+        [parse(runner.file.row(0), str(runner.file.path)) for runner in runners],
+    )
+    for model, runner, own, first in zip(evaluation.models, runners, scores, firsts, strict=True):
+        slots = range(runner.plan.rows)
+        cut = [slot for slot in slots if runner.file.row(slot)["finish_reason"] in ("length", "context")]
+        examples += (
+            CutOff(model.name, row["id"], row["sample"], row["text"]) for row in map(runner.file.row, cut[:EXAMPLES])
         )
-    if cut := [f"{model.truncated:.1%} for {model.name}" for model in models if model.truncated]:
-        warn(f"Outputs were cut off, and are scored as they stand: {', '.join(cut)}. --max-new-tokens sets the limit.")
-    return replace(evaluation, models=tuple(models))
+        unanswered = float(np.isnan(own).mean()) if looks_for_answer(evaluation.scorer) else None
+        changes = changes_of(*((*trace.earlier, trace)[0] for trace in (firsts[0], first)))
+        models.append(replace(model, truncated=len(cut) / len(slots), unanswered=unanswered, changes=changes))
+    if shares := [f"{share(model.truncated)} for {model.name}" for model in models if model.truncated]:
+        warn(
+            f"Outputs were cut off, and are scored as they stand: {', '.join(shares)}. --max-new-tokens sets the limit."
+        )
+    return replace(evaluation, models=tuple(models), cut_off=tuple(examples))
 
 
 def _write(

@@ -46,6 +46,7 @@ def generate_each(
     """A text for each seed, from one batch: its number and its trace, as it finishes."""
     setup = session.setup(options, ChatOptions)
     check_log(setup.settings, log)
+    session.check(model, setup)
     joint_for(setup.settings, setup.load)
     arm = session.arm(session.pool.get(model, setup.load), setup)
     return generate_with_progress([arm.request(prompt, seed) for seed in seeds], on_text, log, progress)

@@ -55,6 +55,7 @@ def observe_each(
         raise InputError("--observed cannot go with --coupling stream, --decoder power or --accept rejection. Drop it.")
     if stop := next((stop for stop in settings.stop if stop in text), None):
         raise InputError(f"The observed text holds {stop!r}, where --stop would have ended it. Drop that --stop.")
+    session.check(model, setup, is_observed=True)
     source, started = session.pool.get(model, setup.load), time.perf_counter()
     prompt_ids, tokens = source.encode(prompt), source.spell(text, prompt)
     if complete:

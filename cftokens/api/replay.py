@@ -12,6 +12,7 @@ from cftokens.backends.pool import ModelLike, paired
 from cftokens.core.errors import warn
 from cftokens.core.names import LoadOptions
 from cftokens.core.results import Mismatch, Replay
+from cftokens.core.settings import Settings
 from cftokens.core.stored import TraceLike, as_trace, is_run, read_run
 from cftokens.core.trace import Trace
 from cftokens.engine.arm import Arm, Request
@@ -40,6 +41,11 @@ def _checked(traces: Iterable[Trace], model: ModelLike, load: LoadOptions) -> It
     for _, alike in groupby(traces, lambda trace: (trace.model, trace.draft, replace(trace.settings, seed=0))):
         while some := list(islice(alike, _TRACES_AT_ONCE)):
             # The noise comes first: it may need another model, which must leave before this one comes.
+            session.check(
+                some[0].model if model is None else model,
+                Setup(_plain(some[0]), load),
+                any(one.is_hindsight for one in some),
+            )
             noises = [session.noise.of(trace, load) for trace in some]
             arm = _arm(some[0], model, load)
             pairs = [(trace, _request(trace, arm, noise)) for trace, noise in zip(some, noises, strict=True)]
@@ -50,8 +56,11 @@ def _arm(trace: Trace, model: ModelLike, load: LoadOptions) -> Arm:
     checker = session.pool.again(trace.model, model, load)
     if trace.joint_vocabulary and checker.info.device != trace.model.device:
         warn(f"Stream noise differs by device, and this trace was made on {trace.model.device}.")
-    settings = trace.settings.changed({"decoder": "plain"}) if trace.settings.follows_noise else trace.settings
-    return session.arm(checker, Setup(settings, load, trace.draft), 1, trace.joint_vocabulary)
+    return session.arm(checker, Setup(_plain(trace), load, trace.draft), 1, trace.joint_vocabulary)
+
+
+def _plain(trace: Trace) -> Settings:
+    return trace.settings.changed({"decoder": "plain"}) if trace.settings.follows_noise else trace.settings
 
 
 def _request(trace: Trace, arm: Arm, noise: Coupling | None) -> Request:

@@ -8,11 +8,13 @@ from typing import Any
 
 import torch
 
-from cftokens.backends.protocol import Model
+from cftokens.backends.llama_cpp.files import GgufFile
+from cftokens.backends.protocol import Files, Model
 from cftokens.backends.transformers import hub
 from cftokens.backends.transformers.loading import Borrowed, Checkpoint
+from cftokens.backends.vllm.files import VllmCheckpoint
 from cftokens.core.errors import InputError, warn
-from cftokens.core.names import QUANTIZATIONS, LoadOptions, ModelName, is_folder, parse_name
+from cftokens.core.names import LLAMA_CPP, QUANTIZATIONS, VLLM, LoadOptions, ModelName, parse_name
 from cftokens.core.trace import ModelInfo
 from cftokens.vocabulary.table import TokenTable
 
@@ -26,6 +28,7 @@ class ModelPool:
         self._alive: weakref.WeakValueDictionary[tuple, Model] = weakref.WeakValueDictionary()
         self._borrowed = Borrowed()
         self._commits: dict[tuple, dict[str, Any]] = {}  # what the Hub has answered
+        self._gguf_files: dict[tuple, tuple[str, str]] = {}
         self._folders: dict[str, str] = {}  # where local weights were last seen, by their revision
 
     def get(self, model: ModelLike, load: LoadOptions, role: str | None = "model") -> Model:
@@ -58,13 +61,31 @@ class ModelPool:
         """Make a model known without loading it. A trace may need it before its turn, and not know where it is."""
         if isinstance(model, tuple | torch.nn.Module):
             self.get(model, load)
-        elif isinstance(model, Model) and is_folder(model.info.name):
+        elif isinstance(model, Model) and Path(model.info.name).is_absolute():
             self._folders[model.info.revision] = model.info.name
         elif is_name(model) and (name := load.name(str(model))).is_folder:
             self.checkpoint(name, load)
 
-    def checkpoint(self, name: ModelName, load: LoadOptions, is_base: bool = False) -> Checkpoint:
-        """Its revision is the Hub commit, or the fingerprint of local weights."""
+    def backend(self, model: ModelLike, load: LoadOptions) -> str | None:
+        """No file is read."""
+        return (
+            load.name(str(model)).backend if is_name(model) else getattr(getattr(model, "info", model), "backend", None)
+        )
+
+    def checkpoint(self, name: ModelName, load: LoadOptions) -> Files:
+        if name.backend == VLLM:
+            return VllmCheckpoint(self._transformers(name, load), load)
+        if name.backend != LLAMA_CPP:
+            return self._transformers(name, load)
+        key = (name.name, name.revision, load.cache_dir)
+        if name.is_folder or key not in self._gguf_files:
+            self._gguf_files[key] = GgufFile.locate(name, load)
+        path, revision = self._gguf_files[key]
+        if name.is_folder:
+            self._folders[revision] = name.name
+        return GgufFile(name, path, revision)
+
+    def _transformers(self, name: ModelName, load: LoadOptions, is_base: bool = False) -> Checkpoint:
         key = (name.name, name.revision, load.cache_dir, load.trust_remote_code)
         if name.is_folder or key not in self._commits:
             source = hub.locate(name, load)
@@ -90,13 +111,15 @@ class ModelPool:
             raise InputError(
                 f"The adapter {name.label} names no base model. Set base_model_name_or_path in its config."
             )
-        return Checkpoint(name, source, revision, self.checkpoint(base, load, is_base=True))
+        return Checkpoint(name, source, revision, self._transformers(base, load, is_base=True))
 
     def table(self, model: ModelLike, load: LoadOptions) -> tuple[str, TokenTable]:
         """The label and the tokens of a model or a tokenizer. No weights are read."""
         if is_name(model) or (isinstance(model, ModelInfo) and not model.in_memory):
             name = load.name(str(model)) if is_name(model) else self._name_of(model, load)
-            return name.label, self.checkpoint(name, load).table()
+            checkpoint = self.checkpoint(name, load)
+            alive = (one.table for key, one in list(self._alive.items()) if key[1][0] == checkpoint.signature)
+            return name.label, next(alive, None) or checkpoint.table()
         if hasattr(model, "get_vocab"):
             return model.name_or_path or type(model).__name__, TokenTable(model)
         loaded = self.get(model, load)
@@ -106,9 +129,10 @@ class ModelPool:
         """What tells a model from others. No weights are read."""
         if is_name(model):
             name = load.name(str(model))
-            return name.name, name.dtype, name.quantization, name.threshold, self.checkpoint(name, load).revision
+            variant = name.dtype, name.quantization, name.threshold, name.backend
+            return name.name, *variant, self.checkpoint(name, load).revision
         info = self.get(model, load).info
-        return info.name, info.dtype, info.quantization, info.int8_threshold, info.revision
+        return info.name, info.dtype, info.quantization, info.int8_threshold, info.backend, info.revision
 
     def prompt_limit(self, model: ModelLike, load: LoadOptions) -> tuple[str, TokenTable, int]:
         """A model's label, its tokens, and the most of them that a prompt may have. No weights are read."""
@@ -122,7 +146,7 @@ class ModelPool:
     def name(self, text: str, load: LoadOptions, like: ModelInfo | None, keep_dtype: bool = True) -> ModelName:
         """New defaults are for new work: the model of a stored trace, named again, computes as it did then."""
         name = load.name(text)
-        if like is None or like.in_memory:
+        if like is None or like.in_memory or like.backend or name.backend:
             return name
         if name.name != like.name and not (name.is_folder and self.checkpoint(name, load).revision == like.revision):
             return name
@@ -143,11 +167,16 @@ class ModelPool:
         """The model that a trace names, with whatever the options change."""
         if info.dtype not in ("float32", "float64", "bfloat16", "float16"):
             raise InputError(f"The trace has an unknown dtype, {info.dtype!r}. Name the model to use.")
-        moved = Path(info.name).is_absolute() and not is_folder(info.name)
+        moved = Path(info.name).is_absolute() and not Path(info.name).exists()
+        place = self._folders.get(info.revision, info.name) if moved else info.name
+        if info.backend not in (None, LLAMA_CPP, VLLM):
+            raise InputError(f"The trace has an unknown backend, {info.backend!r}. Name the model to use.")
+        if info.backend:
+            return ModelName(info.label, place, info.revision, info.dtype, backend=info.backend)
         was_8bit = info.quantization == "8bit"
         return ModelName(
             label=info.label,
-            name=self._folders.get(info.revision, info.name) if moved else info.name,
+            name=place,
             revision=info.revision,
             dtype=None if info.is_exact else info.dtype,
             quantization=info.quantization if info.quantization in QUANTIZATIONS else None,
@@ -159,10 +188,7 @@ class ModelPool:
 
     def _named(self, name: ModelName, load: LoadOptions, role: str | None) -> Model:
         checkpoint = self.checkpoint(name, load)
-        parts = filter(None, (checkpoint, checkpoint.base))
-        files = tuple(
-            (one.name.name, one.revision, one.name.is_folder and hub.signature(one.name.name)) for one in parts
-        )
+        files = checkpoint.signature, name.backend, name.backend and repr(load.backend_options or {})
 
         def key(name: ModelName) -> tuple:
             rule = (name.threshold, name.outliers) if name.quantization != "4bit" else ()
@@ -196,4 +222,6 @@ def release_memory() -> None:
 def _unchanged(model: Model, info: ModelInfo) -> Model:
     if (model.info.revision, model.info.base) != (info.revision, info.base):
         warn(f"The weights of {info.label} have changed since the trace was made.")
+    if model.info.backend_options != info.backend_options:
+        warn(f"The trace was made with the --backend-option {info.backend_options or 'defaults'}. Give the same.")
     return model

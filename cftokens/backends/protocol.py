@@ -11,11 +11,13 @@ from typing import Any, NamedTuple, Protocol, Self
 import torch
 
 from cftokens.core.errors import InputError
+from cftokens.core.names import LoadOptions
 from cftokens.core.prompt import Prompt
-from cftokens.core.trace import ModelInfo, Trace
+from cftokens.core.settings import Settings
+from cftokens.core.trace import ModelInfo, Step, Trace
 from cftokens.sampling.coupling import coupling_named
 from cftokens.sampling.logit_columns import LogitColumns
-from cftokens.vocabulary.chat_template import encode_prompt, uses_template
+from cftokens.vocabulary.chat_template import encode_prompt, strips_space
 from cftokens.vocabulary.table import TokenTable
 
 Tokens = list[int]
@@ -49,6 +51,45 @@ class Batch(Protocol):
         """
 
 
+class Order(NamedTuple):
+    """A whole text, for a backend that owns its loop. The noise is that of `step`."""
+
+    prompt: Tokens
+    settings: Settings
+    seed: int
+    #: The most tokens, and those that it must begin with, each with its noise index.
+    limit: int
+    forced: Sequence[tuple[int, int]]
+    #: The noise index of the first sampled token.
+    start: int
+    rivals: int
+    #: Whether forced tokens race too. Then one that would have lost has a negative margin.
+    audits: bool = False
+
+
+class Server(Protocol):
+    def steps(self, orders: Mapping[Any, Order]) -> Iterator[tuple[Any, Step]]:
+        """The steps of one round, each with its row. A new key joins, and one that is left out is cancelled."""
+
+
+class Files(Protocol):
+    """A named model, before its weights are read."""
+
+    #: The Hub commit, or a fingerprint of local weights.
+    @property
+    def revision(self) -> str: ...
+
+    @property
+    def signature(self) -> tuple:
+        """What changes when one of the files does."""
+
+    def table(self) -> TokenTable: ...
+
+    def context(self) -> int: ...
+
+    def load(self, load: LoadOptions) -> "Model": ...
+
+
 class Model(abc.ABC):
     """What `cftokens.load` returns. Pass it wherever a model is asked for; only `info` is public."""
 
@@ -72,6 +113,8 @@ class Model(abc.ABC):
     keeps_bits: bool
     #: Whether its tokens at least are the same, near-ties apart.
     keeps_tokens: bool
+    #: If the backend owns its loop: how many rows keep it busy.
+    served_rows: int = 0
 
     def __repr__(self) -> str:
         return f"Model({self.info.label!r})"
@@ -88,6 +131,10 @@ class Model(abc.ABC):
     @abc.abstractmethod
     def invariant(self) -> Self:
         """This model for work that magnifies rounding: it keeps its bits if it can, and else not even its tokens."""
+
+    def server(self) -> Server:
+        """Only if it has `served_rows`."""
+        raise NotImplementedError
 
     def prepare(self) -> None:  # noqa: B027
         """Take note that much work is coming, so that whatever speeds it up will pay."""
@@ -127,9 +174,7 @@ class Model(abc.ABC):
         return self.context - (1 if self.has_encoder else len(prompt_ids))
 
     def strips_space(self, prompt: Prompt) -> bool:
-        """Whether the space before a first word is the tokenizer's. In a completion it is the text's."""
-        opens = self.has_encoder or (uses_template(self.table, prompt) and not prompt.prefill)
-        return self.table.strips_space and opens
+        return strips_space(self.table, prompt)
 
     def spell(self, reply: str, prompt: Prompt) -> Tokens:
         """The tokens of a reply that this model did not write."""

@@ -5,30 +5,45 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, NoReturn
 
 import typer
 
-from cftokens.cli import counterfactual, explain, explore, generate, studies, traces, vocabulary
+from cftokens.cli import counterfactual, explain, explore, generate, stored, studies, traces, vocabulary
 from cftokens.cli.options import spread_models, with_groups
 from cftokens.cli.output import note, show_warning
 from cftokens.core.errors import Error, InputError, brief
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (
-    generate.generate,
-    counterfactual.counterfactual,
-    traces.replay,
-    explain.explain,
-    traces.compare,
-    traces.noise,
-    studies.run,
-    studies.evaluate,
-    explore.explore,
-    vocabulary.build_vocab,
-):
-    app.command("eval" if command is studies.evaluate else None)(with_groups(command))
+#: Each command, the options that its help begins with, and the example that it ends with.
+_COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
+    "generate": (
+        generate.generate,
+        "model system temperature seed max_new_tokens output json",
+        '"Tell me a story." --model smol-135m --seed 7',
+    ),
+    "counterfactual": (
+        counterfactual.counterfactual,
+        "first to trace replace output html",
+        '"Why is the sky blue?" --from smol --to smol:4bit',
+    ),
+    "replay": (stored.replay, "model json", "last --model smol:8bit"),
+    "explain": (explain.explain, "scorer answer budget html json", "last --scorer number --answer 42"),
+    "traces": (traces.traces, "search limit html json", "list --search sky"),
+    "compare": (stored.compare, "scorer prompts html json", "a.jsonl b.jsonl --html page.html"),
+    "run": (studies.run, "output model samples limit max_new_tokens json", "prompts.jsonl --samples 4 -o run.jsonl"),
+    "eval": (
+        studies.evaluate,
+        "models scorer output samples limit max_drop html",
+        "task.jsonl --models smol smol:8bit --scorer number -o study",
+    ),
+    "explore": (explore.explore, "models port", "run.jsonl --models smol-135m"),
+    "noise": (stored.noise, "output json", "last -o noise.safetensors"),
+    "build-vocab": (vocabulary.build_vocab, "models match json", "--models smol gpt2"),
+}
+for _name, (_command, _common, _example) in _COMMANDS.items():
+    app.command(_name, epilog=f"Example: cftokens {_name} {_example}")(with_groups(_command, _common.split()))
 
 
 def _version(asked: bool) -> None:

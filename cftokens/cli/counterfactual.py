@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import cftokens
+from cftokens.backends.limits import check_settings
 from cftokens.cli import options as o
 from cftokens.cli import prompt_input
 from cftokens.cli.output import (
@@ -109,6 +110,10 @@ def counterfactual(
         factuals, shared = [stored], chat | loading
     else:
         model = _first_model(first, variant, stored)
+        if to:  # the factual should not be written for a second arm that will be refused
+            check_settings(
+                parse_name(to, loading.get("vocab_dir", DEFAULT_VOCAB_DIR)).backend, arms.second, bool(observed)
+            )
         asked = Prompt.of(stored.prompt if stored else given or "", **chat)
         factuals, shared = _factuals(asked, model, observed, complete, samples, arms.before | loading), loading
 
@@ -130,6 +135,7 @@ class _Arms:
 
     before: o.Given
     after: o.Given
+    second: Settings
 
     @classmethod
     def of(cls, both: o.Given, to: o.Given, base: Settings, log: Path | None) -> "_Arms":
@@ -143,7 +149,7 @@ class _Arms:
         if log and "power" not in (first.decoder, second.decoder):
             raise InputError("--log records power sampling. Drop it, or use --decoder power or --to-decoder power.")
         (after if second.decoder == "power" else before)["log"] = log
-        return cls(before | {"seed": first.seed}, after | asked | {"seed": second.seed})
+        return cls(before | {"seed": first.seed}, after | asked | {"seed": second.seed}, second)
 
 
 def _refuse(conflicts: dict[str, Any]) -> None:

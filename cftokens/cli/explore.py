@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 
 from cftokens.cli import options as o
-from cftokens.core.names import DEFAULT_MODEL
 
 
 def explore(
+    traces: Annotated[list[str] | None, typer.Argument(help="Traces to open, and runs whose rows can be.")] = None,
     *,
     models: o.Models = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8765,
@@ -17,4 +17,4 @@ def explore(
     """Branch and compare generations in a local web page."""
     from cftokens.explore.server import serve
 
-    serve(models or [DEFAULT_MODEL], port, **loading)
+    serve(models or [], port, traces or (), **loading)

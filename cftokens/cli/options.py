@@ -1,5 +1,6 @@
 """Options that several commands share, in groups. One that is not given is None, so the library decides."""
 
+import copy
 import functools
 import inspect
 import os
@@ -96,7 +97,7 @@ Sampling = Annotated[Given, Group.of("Sampling", Settings, "sampling")]
 Decoder = Annotated[Given, Group.of("Decoder", Settings, "decoder")]
 Chat = Annotated[Given, Group.of("Prompt", ChatOptions)]
 Source = Annotated[Given, Group.of("Prompt", _Source)]
-Variant = Annotated[Given, Group.of("Options", LoadOptions, "variant")]
+Variant = Annotated[Given, Group.of("Loading", LoadOptions, "variant")]
 Columns = Annotated[Given, Group.of("Prompt file", FileOptions)]
 SecondArm = Annotated[Given, _second_arm("The counterfactual alone", _OF_ONE_TEXT)]
 StudyArm = Annotated[Given, _second_arm("The second arm alone", VARYING)]
@@ -105,7 +106,7 @@ Gates = Annotated[Given, Group.of("Gates", GateOptions)]
 Folders = Annotated[Given, Group.of("Loading", LoadOptions, "folders")]
 Loading = Annotated[Given, Group.of("Loading", LoadOptions, "device", "folders")]
 
-MODEL_HELP = "An alias, a Hub id or a folder, then perhaps @REVISION and :4bit, :8bit, :fp32, :bf16 or :fp16."
+MODEL_HELP = "An alias, a Hub id, a folder or a .gguf file, then perhaps @REVISION and :4bit, :8bit, :bf16 or :vllm."
 Model = Annotated[str, typer.Option("--model", "--model_name", help=MODEL_HELP)]
 Models = Annotated[list[str] | None, typer.Option(help="A B C, or A,B,C.")]
 SCORER = typer.Option(help=f"{BUILT_IN}module:function.")
@@ -120,8 +121,8 @@ Output = Annotated[Path | None, typer.Option("--output", "-o", help="Also write 
 TraceArgument = Annotated[str, typer.Argument(help="A trace's file or id, `last`, or RUN.jsonl#ID/SAMPLE.")]
 
 
-def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """The command as typer should see it, with each group spelled out."""
+def with_groups(command: Callable[..., None], common: Sequence[str]) -> Callable[..., None]:
+    """The command as typer should see it, with each group spelled out, and the `common` options first."""
     own, groups = [], {}
     for parameter in inspect.signature(command).parameters.values():
         if group := next((part for part in get_args(parameter.annotation) if isinstance(part, Group)), None):
@@ -135,9 +136,22 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
         command(**values, **given)
 
     parameters = own + [parameter for group in groups.values() for parameter in group.parameters()]
+    named = {parameter.name: _placed(parameter, parameter.name in common) for parameter in parameters}
+    arguments = [named.pop(one.name) for one in own if one.kind is not one.KEYWORD_ONLY]
+    parameters = [*arguments, *map(named.pop, common), *named.values()]
     vars(gather)["__signature__"] = inspect.Signature(parameters)
     gather.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return gather
+
+
+def _placed(parameter: inspect.Parameter, is_common: bool) -> inspect.Parameter:
+    """Typer shows the options that have no panel first."""
+    if parameter.kind is not parameter.KEYWORD_ONLY:
+        return parameter
+    kind, declared = get_args(parameter.annotation)
+    placed = copy.copy(declared)
+    placed.rich_help_panel = None if is_common else declared.rich_help_panel or "More options"
+    return parameter.replace(annotation=cast(Any, Annotated)[kind, placed])
 
 
 def spread_models(arguments: Sequence[str]) -> list[str]:

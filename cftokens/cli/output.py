@@ -119,7 +119,10 @@ def keep(trace: Trace, role: str = "Trace", copy: Path | None = None) -> None:
 
 def check_outputs(*paths: Path | None, inputs: Iterable[Any] = ()) -> None:
     """`inputs` are the values of options that may name a file, also as in ngram:FILE and FILE.py:function."""
-    names = [str(home.newest() if source == "last" else source) for source in inputs if source]
+    names = [str(source) for source in inputs if source]
+    for name in list(names):
+        with contextlib.suppress(InputError):
+            names.append(str(home.locate(name)))
     sources = {os.path.realpath(one) for name in names for one in (name, *name.split(":"))}
     written = set()
     for path in filter(None, paths):

@@ -1,18 +1,18 @@
 """How two traces differ, by their text, so that any two tokenizers can be compared. No model is needed."""
 
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import regex
 from rapidfuzz.distance import Indel, Levenshtein, Prefix
 
 from cftokens.core.errors import warn
 from cftokens.core.results import Result, Viewable
-from cftokens.core.serialization import to_data
+from cftokens.core.serialization import TRANSIENT, to_data
 from cftokens.core.trace import Rival, Step, Trace
 
-_WORDS = re.compile(r"\w+|\s+|.", re.DOTALL)
+_WORDS = regex.compile(r"(?:(?=\w)\X)+|\s+|\X")  # \X is what a reader takes for one character
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,14 @@ class Comparison(Viewable):
         """Levenshtein distance in characters, over the longer text's length."""
         return Levenshtein.normalized_distance(self.factual.text, self.counterfactual.text)
 
+    @property
+    def goes_on(self) -> bool:
+        """Whether one text was interrupted, and the other only continues it."""
+        pairs = ((self.factual, self.counterfactual), (self.counterfactual, self.factual))
+        return self.first_divergence is not None and any(
+            a.finish_reason == "interrupted" and b.text.startswith(a.text) for a, b in pairs
+        )
+
     @cached_property
     def rivals(self) -> tuple[Side, Side] | None:
         """Each text's choice at the last token boundary that they share."""
@@ -86,6 +94,11 @@ class RowDifference:
     edit_distance: float
     score_a: float | None
     score_b: float | None
+    first_divergence: int | None
+
+    @property
+    def gap(self) -> tuple[float, float]:
+        return abs((self.score_b or 0) - (self.score_a or 0)), self.edit_distance
 
 
 @dataclass(frozen=True)
@@ -106,6 +119,9 @@ class RunComparison(Result):
     ci: tuple[float, float] | None = None
     #: Ways in which the runs are not alike enough to be compared so.
     warnings: tuple[str, ...] = ()
+    #: For a page: the two files, and all the rows.
+    names: tuple[str, str] = field(default=("first", "second"), compare=False, metadata=TRANSIENT)
+    every_row: tuple[RowDifference, ...] = field(default=(), compare=False, repr=False, metadata=TRANSIENT)
 
 
 def align(a: str, b: str) -> list[Span]:

@@ -2,13 +2,16 @@
 
 import datetime
 import os
+import re
 import uuid
 from pathlib import Path
 
 import platformdirs
 
-from cftokens.core.errors import InputError
+from cftokens.core.errors import Error, InputError
 from cftokens.core.files import PathLike
+
+_ID = re.compile(r"\d[\da-f-]{0,40}")
 
 
 def folder() -> Path:
@@ -21,14 +24,42 @@ def new_path() -> Path:
     return folder() / f"{now:%Y%m%d-%H%M%S-%f}-{uuid.uuid4().hex[:4]}.json"
 
 
+def stored() -> list[Path]:
+    """Newest first."""
+    return sorted(folder().glob("[0-9]*-*-*-*.json"), key=lambda path: path.name, reverse=True)
+
+
 def newest() -> Path | None:
-    return max(folder().glob("[0-9]*-*-*-*.json"), default=None)
+    return next(iter(stored()), None)
 
 
 def locate(path: PathLike) -> Path:
-    """The file that a user means: `last` is the newest trace."""
-    if path != "last":
+    """The file that a user means: `last` is the newest trace, and the start of an id is that trace."""
+    if path == "last":
+        if found := newest():
+            return found
+        raise InputError(f"There is no last trace: {folder()} holds none. Run `cftokens generate` first.")
+    if not (isinstance(path, str) and _ID.fullmatch(path)) or Path(path).exists():
         return Path(path)
-    if found := newest():
-        return found
-    raise InputError(f"There is no last trace: {folder()} holds none. Run `cftokens generate` first.")
+    matches = [one for one in stored() if one.name.startswith(path)]
+    if len(matches) != 1:
+        cause = f"{len(matches):,} traces have ids that start with" if matches else "No file or stored trace is called"
+        raise InputError(f"{cause} {path}. `cftokens traces` lists their ids.")
+    return matches[0]
+
+
+def branch_file(path: Path) -> Path:
+    """Where the explorer keeps what it knows of a stored trace."""
+    return folder().with_name("branches") / path.name
+
+
+def delete(trace: PathLike) -> Path:
+    path = locate(trace)
+    if path.resolve().parent != folder().resolve() or not path.is_file():
+        raise InputError(f"{trace} is no trace of {folder()}, so it is left alone. `cftokens traces` lists those.")
+    try:
+        path.unlink()
+        branch_file(path).unlink(missing_ok=True)
+    except OSError as error:
+        raise Error(f"Cannot delete {path}: {error.strerror}. Check its permissions.") from None
+    return path

@@ -1,6 +1,7 @@
 """Model names: NAME[@REVISION][:VARIANT], and the aliases and defaults of models.json."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,8 @@ ALIASES = {
 }
 DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 QUANTIZATIONS = ("4bit", "8bit")
-
+LLAMA_CPP, VLLM = "llama.cpp", "vllm"
+_GGUF_TAG = re.compile(r"(?i:(?:UD-)?[IT]?Q\d\w*|MXFP4\w*|F16|F32|.+\.gguf)|BF16")
 
 _BITS = (lambda x: x in (0, 4, 8), "0, 4 or 8")
 _THRESHOLD = (lambda x: 0 <= x < 1e6, "0 or more (bitsandbytes uses 6)")
@@ -31,7 +33,7 @@ _THRESHOLD = (lambda x: 0 <= x < 1e6, "0 or more (bitsandbytes uses 6)")
 
 @dataclass(frozen=True)
 class LoadOptions(Options):
-    """Where models are found and how they are loaded. A trace never sets the first four."""
+    """Where models are found and how they are loaded. A trace sets only the threshold and the variant."""
 
     device: str = option("auto", str, "auto, cpu, cuda, cuda:N or mps.", "device")
     vocab_dir: files.PathLike = option(
@@ -42,8 +44,16 @@ class LoadOptions(Options):
     int8_threshold: float | None = option(
         None, float, "8-bit outlier threshold: 6 by default, or 0 for none.", "device", _THRESHOLD
     )
+    backend_options: Mapping[str, Any] | None = option(
+        None, dict, "For vLLM or llama.cpp, as in tensor_parallel_size=4. May be repeated.", "device"
+    )
     quantize: int | None = option(None, int, "0, 4 or 8 bits.", "variant", _BITS)
     dtype: str | None = option(None, str, "fp32, bf16 or fp16.", "variant")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.backend_options, Mapping | None):
+            raise InputError('`backend_options` is a dict, such as {"tensor_parallel_size": 4}.')
 
     def name(self, text: str) -> "ModelName":
         name = parse_name(with_variant(text, self.quantize, self.dtype), self.vocab_dir)
@@ -69,6 +79,8 @@ class ModelName:
     outliers: str | None = "token"
     #: An adapter's base model as NAME@REVISION, if it is not the one that the adapter names.
     base: str | None = None
+    #: None is transformers.
+    backend: str | None = None
 
     @property
     def is_exact(self) -> bool:
@@ -76,6 +88,7 @@ class ModelName:
 
     @property
     def is_folder(self) -> bool:
+        """Whether it is local, which a GGUF file is too."""
         return Path(self.name).is_absolute()
 
     def changed(self, quantize: int | None, dtype: str | None) -> "ModelName":
@@ -86,6 +99,7 @@ class ModelName:
         own = {long: short for short, long in DTYPES.items()}.get(written.dtype or "")
         bits = quantize if quantize is not None else int((self.quantization or "0")[0])
         label = with_variant(written.name + (f"@{written.revision}" if written.revision else ""), bits, dtype or own)
+        label += ":vllm" * (written.backend == VLLM)
         new = _split(label)
         changed = replace(self, label=label, quantization=new.quantization)
         return replace(changed, dtype=new.dtype, arithmetic="new") if dtype else changed
@@ -95,12 +109,15 @@ def parse_name(text: str, vocab_dir: files.PathLike = DEFAULT_VOCAB_DIR) -> Mode
     aliases = ALIASES | read_models_file(vocab_dir).get("aliases", {})
     given = _split(text)
     target = _split(aliases[given.name]) if given.name in aliases else given
+    if target.backend == LLAMA_CPP and given is not target and (given.dtype or given.quantization or given.backend):
+        _split(f"{target.name}{text.removeprefix(given.name)}")  # it says what is wrong
     return ModelName(
         label=text,
         name=_locate(target.name, given.name in aliases, vocab_dir),
         revision=given.revision or target.revision,
         dtype=given.dtype or target.dtype,
         quantization=given.quantization or target.quantization,
+        backend=given.backend or target.backend,
     )
 
 
@@ -144,22 +161,34 @@ def read_models_file(vocab_dir: files.PathLike) -> dict[str, Any]:
 
 def _split(text: str) -> ModelName:
     """Peel variants and a revision off the end, unless they are part of a folder's name."""
-    name = ModelName(text, text)
+    name, tag = ModelName(text, text), ""
     while not is_folder(name.name) and (found := re.fullmatch(r"(.+):([^:/\\]*)", name.name)):
         rest, variant = found.groups()
         if variant in DTYPES and not name.dtype:
             name = replace(name, name=rest, dtype=DTYPES[variant])
         elif variant in QUANTIZATIONS and not name.quantization:
             name = replace(name, name=rest, quantization=variant)
+        elif variant == VLLM and not name.backend:
+            name = replace(name, name=rest, backend=VLLM)
+        elif _GGUF_TAG.fullmatch(variant) and not (tag or is_folder(rest)):
+            name, tag = replace(name, name=rest), f":{variant}"
         else:
-            known = ", ".join((*QUANTIZATIONS, *DTYPES))
+            known = ", ".join((*QUANTIZATIONS, *DTYPES, VLLM)) + ", or after a Hub id, a GGUF type such as Q4_K_M"
             raise InputError(f"{text} has an unknown or repeated variant, {variant!r}. Use one of {known}.")
-    if "@" in name.name and not is_folder(name.name):
+    if "@" in name.name and not (is_folder(name.name) or _is_gguf(name.name)):
         rest, _, revision = name.name.rpartition("@")
         name = replace(name, name=rest, revision=revision)
     if not name.name.strip():
         raise InputError(f"The model's name is empty. Give an alias such as {DEFAULT_MODEL}, a Hub id or a folder.")
-    return name
+    if not (tag or _is_gguf(name.name)):
+        return name
+    if name.dtype or name.quantization or name.backend:
+        raise InputError(f"{text}: a GGUF file has its own quantization, and runs on llama.cpp. Drop the variant.")
+    return replace(name, name=name.name + tag, backend=LLAMA_CPP)
+
+
+def _is_gguf(name: str) -> bool:
+    return name.lower().endswith(".gguf") and not is_folder(name)
 
 
 def is_folder(name: str | Path) -> bool:
@@ -175,6 +204,10 @@ def _locate(name: str, is_alias: bool, vocab_dir: files.PathLike) -> str:
     for path in (base / name for base in bases):
         if is_folder(path):
             return str(Path(path).expanduser().resolve())
+        if _is_gguf(name) and (path := path.expanduser()).is_file():
+            return str(path.parent.resolve() / path.name)  # a link's target may have lost the name of its parts
+    if _is_gguf(name) and ":" not in name:
+        raise InputError(f"There is no model file {name}. Check the path.")
     if name.startswith((".", "~")) or Path(name).is_absolute():
         raise InputError(f"There is no model folder {name}. Check the path.")
     return name

@@ -84,6 +84,11 @@ class Prompt:
         """The messages as one text: what a model sees without a chat template."""
         return "\n\n".join(message.content or "" for message in self.messages)
 
+    @property
+    def question(self) -> str:
+        """The user's last message."""
+        return next((message.content or "" for message in reversed(self.messages) if message.role == "user"), self.text)
+
     def asks_the_same(self, other: "Prompt") -> bool:
         return replace(self, date=other.date) == other
 

@@ -77,11 +77,15 @@ class ModelInfo:
     #: Passed in as an object, so perhaps edited: `name` is not enough to load it again.
     in_memory: bool = False
     #: widened or split, which are float32 over stored weights, or stock. None stands for stock too.
+    #: For llama.cpp, the build.
     arithmetic: str | None = field(default=None, metadata=SPARSE)
     #: token, if 8-bit outliers are found for each token alone. None is bitsandbytes' rule: over the whole pass.
     int8_outliers: str | None = field(default=None, metadata=SPARSE)
     #: Of an adapter: the base model, as NAME@REVISION.
     base: str | None = field(default=None, metadata=SPARSE)
+    #: llama.cpp or vllm, and those of its options that change the model. None is transformers.
+    backend: str | None = field(default=None, metadata=SPARSE)
+    backend_options: dict[str, Any] | None = field(default=None, hash=False, metadata=SPARSE)
     handle: int | None = field(default=None, compare=False, repr=False, metadata=TRANSIENT)
 
     @property
@@ -147,6 +151,16 @@ class Trace(Viewable):
         return sum(step.forced for step in self.steps)
 
     @property
+    def is_hindsight(self) -> bool:
+        """Whether its noise was drawn for an observed text: its own, or an origin's."""
+        return self.observed or bool(self.origin and self.origin.is_hindsight)
+
+    @property
+    def reply_start(self) -> int:
+        """Where in `text` the thinking is over."""
+        return thinking.reply_start(self.text, self.reasoning, self.reply)
+
+    @property
     def offsets(self) -> list[int]:
         """Where each step's text starts, and then where the last one ends."""
         return list(accumulate((len(step.text) for step in self.steps), initial=0))
@@ -156,7 +170,7 @@ class Trace(Viewable):
 
     @classmethod
     def load(cls, path: files.PathLike) -> "Trace":
-        """Read a stored trace. `last` is the newest one in the runs folder."""
+        """Read a stored trace. `last` is the newest one in the runs folder, and the start of an id will do."""
         path = home.locate(path)
         return parse(files.read_json(path), str(path))
 

@@ -44,6 +44,8 @@ class Change:
     def setup(self, factual: Trace) -> Setup:
         setup = self.session.setup(self.options, ChatOptions, EditOptions, base=factual.settings)
         _check_hindsight(factual, setup.settings)
+        inherits = factual.is_hindsight and setup.settings.seed == factual.seed
+        self.session.check(factual.model if self.model is None else self.model, setup, inherits)
         self.session.pool.register(self.model, setup.load)
         return replace(setup, draft=setup.draft or factual.draft)
 
@@ -140,11 +142,8 @@ def _random_tokens(model: Model, factuals: Sequence[Trace]) -> list[tuple[int, i
 
 def _check_hindsight(factual: Trace, settings: Settings) -> None:
     """An observation lives in its noise alone, so an arm that does not use that noise would ignore it."""
-    source: Trace | None = factual
-    while source and not source.observed:
-        source = source.origin
     ignores = settings.coupling != factual.settings.coupling or not settings.follows_noise
-    if source and ignores and settings.seed == factual.seed:
+    if factual.is_hindsight and ignores and settings.seed == factual.seed:
         raise InputError(
             f"The observed text's noise was drawn for --coupling {factual.settings.coupling}. It cannot go with"
             " another coupling, --decoder power or --accept rejection. Drop that change."

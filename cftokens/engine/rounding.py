@@ -6,6 +6,7 @@ import torch
 
 from cftokens.backends.penalties import penalized
 from cftokens.backends.protocol import Model
+from cftokens.core.names import LLAMA_CPP
 from cftokens.core.trace import Step, Trace
 from cftokens.engine.teacher_forcing import teacher_force
 from cftokens.sampling.race import Sampler
@@ -14,11 +15,15 @@ from cftokens.sampling.race import Sampler
 _ROUNDING = {"float64": 1e-3, "float32": 1e-3, "float16": 0.1}
 _COARSE = 0.5
 _SPLIT = 5e-3  # it keeps 16 bits of each input
-_REQUANTIZED = 1.0  # 8-bit rounds every layer's input anew, so a last bit can become a whole step
+_REQUANTIZED = 1.0  # 8-bit and llama.cpp round every layer's input anew, so a last bit can become a step
 
 
 def rounding(model: Model, trace: Trace) -> float:
     """The coarser of the model's rounding and the trace's."""
+    if model.info.backend == LLAMA_CPP and model.info.revision == trace.model.revision:
+        builds = ((info.arithmetic, info.device) for info in (model.info, trace.model))
+        if len(set(builds)) > 1:
+            return _REQUANTIZED if model.info.quantization not in (None, "F16") else _ROUNDING["float16"]
     if model.info.quantization == "8bit" and not (model.keeps_tokens and model.info.device == trace.model.device):
         return _REQUANTIZED
     infos = (model.info, trace.model)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import torch
 
-from cftokens.backends.protocol import Model
+from cftokens.backends.protocol import Model, Order
 from cftokens.engine.row import Row
 from cftokens.engine.teacher_forcing import forced_text
 
@@ -16,7 +16,7 @@ class Scheduler:
     def __init__(self, batch_size: int) -> None:
         self.batch_size = batch_size
         self.waiting: deque[Row] = deque()
-        self._groups: dict[tuple[Model, str], _Group] = {}
+        self._groups: dict[tuple[Model, str], _Group | _ServedGroup] = {}
 
     @property
     def running(self) -> list[Row]:
@@ -45,7 +45,7 @@ class Scheduler:
     def _admit(self, row: Row) -> bool:
         key = row.model, "speculative" if row.draft else row.sampler.settings.decoder
         if key not in self._groups:
-            self._groups[key] = _Group(*key)
+            self._groups[key] = _ServedGroup(row.model) if row.model.served_rows else _Group(*key)
         return self._groups[key].admit(row)
 
     def _remove(self, rows: list[Row]) -> None:
@@ -83,3 +83,28 @@ class _Group:
             tokens, indices = zip(*row.forced[len(row.steps) : len(row.steps) + len(block)], strict=True)
             for step in row.sampler.force(block, tokens, indices):
                 row.push(step)
+
+
+class _ServedGroup:
+    """The rows of a backend that owns its loop."""
+
+    def __init__(self, model: Model) -> None:
+        self.rows: list[Row] = []
+        self._server, self._given = model.server(), dict[Row, int]()
+
+    def admit(self, row: Row) -> bool:
+        self.rows.append(row)
+        return True
+
+    def step(self) -> list[Row]:
+        self._given = {row: self._given.get(row, 0) for row in self.rows}
+        for row, step in self._server.steps({row: _order(row) for row in self.rows}):
+            self._given[row] += 1
+            if self._given[row] > len(row.steps) and not row.finish_reason:  # a row may come with its first steps
+                row.push(step)
+        return [row for row in self.rows if row.finish_reason]
+
+
+def _order(row: Row) -> Order:
+    sampler = row.sampler
+    return Order(row.prompt_ids, sampler.settings, row.coupling.seed, row.limit, row.forced, row.start, sampler.rivals)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from cftokens.backends.limits import check_settings
 from cftokens.backends.pool import ModelLike, ModelPool, is_name
 from cftokens.backends.protocol import Model
 from cftokens.core.names import LoadOptions
@@ -40,7 +41,12 @@ class Session:
             name = str(draft) if is_name(draft) else self.pool.get(draft, load.without_variant()).info.label
         return Setup((base or Settings()).changed({**keywords, "draft": name}), load, draft)
 
+    def check(self, model: ModelLike, setup: Setup, is_observed: bool = False) -> None:
+        """Refuse what the model's backend cannot do, before it is loaded."""
+        check_settings(self.pool.backend(model, setup.load), setup.settings, is_observed)
+
     def arm(self, model: Model, setup: Setup, rivals: int = RIVALS, joint_fingerprint: str | None = None) -> Arm:
+        check_settings(model.info.backend, setup.settings)
         draft = setup.settings.draft and (setup.draft or setup.settings.draft)
         if draft and not (isinstance(draft, str) and (draft == "lookup" or draft.startswith(NGRAM))):
             draft = self.pool.get(draft, setup.load.without_variant(), role="draft")

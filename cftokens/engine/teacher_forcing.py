@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from cftokens.backends.protocol import Model, Text, Tokens
+from cftokens.backends.protocol import Model, Order, Text, Tokens
+from cftokens.core.settings import Settings
+from cftokens.core.trace import Step
 
 _CACHED_TOKENS = 8192  # among so many, rows share their prefixes and their passes
 
@@ -15,17 +17,19 @@ def forced_text(model: Model, prompt_ids: Tokens, tokens: Tokens) -> Text:
 
 
 def teacher_force(
-    model: Model, texts: Sequence[tuple[Tokens, Tokens]], stepwise: bool = False
+    model: Model, texts: Sequence[tuple[Tokens, Tokens]], stepwise: bool = False, checked: bool = True
 ) -> Iterator[tuple[int, torch.Tensor]]:
     """For prompts and their replies: a text's number, and [steps, width] for its next steps, until all are given.
 
-    `stepwise` makes the very passes that plain decoding makes, and so rounds as it does.
+    `stepwise` makes the very passes that plain decoding makes, and so rounds as it does. Unless `checked`, a last token
+    may lie just past the context, since it is never read.
     """
     window: dict[int, Text] = {}
     size = 0
     for number, (prompt_ids, tokens) in enumerate(texts):
         if tokens:
-            window[number] = forced_text(model, prompt_ids, tokens)
+            whole = Text(prompt_ids, tokens[:-1], len(tokens))
+            window[number] = forced_text(model, prompt_ids, tokens) if checked else whole
             size += len(prompt_ids) + len(tokens)
         if size >= _CACHED_TOKENS or number == len(texts) - 1:
             yield from model.batch().read(window, stepwise)
@@ -36,3 +40,21 @@ def scan(model: Model, prompt_ids: Tokens, tokens: Tokens, stepwise: bool = Fals
     """The logits of one text, a step at a time."""
     for _, block in teacher_force(model, [(prompt_ids, tokens)], stepwise):
         yield from block
+
+
+def audit(model: Model, orders: Sequence[Order]) -> list[list[Step]]:
+    """On a backend that owns its loop, texts are forced through the race. Each order holds a whole one."""
+    server, steps = model.server(), [list[Step]() for _ in orders]
+    while left := {at: order for at, order in enumerate(orders) if len(steps[at]) < len(order.forced)}:
+        for at, step in server.steps(left):
+            steps[at].append(step)
+    return steps
+
+
+def audit_order(prompt_ids: Tokens, settings: Settings, seed: int, forced: Sequence[tuple[int, int]]) -> Order:
+    return Order(prompt_ids, settings, seed, len(forced), forced, start=0, rivals=1, audits=True)
+
+
+def pick_of(step: Step) -> int:
+    """The token that won an audited step."""
+    return step.runner_up.token_id if step.runner_up and (step.margin or 0) < 0 else step.token_id

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field, replace
 
 import torch
 
+from cftokens.backends.protocol import Text
 from cftokens.core.errors import InputError
 from cftokens.core.results import Mismatch
 from cftokens.core.trace import Step, Trace
 from cftokens.engine.arm import Request
 from cftokens.engine.generation import generate_one
 from cftokens.engine.rounding import rounding
-from cftokens.engine.teacher_forcing import teacher_force
+from cftokens.engine.teacher_forcing import audit, audit_order, pick_of, teacher_force
 from cftokens.sampling.coupling import Coupling
 from cftokens.sampling.filters import distribution, probability_error
 from cftokens.sampling.race import parts_of, winning_time
@@ -28,6 +29,8 @@ def verify(pairs: list[tuple[Trace, Request]]) -> list[list[Outcome]]:
     checks = [_Check(trace, request, _recorded(trace, request), request.noise()) for trace, request in pairs]
     if not arm.settings.follows_noise:
         return [[*_run_again(check), *_wrong_ending(check)] for check in checks]
+    if arm.model.served_rows:
+        return [[*outcomes, *_wrong_ending(check)] for check, outcomes in zip(checks, _audited(checks), strict=True)]
     _teacher_force(checks, stepwise=False)
     # Running clocks add up rounding. So before a text fails, that is allowed for, and the model gets its own passes.
     for stepwise in (False, True)[: 2 - arm.model.keeps_tokens] if checks[0].coupling.has_memory else ():
@@ -70,6 +73,14 @@ class _Check:
             parts = parts_of(logits) if self.coupling.has_memory else [slice(0, len(logits))]
         for part in parts:
             self._race(logits[part], first + part.start)
+
+    def looked_at_again(self, at: int, audited: Step) -> Mismatch:
+        """Whether rounding took a token across a filter's edge shows only in all the logits."""
+        text = Text(self.request.prompt_ids, [step.token_id for step in self.steps[:at]])
+        logits, rival = self.request.arm.model.batch().logits({0: text})[0], audited.runner_up
+        assert rival
+        again = replace(audited, token_id=rival.token_id, logprob=rival.logprob, noise=rival.noise)
+        return self._mismatch(logits, at, again, self.coupling, None)
 
     def _race(self, logits: torch.Tensor, first: int) -> None:
         sampler, steps = self.request.arm.sampler, self.steps[first : first + len(logits)]
@@ -142,6 +153,27 @@ def _teacher_force(checks: list[_Check], stepwise: bool) -> None:
     texts = [(check.request.prompt_ids, [step.token_id for step in check.steps]) for check in checks]
     for number, logits in teacher_force(checks[0].request.arm.model, texts, stepwise):
         checks[number].take(logits)
+
+
+def _audited(checks: list[_Check]) -> Iterator[list[Outcome]]:
+    arm, orders = checks[0].request.arm, []
+    for check in checks:
+        forced = [(step.token_id, step.index) for step in check.steps]
+        arm.model.check(check.request.prompt_ids, [token for token, _ in forced])
+        orders.append(audit_order(check.request.prompt_ids, arm.settings, check.request.seed, forced))
+    label = arm.model.table.label
+    for check, steps in zip(checks, audit(arm.model, orders), strict=True):
+        outcomes: list[Outcome] = []
+        for at, step in list(enumerate(steps))[len(check.request.forced) :]:
+            gap, reach = -(step.margin or 0), 2 * check.slack / (arm.settings.temperature or 1)
+            if pick_of(step) == step.token_id:
+                outcomes.append(step.margin)
+            elif gap > reach and arm.settings.filters and not any(map(_is_real, outcomes)):
+                outcomes.append(check.looked_at_again(at, step))
+            else:
+                gap_shown = None if step.logprob is None else gap
+                outcomes.append(Mismatch(at, label(step.token_id), label(pick_of(step)), gap_shown, gap <= reach))
+        yield outcomes
 
 
 def _recorded(trace: Trace, request: Request) -> list[Step]:

@@ -1,11 +1,14 @@
 """The models that the explorer may load: those named at its start, at any quantization."""
 
 import re
+from pathlib import Path
 from typing import Any
 
 from cftokens.core.errors import InputError
 from cftokens.core.names import DEFAULT_MODEL, QUANTIZATIONS, LoadOptions, ModelName, parse_name
+from cftokens.core.settings import Settings
 from cftokens.core.trace import ModelInfo, Trace
+from cftokens.vocabulary.table import TokenTable
 
 _QUANTIZATION = re.compile(rf":({'|'.join(QUANTIZATIONS)})(?=:|$)")
 
@@ -27,6 +30,21 @@ class AllowedModels:
             raise InputError(f"There is no quantization {quantization!r}. Use {' or '.join(QUANTIZATIONS)}, or none.")
         return f"{model}:{quantization}" if quantization else model
 
+    @property
+    def couplings(self) -> list[str]:
+        has_vocabulary = Path(self._load.vocab_dir, "token2id.json").exists()
+        return [name for name in Settings.declared()["coupling"].choices if name != "stream" or has_vocabulary]
+
+    def table(self, trace: Trace) -> TokenTable | None:
+        """The tokens of a trace's model, if it may be loaded."""
+        from cftokens.api._session import session
+
+        return (
+            session.pool.table(trace.model, self._load)[1]
+            if any(self._is(one, trace.model) for one in self._named)
+            else None
+        )
+
     def check(self, trace: Trace) -> None:
         """Branching from a trace can load its model, its draft and those of its origin."""
         if trace.draft or trace.settings.draft:
@@ -39,7 +57,7 @@ class AllowedModels:
     def _is(self, name: ModelName, info: ModelInfo) -> bool:
         from cftokens.api._session import session
 
-        if info.in_memory or info.name != name.name:
+        if info.in_memory or (info.name, info.backend) != (name.name, name.backend):
             return False
         return name.is_folder or info.revision == session.pool.checkpoint(name, self._load).revision
 

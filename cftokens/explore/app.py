@@ -13,14 +13,17 @@ from fastapi import APIRouter, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, Response, StreamingResponse
 
+from cftokens.core import home
 from cftokens.core.comparison import Comparison
 from cftokens.core.errors import Error
 from cftokens.explore import tree
 from cftokens.explore.allowed_models import AllowedModels, split
-from cftokens.explore.branching import Order, grow
+from cftokens.explore.branching import Order, Question, explain, grow
 from cftokens.explore.choices import choice_at
 from cftokens.explore.guard import Guard, failure
-from cftokens.explore.jobs import Event, Jobs
+from cftokens.explore.jobs import Event, Jobs, Work
+from cftokens.explore.messages import in_the_pages_words
+from cftokens.explore.sources import LISTED, Sources
 from cftokens.report.html import render
 
 _HERE = Path(__file__).parent
@@ -35,10 +38,10 @@ routes = APIRouter()
 
 
 class Server(uvicorn.Server):
-    def __init__(self, allowed: AllowedModels) -> None:
+    def __init__(self, allowed: AllowedModels, sources: Sources | None = None) -> None:
         self._jobs = Jobs()
         app = FastAPI(openapi_url=None, exception_handlers={Error: _explain, RequestValidationError: _explain_order})
-        app.state.allowed, app.state.jobs = allowed, self._jobs
+        app.state.allowed, app.state.jobs, app.state.sources = allowed, self._jobs, sources or Sources()
         app.include_router(routes)
         super().__init__(uvicorn.Config(Guard(app), log_level="warning", lifespan="off", ws="none", headers=_HEADERS))
 
@@ -50,30 +53,61 @@ class Server(uvicorn.Server):
 @routes.get("/api/branches")
 def list_branches(request: Request) -> dict[str, Any]:
     branches = [
-        {"id": id, "parent": branch.parent, "label": branch.label, "excerpt": branch.excerpt}
+        {
+            "id": id,
+            "parent": branch.parent,
+            "label": branch.label,
+            "excerpt": branch.excerpt,
+            "interrupted": branch.interrupted,
+        }
         for id, branch in tree.branches().items()
     ]
-    return {"models": list(request.app.state.allowed.models.items()), "branches": branches}
+    allowed = request.app.state.allowed
+    return {"models": list(allowed.models.items()), "couplings": allowed.couplings, "branches": branches}
+
+
+@routes.get("/api/traces")
+def list_traces(request: Request, search: str = "") -> dict[str, Any]:
+    found = request.app.state.sources.search(search)
+    shown = [{"name": one.id, "model": one.model, "prompt": one.prompt[:200], "text": one.text[:200]} for one in found]
+    return {"traces": shown[:LISTED], "more": len(found) > LISTED}
+
+
+@routes.post("/api/traces")
+def open_trace(request: Request, name: str) -> dict[str, str]:
+    return {"branch": request.app.state.sources.open(name, request.app.state.allowed)}
+
+
+@routes.delete("/api/branches/{id}", status_code=204)
+def delete_branch(id: str) -> None:
+    home.delete(tree.trace_path(id))
+
+
+@routes.post("/api/branches/{id}/explanation")
+def explain_branch(id: str, question: Question, request: Request) -> Response:
+    return _streamed(request, functools.partial(explain, id, question, request.app.state.allowed))
 
 
 @routes.post("/api/branches")
 def grow_branch(order: Order, request: Request) -> Response:
-    events = request.app.state.jobs.run(functools.partial(grow, order, request.app.state.allowed))
-    return StreamingResponse(_lines(events), media_type="application/x-ndjson")
+    return _streamed(request, functools.partial(grow, order, request.app.state.allowed))
 
 
 @routes.get("/api/branches/{id}")
-def show_branch(id: str) -> dict[str, Any]:
+def show_branch(id: str, request: Request) -> dict[str, Any]:
     """The branch beside its parent, and the settings that made it."""
+    request.app.state.sources.open(tree.trace_path(id).stem, request.app.state.allowed)  # any stored trace will do
     trace, parent = tree.trace(id), tree.branch(id).parent
     model, quantization = split(trace.model.label)
     settings = {name: getattr(trace.settings, name) for name in ("temperature", "coupling", "max_new_tokens")}
-    settings |= {"prompt": trace.prompt.text, "model": model, "quantization": quantization}
+    settings |= {"prompt": trace.prompt.question, "system": trace.prompt.system or "", "prefill": trace.prompt.prefill}
+    settings |= {"model": model, "quantization": quantization}
+    more = {"conversation": len(trace.prompt.changed(system="").messages) > 1 or bool(trace.prompt.tools)}
     if parent:
         with contextlib.suppress(tree.Missing):
-            html = render("comparison.html", results=[Comparison(tree.trace(parent), trace)])
-            return {"shown": [parent, id], "html": html, "settings": settings}
-    return {"shown": [id], "html": render("trace.html", results=[trace]), "settings": settings}
+            html = render("comparison.html", results=[Comparison(tree.trace(parent), trace)], folds=True)
+            return {"shown": [parent, id], "html": html, "settings": settings} | more
+    return {"shown": [id], "html": render("trace.html", results=[trace], folds=True), "settings": settings} | more
 
 
 @routes.get("/api/branches/{id}/steps/{number}")
@@ -105,13 +139,17 @@ def static_file(name: str) -> Response:
     return failure(404, "There is no such file. Open the address that the explorer printed.")
 
 
+def _streamed(request: Request, work: Work) -> Response:
+    return StreamingResponse(_lines(request.app.state.jobs.run(work)), media_type="application/x-ndjson")
+
+
 async def _lines(events: AsyncIterator[Event]) -> AsyncIterator[str]:
     async for event in events:
         yield json.dumps(event) + "\n"
 
 
 async def _explain(_: Request, error: Error) -> Response:
-    return failure(404 if isinstance(error, tree.Missing) else 400, str(error))
+    return failure(404 if isinstance(error, tree.Missing) else 400, in_the_pages_words(error))
 
 
 async def _explain_order(_: Request, error: RequestValidationError) -> Response:

@@ -6,15 +6,19 @@ from typing import Any
 from pydantic import BaseModel
 
 import cftokens
+from cftokens.core.changes import changes_of, quoted
 from cftokens.core.comparison import Comparison
 from cftokens.core.errors import InputError, Interrupted
 from cftokens.core.trace import Trace
 from cftokens.explore import tree
 from cftokens.explore.allowed_models import AllowedModels
-from cftokens.report import phrases
+from cftokens.report.html import render
+from cftokens.report.layout import excerpt
+from cftokens.study.scorers import BUILT_IN, is_built_in
+from cftokens.vocabulary.chat_template import strips_space
 
-_SETTINGS = {"seed", "temperature", "coupling", "max_new_tokens"}
-_LABEL_LENGTH = 120
+_SETTINGS = {"seed", "temperature", "coupling", "max_new_tokens", "system", "prefill"}
+_PROMPT_SHOWN = 120
 
 
 class Replacement(BaseModel, extra="forbid"):
@@ -28,6 +32,10 @@ class Order(BaseModel, extra="forbid"):
 
     parent: str | None = None
     prompt: str | None = None
+    system: str | None = None
+    prefill: str | None = None
+    #: For a root: a text that the model is supposed to have written.
+    observed: str | None = None
     edit: Replacement | None = None
     model: str | None = None
     quantization: str = ""
@@ -37,8 +45,26 @@ class Order(BaseModel, extra="forbid"):
     max_new_tokens: int | None = None
 
 
-def grow(order: Order, allowed: AllowedModels, on_text: Callable[[str], None]) -> str:
-    """Generate and store a branch, and return its id. A cancelled one keeps its text so far."""
+class Question(BaseModel, extra="forbid"):
+    scorer: str
+    answer: str = ""
+
+
+def explain(id: str, question: Question, allowed: AllowedModels, on_text: Callable[[str], None]) -> dict[str, str]:
+    """Only by a built-in scorer: a page must not make the server import a file."""
+    if not is_built_in(question.scorer):
+        raise InputError(f"The explorer has these scorers: {BUILT_IN.removesuffix(' or ')}. Choose one.")
+    allowed.check(trace := tree.trace(id))
+    options = {"scorer": question.scorer, "answer": question.answer or None, **allowed.options}
+    try:
+        result = cftokens.explain(trace, progress=lambda *_: on_text(""), **options)
+    except Interrupted as interrupted:
+        result = interrupted.result
+    return {"html": render("explanation.html", results=[result])}
+
+
+def grow(order: Order, allowed: AllowedModels, on_text: Callable[[str], None]) -> dict[str, str]:
+    """Generate and store a branch. A cancelled one keeps its text so far."""
     model = None if order.model is None else allowed.name(order.model, order.quantization)
     options = {**order.model_dump(include=_SETTINGS, exclude_none=True), **allowed.options, "on_text": on_text}
     parent = None if order.parent is None else tree.trace(order.parent)
@@ -48,45 +74,49 @@ def grow(order: Order, allowed: AllowedModels, on_text: Callable[[str], None]) -
         trace = _branch(parent, order, model, options) if parent else _root(order, model, options)
     except Interrupted as interrupted:
         trace = interrupted.trace
-    return tree.add(trace, _describe(trace, parent, order, allowed))
+    return {"branch": tree.add(trace, describe(trace, allowed, parent, order))}
 
 
 def _root(order: Order, model: str | None, options: dict[str, Any]) -> Trace:
     if order.prompt is None or model is None or order.edit:
         raise InputError("A new tree takes a prompt and a model, and no edit. Give both, or name a parent.")
+    if order.observed:
+        del options["on_text"]
+        return cftokens.observe(order.prompt, order.observed, model, **options)
     return cftokens.generate(order.prompt, model, **options)
 
 
 def _branch(parent: Trace, order: Order, model: str | None, options: dict[str, Any]) -> Trace:
     if edit := order.edit:
         options = {**options, "replace": (edit.old, edit.new), "replace_at": edit.at}
-    return cftokens.counterfactual(parent, model, prompt=order.prompt, **options).counterfactual
+    if order.observed:
+        raise InputError("An observed text begins a tree of its own. Choose New prompt.")
+    if model == parent.model.label:  # it keeps the parent's arithmetic
+        model = None
+    prompt = None if order.prompt == parent.prompt.question else order.prompt
+    return cftokens.counterfactual(parent, model, prompt=prompt, **options).counterfactual
 
 
-def _describe(trace: Trace, parent: Trace | None, order: Order, allowed: AllowedModels) -> tree.Branch:
-    model = cftokens.load(trace.model, **allowed.options)  # still in memory
-    rivals = {rival.token_id: rival.text for step in trace.steps for rival in step.rivals}
+def describe(
+    trace: Trace, allowed: AllowedModels, parent: Trace | None = None, order: Order | None = None
+) -> tree.Branch:
+    table, rivals = allowed.table(trace), {rival.token_id: rival.text for step in trace.steps for rival in step.rivals}
     return tree.Branch(
-        parent=order.parent,
-        label=_label(trace, parent, order.edit)[:_LABEL_LENGTH],
-        excerpt=_excerpt(trace, parent),
-        not_text=sorted(token for token, label in rivals.items() if model.table.pieces[token] != label.encode()),
-        strips_space=model.strips_space(trace.prompt),
+        parent=order.parent if order else None,
+        label=_label(trace, parent, order.edit if order else None),
+        excerpt=excerpt(trace, parent),
+        not_text=sorted(
+            token for token, label in rivals.items() if table and table.pieces.get(token) != label.encode()
+        ),
+        strips_space=bool(table and strips_space(table, trace.prompt)),
+        interrupted=trace.finish_reason == "interrupted",
     )
 
 
 def _label(trace: Trace, parent: Trace | None, edit: Replacement | None) -> str:
     if not parent:
-        return trace.prompt.text.strip() or "An empty prompt"
+        return trace.prompt.question.strip()[:_PROMPT_SHOWN] or "An empty prompt"
     if edit:
-        return f"{phrases.quoted(edit.old)} → {phrases.quoted(edit.new)}"
-    changes = ["fresh noise" if change.startswith("seed ") else change for change in phrases.changes(parent, trace)]
-    return "; ".join(changes) or "no change"
-
-
-def _excerpt(trace: Trace, parent: Trace | None) -> str:
-    at = Comparison(parent, trace).first_divergence if parent else 0
-    if at is None:
-        return "the same text"
-    word = trace.text.rfind(" ", max(at - 20, 0), at) + 1 or at
-    return "…" * bool(word) + " ".join(trace.text[word : word + _LABEL_LENGTH].split())
+        return f"{quoted(edit.old)} → {quoted(edit.new[:_PROMPT_SHOWN])}"
+    changes = ["fresh noise" if change.startswith("seed ") else change for change in changes_of(parent, trace)]
+    return "; ".join(changes) or ("goes on" if Comparison(parent, trace).goes_on else "no change")

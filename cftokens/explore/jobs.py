@@ -8,9 +8,11 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from cftokens.core.errors import Error, brief
+from cftokens.core.thinking import Thought
+from cftokens.explore.messages import in_the_pages_words
 
-#: Takes a listener for text, and returns the id of the branch that it made.
-Work = Callable[[Callable[[str], None]], str]
+#: Takes a listener for text, and returns what the last event says: the `branch` that it made, or some `html`.
+Work = Callable[[Callable[[str], None]], dict[str, str]]
 #: Its type is accepted or waiting, then started, then text many times, and at last done, cancelled or error.
 Event = dict[str, str]
 
@@ -33,17 +35,17 @@ class Job:
     def _run(self, work: Work) -> Event:
         self._tell({"type": "started"})
         try:
-            return {"type": "done", "branch": work(self._on_text)}
+            return {"type": "done", **work(self._on_text)}
         except KeyboardInterrupt:
             return {"type": "cancelled"}
         except Error as error:
-            return {"type": "error", "message": str(error)}
+            return {"type": "error", "message": in_the_pages_words(error)}
         except Exception as error:
             logging.getLogger(__name__).exception("A generation failed.")
             return {"type": "error", "message": f"The generation failed: {brief(error)}. The terminal has the details."}
 
     def _on_text(self, text: str) -> None:
-        self._tell({"type": "text", "text": text})
+        self._tell({"type": "text", "text": text} | ({"part": "thought"} if isinstance(text, Thought) else {}))
         if self._cancelled.is_set():
             raise KeyboardInterrupt
 

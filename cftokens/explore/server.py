@@ -4,6 +4,7 @@ import importlib.util
 import os
 import socket
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from cftokens.core.errors import Error, InputError
@@ -12,16 +13,21 @@ from cftokens.explore.allowed_models import AllowedModels
 HOST = "127.0.0.1"
 
 
-def serve(models: list[str], port: int, **options: Any) -> None:
-    """Serve the explorer on loopback until Ctrl-C. It loads `models` and no others. Port 0 picks a free one."""
+def serve(models: list[str], port: int, traces: Sequence[str] = (), **options: Any) -> None:
+    """Serve the explorer on loopback until Ctrl-C. It loads `models`, or else those of `traces`, and no others."""
     for package in ("fastapi", "uvicorn"):
         if not importlib.util.find_spec(package):
             raise Error(f'The explorer needs {package}, which is not installed. Run pip install ".[explore]".')
     from cftokens.explore.app import Server
+    from cftokens.explore.sources import Sources
 
-    server = Server(AllowedModels(models, options))
+    sources = Sources(traces)
+    allowed = AllowedModels(
+        models or [trace.model.label for trace in sources.firsts if not trace.model.in_memory], options
+    )
+    server, opened = Server(allowed, sources), [sources.open(name, allowed) for name in sources.named]
     with listen(port) as listener:
-        address = f"http://{HOST}:{listener.getsockname()[1]}"
+        address = f"http://{HOST}:{listener.getsockname()[1]}" + "".join(f"/#{id}" for id in opened[:1])
         print(f"The explorer is at {address} (Ctrl-C stops it)", file=sys.stderr, flush=True)
         server.run([listener])
 

@@ -31,27 +31,37 @@ class Branch:
     not_text: list[int]
     #: Whether the space before the first word is the tokenizer's.
     strips_space: bool
+    interrupted: bool = False
 
 
 def add(trace: Trace, branch: Branch) -> str:
     """Store a branch, and return its id."""
     path = home.new_path()
     trace.save(path)
-    files.write_atomically(_folder() / path.name, orjson.dumps(to_data(branch)))
+    link(path.stem, branch)
     return path.stem
+
+
+def link(id: str, branch: Branch) -> None:
+    """Make a branch of a stored trace."""
+    files.write_atomically(home.branch_file(trace_path(id)), orjson.dumps(to_data(branch)))
+
+
+def has(id: str) -> bool:
+    return home.branch_file(trace_path(id)).is_file()
 
 
 def branches() -> dict[str, Branch]:
     """Oldest first. One that is damaged, or whose trace was deleted, is left out."""
     found = {}
-    for path in sorted(_folder().glob("*.json")):
+    for path in sorted(home.branch_file(home.new_path()).parent.glob("*.json")):
         with contextlib.suppress(InputError):
             found[path.stem] = branch(path.stem)
     return found
 
 
 def branch(id: str) -> Branch:
-    path = _folder() / trace_path(id).name
+    path = home.branch_file(trace_path(id))
     try:
         return from_data(Branch, files.read_json(path))
     except Malformed as error:
@@ -64,10 +74,6 @@ def trace(id: str) -> Trace:
 
 def trace_path(id: str) -> Path:
     path = home.folder() / f"{id}.json"
-    if not (_ID.fullmatch(id) and path.is_file() and (_folder() / path.name).is_file()):
+    if not (_ID.fullmatch(id) and path.is_file()):
         raise Missing("There is no such branch: its trace may have been deleted. Choose another from the tree.")
     return path
-
-
-def _folder() -> Path:
-    return home.folder().with_name("branches")

@@ -2,20 +2,32 @@
 
 import base64
 import functools
+from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import jinja2
 
+from cftokens.core import thinking
+from cftokens.core.changes import changes_of
 from cftokens.core.comparison import Comparison, RunComparison
 from cftokens.core.errors import InputError
+from cftokens.core.explanation import Explanation
 from cftokens.core.trace import Trace
 from cftokens.report import layout, phrases
 from cftokens.report.plot import error_plot
-from cftokens.study.results import Evaluation
+from cftokens.report.run_rows import RunRows
+from cftokens.study.results import Evaluation, Pair
 
-Result = Trace | Comparison | RunComparison | Evaluation
+Result = Trace | Comparison | RunComparison | Evaluation | Explanation
 
-_KINDS = {Trace: "trace", Comparison: "comparison", RunComparison: "runs", Evaluation: "evaluation"}
+_KINDS = {
+    Trace: "trace",
+    Comparison: "comparison",
+    RunComparison: "runs",
+    Evaluation: "evaluation",
+    Explanation: "explanation",
+}
 
 
 def to_html(*results: Result) -> str:
@@ -38,7 +50,7 @@ def _kind(results: tuple[Result, ...]) -> str:
         return kinds[0]
     given = ", ".join(type(result).__name__ for result in results) or "nothing"
     raise InputError(
-        f"Cannot make a report of {given}. Give one trace, one evaluation,"
+        f"Cannot make a report of {given}. Give one trace, one evaluation, one explanation,"
         " or comparisons of one kind as separate arguments."
     )
 
@@ -53,11 +65,19 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.globals.update(layout=layout, phrases=phrases, plot_address=_plot_address, reach=_reach)
+    templates.globals.update(changes_of=changes_of, run_tables=_run_tables, split=thinking.split, folds=False)
     return templates
 
 
-def _plot_address(evaluation: Evaluation) -> str:
-    return "data:image/svg+xml;base64," + base64.b64encode(error_plot(evaluation, "svg")).decode()
+def _plot_address(evaluation: Evaluation, pair: Pair) -> str:
+    """A plot of its own for each pair, so that a narrow window can put one under another."""
+    return (
+        "data:image/svg+xml;base64," + base64.b64encode(error_plot(replace(evaluation, pairs=(pair,)), "svg")).decode()
+    )
+
+
+def _run_tables(comparisons: list[RunComparison]) -> list[RunRows]:
+    return [RunRows.of(list(group)) for _, group in groupby(comparisons, lambda one: one.names[0])]
 
 
 def _reach(evaluation: Evaluation) -> float:

@@ -1,18 +1,27 @@
 """Texts laid out for a page: marked tokens, in rows that start level with those of the other text."""
 
 import bisect
+import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby, pairwise
+
+import orjson
+import regex
+from rapidfuzz.distance import Indel
 
 from cftokens.core.comparison import Comparison, Span, align
+from cftokens.core.explanation import Explanation
+from cftokens.core.prompt import Prompt
 from cftokens.core.trace import Step, Trace
 
 #: A token's shade, and the margin under which it gets it.
 SHADES = {"narrowest": 0.2, "narrower": 0.6, "narrow": 1.5}
 #: So many characters in common mean that two texts have met again.
 _REUNION = 30
+_CHARACTER = regex.compile(r"\X")
 _BREAK = re.compile(r"\n+|[.!?](?= [A-Z])|[。！？]")
 
 
@@ -22,6 +31,10 @@ class Token:
     step: Step
     #: Its CSS classes.
     marks: list[str]
+    #: The whole characters that it completes, and the steps before it that only began them.
+    text: str
+    begun_by: tuple[Step, ...]
+    is_thought: bool
 
 
 @dataclass(frozen=True)
@@ -36,16 +49,86 @@ def alone(trace: Trace) -> Column:
     return Column(trace, [_tokens(trace, [], None)])
 
 
+def shaded(explanation: Explanation) -> Column:
+    """A text whose tokens are shaded by their effect, and not by their margin."""
+    shades, tokens = explanation.shades(), []
+    for token in _tokens(explanation.trace, [], None):
+        own = [shades[at] for at in range(token.number, token.number + len(token.begun_by) + 1) if at in shades]
+        marks = [mark for mark in token.marks if mark not in SHADES]
+        tokens.append(replace(token, marks=[*marks, f"effect{max(own, key=abs)}" if own else "untried"]))
+    return Column(explanation.trace, [tokens])
+
+
+def tab_stop(column: Column, folds: bool) -> int:
+    """The token that Tab goes to: the fork, or else the first that is in view."""
+    tokens = [token for row in column.rows for token in row]
+    forks, in_view = (
+        (token for token in tokens if "fork" in token.marks),
+        (t for t in tokens if not (folds and t.is_thought)),
+    )
+    return next((token.number for token in (*forks, *in_view)), 0)
+
+
+def runs_of(row: list[Token]) -> list[tuple[bool, list[Token]]]:
+    """A row's thinking, and its reply."""
+    return [(is_thought, list(tokens)) for is_thought, tokens in groupby(row, lambda token: token.is_thought)]
+
+
+def prompt_parts(prompt: Prompt, other: Prompt | None = None) -> list[tuple[str, list[tuple[str, bool]]]]:
+    """Each part's name and stretches. Beside another prompt, long stretches in common are shortened."""
+    theirs = _parts(other) if other else []
+    marked = []
+    for name, text in _parts(prompt):
+        rivals = [rival for its_name, rival in theirs if its_name == name]
+        pieces = stretches(text, max(rivals, key=partial(Indel.normalized_similarity, text), default=""))[0]
+        marked.append(
+            (
+                name,
+                [(_shortened(piece) if same else piece, same) for piece, same in pieces] if other else [(text, True)],
+            )
+        )
+    return marked
+
+
+def _parts(prompt: Prompt) -> list[tuple[str, str]]:
+    def shown(data: object) -> str:
+        return orjson.dumps(data).decode() if data else ""
+
+    parts = [(message.role, (message.content or "") + shown(message.extra)) for message in prompt.messages]
+    more = {"tools": shown(prompt.tools), "chat options": shown(prompt.chat_options), "prefill": prompt.prefill}
+    return parts + [(name, text) for name, text in more.items() if text]
+
+
+def _shortened(text: str) -> str:
+    characters = _CHARACTER.findall(text)
+    return text if len(characters) < 500 else f"{''.join(characters[:150])} […] {''.join(characters[-150:])}"
+
+
 def side_by_side(comparison: Comparison) -> tuple[Column, Column]:
     """Two columns with equally many rows."""
     a, b = comparison.factual, comparison.counterfactual
     spans = align(a.text, b.text)
     cuts = list(_cuts(a, b, spans))
-    fork_a, fork_b = _forks(comparison)
+    sides = None if comparison.goes_on else comparison.rivals
+    fork_a, fork_b = (sides[0].step, sides[1].step) if sides else (None, None)
     return (
         _column(a, [span.factual for span in spans if not span.same], [x for x, _ in cuts], fork_a),
         _column(b, [span.counterfactual for span in spans if not span.same], [y for _, y in cuts], fork_b),
     )
+
+
+def excerpt(trace: Trace, parent: Trace | None) -> str:
+    """The first words that the parent does not have."""
+    at = Comparison(parent, trace).first_divergence if parent else 0
+    if at is None:
+        return "the same text"
+    word = max(found.start() for found in _CHARACTER.finditer(trace.text[: at + 1] or " "))
+    word = trace.text.rfind(" ", max(at - 20, 0), at) + 1 or word
+    return "…" * bool(word) + " ".join("".join(_CHARACTER.findall(trace.text[word : word + 600])[:60]).split())
+
+
+def ending_of(text: str, length: int) -> str:
+    return "".join(_CHARACTER.findall(text)[-length:])
 
 
 def stretches(a: str, b: str) -> tuple[list[tuple[str, bool]], list[tuple[str, bool]]]:
@@ -59,17 +142,9 @@ def stretches(a: str, b: str) -> tuple[list[tuple[str, bool]], list[tuple[str, b
 
 def _column(trace: Trace, differences: Sequence[range], cuts: Sequence[int], fork: int | None) -> Column:
     tokens, offsets = _tokens(trace, differences, fork), trace.offsets
-    edges = [0, *(bisect.bisect_left(offsets, cut) for cut in cuts), len(tokens)]
+    starts = [offsets[token.number] for token in tokens]
+    edges = [0, *(bisect.bisect_left(starts, cut) for cut in cuts), len(tokens)]
     return Column(trace, [tokens[start:stop] for start, stop in pairwise(edges)], fork)
-
-
-def _forks(comparison: Comparison) -> Sequence[int | None]:
-    """Where two tokenizers cut the common text differently, the fork is the last token that touches it."""
-    at, sides = comparison.first_divergence, comparison.rivals
-    if at is None or sides is None:
-        return None, None
-    traces = comparison.factual, comparison.counterfactual
-    return [max(side.step, bisect.bisect_left(t.offsets, at) - 1) for side, t in zip(sides, traces, strict=True)]
 
 
 def _cuts(a: Trace, b: Trace, spans: Sequence[Span]) -> Iterator[tuple[int, int]]:
@@ -88,19 +163,28 @@ def _cuts(a: Trace, b: Trace, spans: Sequence[Span]) -> Iterator[tuple[int, int]
 
 
 def _tokens(trace: Trace, differences: Sequence[range], fork: int | None) -> list[Token]:
-    differing = {at for stretch in differences for at in stretch}
-    tokens = []
-    for number, (step, (start, stop)) in enumerate(zip(trace.steps, pairwise(trace.offsets), strict=True)):
-        words = range(stop - len(step.text.lstrip()), stop) or range(start, stop)  # a leading space goes with its word
+    """Steps that end inside a character, be it a letter or a family of emoji, are shown with the one that ends it."""
+    differing, offsets = {at for stretch in differences for at in stretch}, trace.offsets
+    between = {0, *(found.end() for found in _CHARACTER.finditer(trace.text))}
+    tokens, first, turn = [], 0, trace.reply_start
+    for last, step in enumerate(trace.steps):
+        if (step.partial or offsets[last + 1] not in between) and last + 1 < len(trace.steps):
+            continue
+        start, stop, steps = offsets[first], offsets[last + 1], trace.steps[first : last + 1]
+        text = trace.text[start:stop]
+        words = range(stop - len(text.lstrip()), stop) or range(start, stop)  # a leading space goes with its word
         marks = {
-            _shade(step): True,
-            "differs": fork is not None and number >= fork and not differing.isdisjoint(words),
-            "fork": number == fork,
+            _shade(min(steps, key=lambda one: math.inf if one.margin is None else one.margin)): True,
+            "differs": fork is not None and last >= fork and not differing.isdisjoint(words),
+            "fork": fork is not None and first <= fork <= last,
             "forced": step.forced,
-            "newline": "\n" in step.text and step.text.isspace(),
-            "stop": trace.finish_reason == "stop" and number == len(trace.steps) - 1 and not step.text,
+            "newline": "\n" in text and text.isspace(),
+            "stop": trace.finish_reason == "stop" and last == len(trace.steps) - 1 and not text,
         }
-        tokens.append(Token(number, step, [mark for mark, applies in marks.items() if mark and applies]))
+        names = [mark for mark, applies in marks.items() if mark and applies]
+        is_thought = trace.reasoning is not None and (start < turn or not trace.reply) and "stop" not in names
+        tokens.append(Token(first, step, names, text, tuple(steps[:-1]), is_thought))
+        first = last + 1
     return tokens
 
 

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+from cftokens.core.changes import quoted
+from cftokens.core.comparison import Comparison
 from cftokens.core.explanation import Explanation
 from cftokens.core.trace import Rival, Step, Trace
 
@@ -14,11 +16,6 @@ ENDINGS = {
     "context": "filled the context",
     "interrupted": "interrupted",
 }
-_VISIBLE = str.maketrans({"\n": "↵", "\r": "␍", "\t": "⇥"})
-
-
-def quoted(text: str) -> str:
-    return f"“{text.translate(_VISIBLE)}”"
 
 
 def token(step: Step | Rival) -> str:
@@ -31,11 +28,26 @@ def probability(logprob: float | None) -> str:
     if logprob is None:
         return UNKNOWN
     chance = math.exp(min(logprob, 0))
-    return f"{chance:.1%}" if chance >= 0.001 else "<0.1%"
+    return share(max(chance, 1e-9))
 
 
-def signed(value: float | None, form: str = ".2f") -> str:
-    return UNKNOWN if value is None else f"{value:+z{form}}".replace("-", "−")
+def number(value: float, digits: int = 4) -> str:
+    """With more digits where fewer would make a whole number of one that is not."""
+    if abs(value) >= 1000:
+        return f"{value:,.1f}".removesuffix(".0").replace("-", "−")
+    forms = (f"{value:z.{count}g}" for count in range(digits, 8))
+    is_whole = abs(value - round(value)) < 1e-9
+    return next((form for form in forms if is_whole or not form.lstrip("-").isdecimal()), f"{value:.8g}").replace(
+        "-", "−"
+    )
+
+
+def difference(value: float) -> str:
+    return "+" * (value > 0) + number(value)
+
+
+def signed(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:+z.2f}".replace("-", "−")
 
 
 def score(step: Step | Rival) -> str:
@@ -43,24 +55,32 @@ def score(step: Step | Rival) -> str:
     return UNKNOWN if step.logprob is None or step.noise is None else signed(step.logprob + step.noise)
 
 
-def interval(bounds: tuple[float, float] | None, form: str = ".4g") -> str:
-    return " to ".join(f"{end:{form}}".replace("-", "−") for end in bounds) if bounds else UNKNOWN
+def interval(bounds: tuple[float, float] | None) -> str:
+    return " to ".join(number(end, 3) for end in bounds) if bounds else "no interval"
 
 
 def share(value: float | None) -> str:
     """Only all is 100%, and only none is 0%."""
     if value is None:
         return UNKNOWN
-    return f"{value:.0%}" if value in (0, 1) or 0.005 < value < 0.995 else f"{min(max(value, 0.001), 0.999):.1%}"
+    return (
+        f"{value:.0%}"
+        if value in (0, 1)
+        else ">99.9%"
+        if value > 0.999
+        else "<0.1%"
+        if value < 0.001
+        else f"{value:.1%}"
+    )
 
 
 def method(pair: Any) -> str:
     """How a pair's leading figure was found, and what else those passes gave."""
     if not pair.cross:
         return f"That is the paired difference. There is no cross-scored one: {pair.cross_reason.rstrip('.')}."
-    kl = "" if pair.kl is None else f"KL is {pair.kl:.3g} a token ({interval(pair.kl_ci, '.3g')}). "
-    paired = f"{signed(pair.difference, '.4g')} ({interval(pair.ci, '.3g')})"
-    return f"That is cross-scored; paired, it is {paired}. {kl}The pick flips at {pair.flip_rate:.1%} of positions."
+    kl = "" if pair.kl is None else f"KL is {pair.kl:.3g} a token ({interval(pair.kl_ci)}). "
+    paired = f"{difference(pair.difference)} ({interval(pair.ci)})"
+    return f"That is cross-scored; paired, it is {paired}. {kl}The pick flips at {share(pair.flip_rate)} of positions."
 
 
 def explained(explanation: Explanation) -> str:
@@ -72,8 +92,23 @@ def explained(explanation: Explanation) -> str:
     )
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'s' * (amount != 1)}"
+
+
+def token_details(token: Any, notes: dict[int, str]) -> str:
+    """For a laid-out token, which may stand for several steps. `notes` says more of some steps."""
+    steps = enumerate((*token.begun_by, token.step), token.number)
+    return "\n\n".join(details(step) + (f"\n{notes[at]}" if at in notes else "") for at, step in steps)
+
+
+def effects(explanation: Explanation) -> dict[int, str]:
+    def tried(step: Any) -> str:
+        return f"necessity {share(step.necessity)}, effect {signed(step.effect)}, rival {quoted(step.rival)}"
+
+    return {
+        s.step: f"doubt {share(s.doubt)}, {'not tried' if s.effect is None else tried(s)}" for s in explanation.steps
+    }
 
 
 def details(step: Step) -> str:
@@ -88,6 +123,10 @@ def details(step: Step) -> str:
     return "\n".join(lines)
 
 
+def ending(trace: Trace) -> str:
+    return f"{count(len(trace.steps), 'token')} · {ENDINGS.get(trace.finish_reason, trace.finish_reason)}"
+
+
 def summary(trace: Trace) -> str:
     settings = trace.settings
     parts = [f"seed {trace.seed}", f"temperature {settings.temperature:g}", f"{settings.coupling} coupling"]
@@ -98,37 +137,64 @@ def summary(trace: Trace) -> str:
     return " · ".join(parts)
 
 
-def changes(before: Trace, after: Trace) -> list[str]:
-    """What was done differently the second time."""
-    old, new = ({"model": trace.model.label, **vars(trace.settings)} for trace in (before, after))
-    found = [
-        f"{name.replace('_', ' ')} {_value(old[name])} → {_value(new[name])}" for name in old if old[name] != new[name]
-    ]
-    if old["model"] == new["model"] and before.model != after.model:
-        found.append("the model's weights or device")
-    if not before.prompt.asks_the_same(after.prompt):
-        found.append("the prompt")
-    if _forced_text(before) != _forced_text(after):
-        found.append("the forced text")
-    return found
-
-
-def noise(before: Trace, after: Trace) -> str:
+def noise(comparison: Comparison) -> str:
     """Whether a difference between two texts can be put down to what was changed."""
-    if (before.seed, before.settings.coupling) != (after.seed, after.settings.coupling):
+    a, b = comparison.factual, comparison.counterfactual
+    if not (a.settings.temperature and b.settings.temperature):
+        return "No noise in common"
+    if _source(a) != _source(b):
         return "Different noise"
-    return "Same noise" if before.settings.follows_noise and after.settings.follows_noise else "Same seed"
+    if not (a.settings.follows_noise and b.settings.follows_noise):
+        return "Same seed"
+    return "Same seed, with steps out of line" if out_of_line(comparison) else "Same noise"
+
+
+def out_of_line(comparison: Comparison) -> bool:
+    """Whether the texts part in races with different noise, since their tokenizers took different steps there."""
+    traces, sides = (comparison.factual, comparison.counterfactual), comparison.rivals
+    if not sides or not all(side.own for side in sides):
+        return False
+    (*before_a, x), (*before_b, y) = (trace.steps[: side.step + 1] for trace, side in zip(traces, sides, strict=True))
+    if x.forced or y.forced:
+        return False
+    sampled = [[step.text for step in steps if not step.forced] for steps in (before_a, before_b)]
+    return sampled[0] != sampled[1] if traces[0].settings.coupling == "clock" else x.index != y.index
+
+
+def _source(trace: Trace) -> tuple:
+    """What a trace's noise comes from."""
+    root = trace
+    while root.origin and not root.observed:
+        root = root.origin
+    observation = root.observed and (root.model.name, root.prompt_token_ids, root.token_ids, root.settings.temperature)
+    return (
+        trace.seed,
+        trace.settings.coupling,
+        observation,
+        trace.joint_vocabulary and (trace.joint_vocabulary, trace.model.device),
+    )
+
+
+def verdict(pair: Any) -> str:
+    """Which of two arms scores higher, if that is clear."""
+    gap, ci = pair.best
+    if pair.differs:
+        return f"{pair.b} scores {'higher' if gap > 0 else 'lower'} than {pair.a}."
+    return f"{pair.b} and {pair.a} {'score alike' if ci == (0, 0) else 'cannot be told apart'}."
+
+
+def ranked(evaluation: Any) -> list[tuple[str, Any]]:
+    """The arms, best first, each with its rank. An equals sign marks a tie."""
+    ranks = [model.rank for model in evaluation.models]
+    best_first = sorted(evaluation.models, key=lambda model: -model.mean)
+    return [(f"{model.rank}{'=' * (ranks.count(model.rank) > 1)}", model) for model in best_first]
+
+
+def judged(pair: Any) -> str:
+    judge = pair.judge
+    rates = f"wins {share(judge.win)}, ties {share(judge.tie)} and loses {share(judge.loss)}"
+    return f"By the judge, {pair.b} {rates} (95% interval for wins minus losses: {interval(judge.ci)})."
 
 
 def _odds(step: Step | Rival) -> str:
     return f"probability {probability(step.logprob)}, noise {signed(step.noise)}"
-
-
-def _value(setting: object) -> str:
-    if isinstance(setting, tuple):
-        return ", ".join(map(quoted, setting)) or "none"
-    return "none" if setting is None else str(setting)
-
-
-def _forced_text(trace: Trace) -> str:
-    return trace.text[: trace.offsets[trace.forced]]

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from cftokens.study.results import Evaluation, Pair
 
 COLUMNS = 3
-PANEL_INCHES = (4.6, 3.8)
-TITLE_WIDTH = 44
+PANEL_INCHES = (3.9, 3.4)
+TITLE_WIDTH = 38
 
 
 def error_plot(evaluation: Evaluation, format: Literal["png", "svg"]) -> bytes:

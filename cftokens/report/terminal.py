@@ -12,9 +12,11 @@ from rich.text import Text
 
 from cftokens.core.comparison import Comparison, RunComparison, Side, align
 from cftokens.core.explanation import Explanation
+from cftokens.core.listing import Listed
 from cftokens.core.results import Replay
 from cftokens.core.trace import Rival, Trace
-from cftokens.report.phrases import explained, method, share
+from cftokens.report import phrases
+from cftokens.report.phrases import explained, interval, share
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _DECISIVE = 8
@@ -49,17 +51,19 @@ def comparison_view(comparison: Comparison, styled: bool) -> RenderableType:
     spans = align(traces[0].text, traces[1].text)
     parts: list[RenderableType] = []
     for trace, other, (side, colour, opening, closing) in zip(traces, traces[::-1], _SIDES, strict=True):
-        text = Text()
+        text, turn = Text("Thinking: " * (trace.reasoning is not None)), trace.reply_start
         for span in spans:
             at = getattr(span, side)
-            piece = harmless(trace.text[at.start : at.stop])
-            if span.same or not piece:
-                text.append(piece)
-            else:
-                text.append(piece if styled else opening + piece + closing, f"underline {colour}")
+            for start, stop in ((at.start, min(at.stop, turn)), (max(at.start, turn), at.stop)):
+                if piece := harmless(trace.text[start:stop]):
+                    text.append("\nReply: " * (trace.reasoning is not None and start == turn))
+                    style = f"underline {colour} " * (not span.same) + "dim" * (stop <= turn)
+                    text.append(piece if styled or span.same else opening + piece + closing, style)
         parts += [line(f"{side.capitalize()}: {_arm(trace, other)}", "bold"), text, Text()]
     if comparison.rivals is None:
         return Group(*parts, line("The texts are identical."))
+    if comparison.goes_on:
+        return Group(*parts, line("One text goes on from where the other was interrupted."))
     summary = (
         f"Edit distance {comparison.edit_distance:.3f}. First divergence at character {comparison.first_divergence}"
     )
@@ -77,6 +81,12 @@ def _arm(trace: Trace, other: Trace) -> str:
         notes.append(f"system {_short(trace.prompt.system or '')}")
     if (asked := trace.prompt.changed(system="").text) != other.prompt.changed(system="").text:
         notes.append(f"prompt {_short(asked)}")
+    if trace.prompt.prefill != other.prompt.prefill:
+        notes.append(f"prefill {_short(trace.prompt.prefill)}")
+    if trace.prompt.chat_options != other.prompt.chat_options:
+        notes += [f"{key}={value}" for key, value in (trace.prompt.chat_options or {}).items()]
+    if trace.prompt.tools != other.prompt.tools:
+        notes.append(phrases.count(len(trace.prompt.tools or ()), "tool"))
     flags = {"observed": trace.observed, "edited": trace.forced, "interrupted": trace.finish_reason == "interrupted"}
     return ", ".join([trace.model.label, *notes, *(name for name, holds in flags.items() if holds)])
 
@@ -135,7 +145,7 @@ def explanation_view(explanation: Explanation, styled: bool) -> RenderableType:
             repr(s.text),
             f"{s.doubt:.2f}",
             f"{s.necessity:.2f}",
-            f"{s.effect:+.2f} ({_interval(s.ci)})",
+            f"{phrases.signed(s.effect)} ({interval(s.ci)})",
             repr(s.rival),
         )
         for s in decisive
@@ -146,11 +156,13 @@ def explanation_view(explanation: Explanation, styled: bool) -> RenderableType:
 
 
 def runs_view(runs: RunComparison) -> RenderableType:
-    text = f"{runs.rows:,} rows in common: {runs.identical:.1%} identical, mean edit distance {runs.edit_distance:.3f}."
+    text = (
+        f"{runs.rows:,} rows in common: {share(runs.identical)} identical, mean edit distance {runs.edit_distance:.3f}."
+    )
     if runs.first_divergence is not None:
         text += f" The others part at character {runs.first_divergence} (median)."
     if runs.difference is not None:
-        text += f" The second scores {runs.difference:+.4g} against the first ({_interval(runs.ci)})."
+        text += f" The second scores {phrases.difference(runs.difference)} against the first ({interval(runs.ci)})."
     if rows := [f"{row.id} (sample {row.sample})" for row in runs.most_different[:5]]:
         text += f" Most different: {', '.join(rows)}."
     return line(text + (f" {runs.unmatched:,} rows are in one run only." if runs.unmatched else ""))
@@ -192,34 +204,48 @@ def vocabulary_view(info: dict[str, Any]) -> RenderableType:
 
 def evaluation_view(evaluation: Any) -> RenderableType:
     e = evaluation
-    ranks = [model.rank for model in e.models]
     models = [
-        (
-            f"{m.rank}{'=' * (ranks.count(m.rank) > 1)}",
-            m.name,
-            f"{m.mean:.4g}",
-            _interval(m.ci),
-            share(m.truncated),
-            share(m.unanswered),
-        )
-        for m in sorted(e.models, key=lambda m: -m.mean)
+        (rank, m.name, phrases.number(m.mean), interval(m.ci), share(m.truncated), share(m.unanswered))
+        for rank, m in phrases.ranked(e)
     ]
     heading = f"{e.prompts:,} prompts, {e.samples} samples each, scorer {e.scorer}, coupling {e.coupling}"
     header = ("Rank", "Arm", "Mean", "95% interval", "Cut off", "No answer")
     parts: list[RenderableType] = [line(heading, "bold"), table(header, models)]
     for pair in e.shown_pairs:
         difference, ci = pair.best
-        parts += [Text(), line(f"{pair.b} minus {pair.a}: {difference:+.4g} ({_interval(ci)})", "bold")]
-        parts.append(line(method(pair)))
+        parts += [Text(), line(f"{pair.b} minus {pair.a}: {phrases.difference(difference)} ({interval(ci)})", "bold")]
+        parts.append(line(phrases.method(pair)))
         parts.append(line(f"{share(pair.identical)} of outputs are identical. {pair.verdict}"))
-        if judge := pair.judge:
-            rates = f"wins {judge.win:.1%}, ties {judge.tie:.1%} and loses {judge.loss:.1%}"
-            parts.append(line(f"Judged, {pair.b} {rates} (wins minus losses: {_interval(judge.ci)})."))
-        if examples := [f"{x.id} ({x.mean_a:.3g} and {x.mean_b:.3g})" for x in pair.most_different]:
+        if pair.judge:
+            parts.append(line(phrases.judged(pair)))
+        means = ((x.id, phrases.number(x.mean_a, 3), phrases.number(x.mean_b, 3)) for x in pair.most_different)
+        if examples := [f"{id} ({a} and {b})" for id, a, b in means]:
             parts.append(line(f"Prompts that differ most: {', '.join(examples)}."))
     gates = [line(f"Gate {'passed' if g.outcome == 'passed' else 'FAILED'}. {g.message}", "bold") for g in e.gates]
     return Group(*parts, *[Text()] * bool(gates), *gates)
 
 
-def _interval(interval: tuple[float, float] | None) -> str:
-    return "no interval" if interval is None else f"{interval[0]:.3g} to {interval[1]:.3g}"
+def trace_view(trace: Trace) -> RenderableType:
+    parts = [line(f"{trace.model.label} · {phrases.summary(trace)}", "bold")]
+    parts += [line(f"Changed: {'; '.join(trace.changes)}")] * bool(trace.changes)
+    parts += [line(f"{message.role}: {message.content or ''}") for message in trace.prompt.messages]
+    parts += [line(f"prefill: {trace.prompt.prefill}")] * bool(trace.prompt.prefill)
+    if trace.reasoning is not None:
+        parts += [Text(), line(f"Thinking: {trace.reasoning}", "dim")]
+    return Group(*parts, Text(), line(trace.reply), Text(), line(phrases.ending(trace), "dim"))
+
+
+def listing_text(traces: list[Listed]) -> str:
+    """Plain lines, since a table of thousands takes seconds to lay out."""
+    width = min(max(len(one.model) for one in traces), 32)
+
+    def cell(text: str, size: int) -> str:
+        text = " ".join(text[: 4 * size].split())
+        return (text if len(text) <= size else text[: size - 1] + "…").ljust(size)
+
+    cells = (
+        (one.id, one.time[:16].replace("T", " "), one.model.ljust(width), cell(one.prompt, 32), "; ".join(one.changes))
+        for one in traces
+    )
+    lines = map("  ".join, cells)
+    return "".join(harmless(text.replace("\n", " ").rstrip()) + "\n" for text in lines)

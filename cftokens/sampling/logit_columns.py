@@ -22,6 +22,8 @@ class LogitColumns:
         self._followers = self.tensor([i for i, leader in self._leader.items() if i != leader])
         self._leaders = self.tensor([leader for i, leader in self._leader.items() if i != leader])
 
+        self._first = self.tensor([self.leader(i) for i in range(width)])
+
         # Row 0 of the members is for the columns that have no twins.
         size = max(map(len, self.twins.values()), default=0)
         self._members = self.tensor([(ids * size)[:size] for ids in ([0], *self.twins.values())])
@@ -41,6 +43,19 @@ class LogitColumns:
     def shares(self, probabilities: torch.Tensor, leaders: torch.Tensor) -> torch.Tensor:
         """The probabilities of the twins behind one leader a row, in the order of `twins`."""
         return probabilities.gather(1, self._members[self._group[leaders]])
+
+    def twin(self, probabilities: torch.Tensor, leaders: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
+        """The id that a uniform picks among the twins behind one leader a row, without leaving the device."""
+        if not self.twins:
+            return leaders
+        members = self._members[groups := self._group[leaders]]
+        is_own = (members == members[:, :1]).cumsum(1) == 1  # a small group is padded with itself
+        totals = (probabilities.gather(1, members) * is_own).cumsum(1)
+        at = ((totals < totals[:, -1:] * draws[:, None]) | (totals == 0)).sum(1, keepdim=True)
+        return torch.where(groups > 0, members.gather(1, at.clamp_(max=members.shape[1] - 1))[:, 0], leaders)
+
+    def leaders_of(self, tokens: torch.Tensor) -> torch.Tensor:
+        return self._first[tokens]
 
     def tensor(self, ids: list) -> torch.Tensor:
         return torch.tensor(ids, dtype=torch.long).to(self.device, non_blocking=self.device.type == "cuda")

@@ -22,9 +22,9 @@ def row_key(seed: int, stream: str, index: int) -> int:
     return int.from_bytes(hashlib.blake2b(message, digest_size=8).digest(), "little", signed=True)
 
 
-def uniforms(rows: Sequence[int], keys: torch.Tensor) -> torch.Tensor:
+def uniforms(rows: Sequence[int] | torch.Tensor, keys: torch.Tensor) -> torch.Tensor:
     """[rows, entries] of float64, strictly inside (0, 1), with the same bits on every device."""
-    words = torch.tensor(rows).to(keys.device, non_blocking=True)[:, None] ^ keys
+    words = torch.as_tensor(rows).to(keys.device, non_blocking=True)[:, None] ^ keys
     scratch = torch.empty_like(words)
     for shift, multiplier in ROUNDS:
         words ^= torch.bitwise_right_shift(words, shift, out=scratch).bitwise_and_(2 ** (64 - shift) - 1)
@@ -35,7 +35,7 @@ def uniforms(rows: Sequence[int], keys: torch.Tensor) -> torch.Tensor:
     return words.view(torch.float64).sub_(1 - 2**-53)
 
 
-def exponentials(rows: Sequence[int], keys: torch.Tensor) -> torch.Tensor:
+def exponentials(rows: Sequence[int] | torch.Tensor, keys: torch.Tensor) -> torch.Tensor:
     """Exp(1) draws. Minus their logarithm is the Gumbel noise."""
     return uniforms(rows, keys).log_().neg_()
 

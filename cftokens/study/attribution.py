@@ -67,8 +67,9 @@ class Attribution:
                         min([*scheduler.running, *scheduler.waiting], key=lambda r: self._doubts[rows[r][0]])
                     )
                     continue
+                before = {row: len(row.tokens) for row in (*scheduler.running, *scheduler.waiting)}
                 finished = scheduler.step()
-                self.spent += len(finished) + len(scheduler.running)
+                self.spent += sum(len(row.tokens) - length for row, length in before.items())
                 for row in finished:
                     self._finish(row, *rows[row])
                 yield self.spent

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from cftokens.backends.protocol import Model, Tokens
 from cftokens.core.prompt import Prompt
 from cftokens.core.serialization import from_data
 from cftokens.engine.arm import Arm, Request
-from cftokens.engine.teacher_forcing import teacher_force
+from cftokens.engine.teacher_forcing import audit, audit_order, pick_of, teacher_force
 from cftokens.sampling.couplings.step import StepCoupling
 from cftokens.sampling.filters import distribution
 from cftokens.sampling.race import parts_of
@@ -87,8 +87,7 @@ class CrossScorer:
         while some := list(islice(readings, _TEXTS_AT_ONCE)):
             unknown = [one for one in some if not _take_from_record(arm, one)]
             texts = [(one.prompt_ids, _tokens(arm.model, one.row)) for one in unknown]
-            for number, block in teacher_force(arm.model, texts):
-                _take_logits(arm, unknown[number], texts[number][1], block)
+            (_audit if arm.model.served_rows else _teacher_force)(arm, unknown, texts)
             for one in some:
                 logprobs = _recorded(arm, one) or one.logprobs
                 rounded = [None if value == -math.inf else round(value, 7) for value in logprobs]
@@ -178,6 +177,24 @@ def _take_from_record(arm: Arm, reading: _Reading) -> bool:
         return False
     reading.picks = {seed: [_entry(arm.model, token) for token in own["token_ids"]] for seed in reading.picks}
     return True
+
+
+def _audit(arm: Arm, readings: list[_Reading], texts: list[tuple[Tokens, Tokens]]) -> None:
+    """Through the race of the backend's own loop, so these are the probabilities that it samples from."""
+    wanted = [(one, text, seed) for one, text in zip(readings, texts, strict=True) for seed in one.picks or [0]]
+    orders = [audit_order(ids, arm.settings, seed, [*zip(tokens, count())]) for _, (ids, tokens), seed in wanted]
+    for (reading, _, seed), steps in zip(wanted, audit(arm.model, orders), strict=True):
+        if reading.picks:
+            reading.picks[seed] = [_entry(arm.model, pick_of(step)) for step in steps]
+        if arm.settings.temperature:
+            reading.logprobs = [-math.inf if step.logprob is None else step.logprob for step in steps]
+        else:
+            reading.logprobs = [0 if pick_of(step) == step.token_id else -math.inf for step in steps]
+
+
+def _teacher_force(arm: Arm, readings: list[_Reading], texts: list[tuple[Tokens, Tokens]]) -> None:
+    for number, block in teacher_force(arm.model, texts):
+        _take_logits(arm, readings[number], texts[number][1], block)
 
 
 def _take_logits(arm: Arm, reading: _Reading, tokens: Tokens, block: torch.Tensor) -> None:

@@ -15,7 +15,17 @@ from cftokens.study.plan import Plan
 from cftokens.vocabulary.chat_template import encode_prompt
 from cftokens.vocabulary.table import TokenTable
 
-_IDENTITY = ("name", "quantization", "dtype", "int8_threshold", "int8_outliers", "base", "vocabulary")
+_IDENTITY = (
+    "name",
+    "backend",
+    "quantization",
+    "dtype",
+    "int8_threshold",
+    "int8_outliers",
+    "base",
+    "vocabulary",
+    "backend_options",
+)
 
 
 class Provenance:
@@ -54,11 +64,15 @@ class Provenance:
         name = self.name(text)
         asked = {"name": name.name, "quantization": name.quantization, "dtype": name.dtype}
         self._check_fields({field: value for field, value in asked.items() if value})
+        self._check_fields({"backend": name.backend})
         revision = name.revision or info.revision
         if name.is_folder:
             checkpoint = self._pool.checkpoint(name, self._load)
             self._check_tokens(checkpoint.table())
             revision = checkpoint.revision
+        if name.backend:  # its dtype and its options show only once it is loaded
+            is_plain = not (info.backend_options or self._load.backend_options)
+            return is_plain and (name.label, revision) == (info.label, info.revision)
         threshold = name.threshold if name.quantization == "8bit" else None
         now = (name.label, revision, name.quantization, name.dtype or "float32", threshold, None)
         return now == (info.label, info.revision, info.quantization, info.dtype, info.int8_threshold, info.base)

@@ -34,6 +34,8 @@ class ModelScore:
     #: The shares of outputs that were cut off, and in which the scorer found no answer.
     truncated: float = 0
     unanswered: float | None = None
+    #: How it differs from the first arm, in words.
+    changes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,17 @@ class Example:
     sample: int
     text_a: str
     text_b: str
+    answer: str | None = None
+
+
+@dataclass(frozen=True)
+class CutOff:
+    """An output that reached a limit before it ended."""
+
+    arm: str
+    id: str | int
+    sample: int
+    text: str
 
 
 @dataclass(frozen=True)
@@ -155,6 +168,8 @@ class Evaluation(Viewable):
     models: tuple[ModelScore, ...]
     pairs: tuple[Pair, ...]
     gates: tuple[Gate, ...] = ()
+    #: The first few of each arm's.
+    cut_off: tuple[CutOff, ...] = ()
 
     @property
     def passed(self) -> bool:
@@ -279,4 +294,5 @@ def _most_different(a: _Outputs, b: _Outputs, items: list[Item]) -> tuple[Exampl
 def _example(a: _Outputs, b: _Outputs, prompt: int, item: Item) -> Example:
     mean_a, mean_b = float(a.scores[prompt].mean()), float(b.scores[prompt].mean())
     sample = int(np.argmax((b.scores[prompt] - a.scores[prompt]) * np.sign(mean_b - mean_a)))
-    return Example(item.id, item.prompt_text, mean_a, mean_b, sample, a.text(prompt, sample), b.text(prompt, sample))
+    texts = a.text(prompt, sample), b.text(prompt, sample)
+    return Example(item.id, item.prompt_text, mean_a, mean_b, sample, *texts, item.answer_text or None)

@@ -36,15 +36,17 @@ def compare_runs(a: PathLike, b: PathLike, score: Callable[[Trace, str, str], fl
             continue
         setting, text, reply = found
         unlike.update(message for message, x, y in zip(_UNLIKE, setting, _setting(trace), strict=True) if x != y)
-        scores = (score(trace, text, reply), score(trace, trace.text, trace.reply)) if score else (None, None)
+        score_a, score_b = (score(trace, text, reply), score(trace, trace.text, trace.reply)) if score else (None, None)
         distance = Levenshtein.normalized_distance(text, trace.text)
-        rows.append(RowDifference(trace.id, trace.sample, trace.prompt.text, text, trace.text, distance, *scores))
+        parting = None if text == trace.text else Prefix.similarity(text, trace.text)
+        texts = trace.prompt.question, text, trace.text
+        rows.append(RowDifference(trace.id, trace.sample, *texts, distance, score_a, score_b, parting))
     if not rows:
         raise InputError(f"{a} and {b} have no prompt id and sample in common. Compare runs of one prompt file.")
     for message in (warnings := tuple(sorted(unlike))):
         warn(message)
     differing = [row for row in rows if row.text_a != row.text_b]
-    divergences = [Prefix.similarity(row.text_a, row.text_b) for row in differing]
+    divergences = [row.first_divergence or 0 for row in differing]
     difference, ci = _difference(rows) if score else (None, None)
     return RunComparison(
         rows=len(rows),
@@ -52,20 +54,18 @@ def compare_runs(a: PathLike, b: PathLike, score: Callable[[Trace, str, str], fl
         identical=1 - len(differing) / len(rows),
         edit_distance=statistics.fmean(row.edit_distance for row in rows),
         first_divergence=statistics.median_low(divergences) if divergences else None,
-        most_different=tuple(heapq.nlargest(_LISTED, differing, key=_gap)),
+        most_different=tuple(heapq.nlargest(_LISTED, differing, key=lambda row: row.gap)),
         difference=difference,
         ci=ci,
         warnings=warnings,
+        names=(str(a), str(b)),
+        every_row=tuple(rows),
     )
 
 
 def _setting(trace: Trace) -> tuple[Any, ...]:
     first = (*trace.earlier, trace)[0]
     return trace.seed, trace.settings.coupling, key_of(to_data(first.prompt) | {"date": None})
-
-
-def _gap(row: RowDifference) -> tuple[float, float]:
-    return abs((row.score_b or 0) - (row.score_a or 0)), row.edit_distance
 
 
 def _difference(rows: list[RowDifference]) -> tuple[float, Interval | None]:

@@ -29,6 +29,8 @@ class RunFile:
         self._forget(None)
 
     def has(self, slot: int) -> bool:
+        """A run whose size is not known ahead may use slots past the planned ones."""
+        self._offsets.extend([-1] * (slot + 1 - len(self._offsets)))
         return self._offsets[slot] >= 0
 
     def refresh(self) -> None:

@@ -37,6 +37,7 @@ class Runner:
     ) -> None:
         self.plan, self.batch_size = plan, check_count(batch_size, "batch_size")
         self._session, self._model, self._setup = session, model, setup
+        session.check(model, setup)
         self._provenance = Provenance(plan, output, session.pool, setup.load)
         self.file = RunFile(output, plan.rows, self._provenance.place)
         if prune and (count := self.file.prune(plan.is_stale)):

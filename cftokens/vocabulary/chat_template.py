@@ -24,6 +24,11 @@ def uses_template(table: TokenTable, prompt: Prompt) -> bool:
     return not prompt.raw and bool(table.tokenizer.chat_template)
 
 
+def strips_space(table: TokenTable, prompt: Prompt) -> bool:
+    """Whether the space before a reply's first word is the tokenizer's. In a completion it is the text's."""
+    return table.strips_space and (table.ends_prompts or (uses_template(table, prompt) and not prompt.prefill))
+
+
 def encode_prompt(table: TokenTable, prompt: Prompt) -> list[int]:
     if prompt.prefill and table.ends_prompts:
         raise InputError("--prefill cannot go with an encoder-decoder model, whose reply does not go on. Drop it.")

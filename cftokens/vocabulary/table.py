@@ -13,8 +13,15 @@ from cftokens.vocabulary.pieces import Speller
 
 
 class TokenTable:
-    def __init__(self, tokenizer: Any, stop_ids: int | Iterable[int] | None = None, ends_prompts: bool = False) -> None:
-        speller = Speller.of(tokenizer)
+    def __init__(
+        self,
+        tokenizer: Any,
+        stop_ids: int | Iterable[int] | None = None,
+        ends_prompts: bool = False,
+        speller: Any = None,
+    ) -> None:
+        """`tokenizer` is one of transformers, or is like one. `speller` is for one whose decoder cannot be read."""
+        speller = speller or Speller.of(tokenizer)
         self.tokenizer = tokenizer
         #: Whether a prompt ends in end-of-text, as an encoder's does.
         self.ends_prompts = ends_prompts

@@ -20,6 +20,7 @@ PROMPTS = ["Tell me a story about the sea.", "Hi", "Tell me a story about the se
 
 class Conformance:
     tolerance = 2e-3
+    turns = 24
 
     def close(self, logits, expected):
         return logits.shape == expected.shape and torch.allclose(logits, expected, atol=self.tolerance)
@@ -35,7 +36,7 @@ class Conformance:
         chance, batch = random.Random(0), model.batch()
         prompts = [model.encode(Prompt.of(prompt)) for prompt in PROMPTS]
         texts = {row: Text(prompts[row % 4], []) for row in range(5)}
-        for turn in range(24):
+        for turn in range(self.turns):
             wanted = batch.logits(texts).split([text.last for text in texts.values()])
             for (row, text), logits in zip(texts.items(), wanted, strict=True):
                 assert self.close(logits, reference(text.prompt, text.tokens)[-text.last :]), (turn, row)

@@ -13,8 +13,10 @@ import cftokens
 from cftokens.backends.transformers import arithmetic, devices
 from cftokens.cli import main
 from cftokens.core.prompt import Prompt
+from cftokens.core.settings import Settings
 from cftokens.engine.scheduler import Scheduler
 from cftokens.sampling import noise
+from cftokens.sampling.device_race import DeviceRace, Entrant
 
 PROMPTS = ["Hi", "Tell me a story about the sea.", "Once upon a time"]
 SHORT = {"max_new_tokens": 6}
@@ -92,6 +94,8 @@ def test_every_command_runs(gpu, names, capsys):
     lines = [
         "generate Hi --model a --coupling clock --max-new-tokens 5",
         "noise last",
+        "explain last --scorer length --samples 1",
+        "counterfactual --trace last --replace-token random --to-repetition-penalty 2 --to-presence-penalty 1",
         "counterfactual Hi --from a --to c --observed Lyra --replace y e --coupling clock --samples 2 --max_length 6",
         "replay last",
         "counterfactual Hi --from a --to b --observed Lyra --complete --max-new-tokens 4",
@@ -204,3 +208,28 @@ def test_a_step_waits_for_a_real_device_once(names, coupling):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert sum("called a synchronizing" in str(warning.message) for warning in caught) == 1
+
+
+def test_the_race_for_vllm_never_waits_for_the_device(gpu, names):
+    logits = torch.randn(6, 340, generator=torch.Generator().manual_seed(0))
+    entrants = [Entrant(Settings(top_p=0.9), reports=True), Entrant(Settings(), [(5, 0)]), None]
+    slots, steps = torch.tensor([[0, 0, 1, 1, 2, 2], [0, 1, 0, 1, 0, 1]])
+
+    def tokens(columns):
+        race = DeviceRace(columns, 3)
+        for slot, entrant in enumerate(entrants):
+            race.enter(slot, entrant)
+        given = [one.to(columns.device, copy=True) for one in (logits[:, : columns.width], slots, steps)]
+        return lambda: race.apply(*given, dict.fromkeys(range(3), 0)).argmax(1)
+
+    expected = tokens(cftokens.load(names["a"], device="cpu").columns)()
+    with gpu():
+        raced = tokens(cftokens.load(names["a"]).columns)
+        found = raced().tolist()
+    assert found == expected.tolist()
+    if not torch.cuda.is_available():
+        with pretend_cuda.device() as counts:
+            raced = tokens(cftokens.load(names["a"]).columns)
+            counts.waits.clear()
+            raced()
+        assert not counts.waits

@@ -100,7 +100,7 @@ def test_vocabulary_noise_run_and_eval(cli):
     cli(f"{GENERATE} Hi")
     assert cli("noise last -o n.safetensors --json").json[0]["steps"] == 12
     assert "4 of 4 rows" in cli("run - --model a --samples 2 --max-new-tokens 5 -o r.jsonl", stdin="Hi\nHo\n").out
-    assert "100.0% identical" in cli("compare r.jsonl r.jsonl").out
+    assert "100% identical" in cli("compare r.jsonl r.jsonl").out
     assert "0 of 4 traces differ" in cli("replay r.jsonl").out
     line = "eval - --models a b --samples 3 --max-new-tokens 5 --scorer length -o e"
     assert "b minus a" in cli(f"{line} --html e.html", stdin="Hi\nHo\n").out
@@ -261,3 +261,37 @@ def test_samples_are_one_batch_and_each_is_its_seeds_own(cli, monkeypatch, more)
 def test_replay_says_when_nothing_was_checked(cli):
     cli("counterfactual Hi --from a --observed Lyra --hold-until Lyra --max-new-tokens 1")
     assert "Nothing was checked" in cli("replay last").out
+
+
+def test_traces_are_listed_searched_shown_and_deleted(cli):
+    assert "no traces yet" in cli("traces").err
+    cli(f"{GENERATE} --system S", "About \x1b[31mthe sea")
+    cli("counterfactual --trace last --to b --to-temperature 1")
+    home.new_path().write_text("{")
+    Path(old := home.folder() / "20200101-000000-000000-abcd.json").write_text(
+        json.dumps(cli(f"{GENERATE} Hi --json").json[0], indent=1)
+    )
+    _, changed, first, oldest = cli("traces list --json").json[0]
+    assert changed["changes"] == ["model a → b", "temperature 0.7 → 1.0"] and oldest["path"] == str(old)
+    lines = cli("traces --search SEA").out.splitlines()
+    assert [line.split()[0] for line in lines] == [changed["id"], first["id"]] and "\x1b" not in lines[0]
+    assert cli("traces show 2020 --json").json[0]["text"] == oldest["text"]
+    assert "Changed: model a → b" in cli(f"traces show {changed['id'][:-3]}").out
+    assert "reproduced" in cli("replay 2020").out and "identical" in cli("compare 2020 2020").out
+    assert "5 traces have ids" in cli("traces delete 2", status=2).err
+    assert "left alone" in cli("traces delete vocab/models.json", status=2).err
+    cli("traces delete 2020")
+    assert not old.exists() and "No file or stored trace" in cli("replay 2020", status=2).err
+
+
+def test_listing_traces_needs_no_torch():
+    code = "import sys, cftokens.cli\ntry: cftokens.cli.main(['traces'])\nfinally: print(*sys.modules)"
+    assert "torch" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
+
+
+@pytest.mark.parametrize("command", ["generate", "counterfactual", "run", "eval", "explain", "compare", "traces"])
+def test_help_begins_with_the_common_options_and_ends_with_an_example(cli, monkeypatch, command):
+    monkeypatch.setenv("COLUMNS", "100")
+    lines = [line for line in cli(f"{command} --help").out.splitlines() if line.strip()]
+    assert next(at for at, line in enumerate(lines) if "Show this message" in line) < 24
+    assert lines[-1].strip().startswith(f"Example: cftokens {command}")

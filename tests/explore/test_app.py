@@ -15,14 +15,15 @@ from cftokens.explore.app import Server
 from cftokens.explore.choices import choice_at
 from cftokens.explore.guard import MAX_REQUEST_BYTES
 from cftokens.explore.server import listen, serve
+from cftokens.explore.sources import Sources
 
 PATIENCE = 60
 
 
 @contextlib.contextmanager
-def running(*models):
+def running(*models, traces=()):
     """The address of an explorer that runs in a thread."""
-    server = Server(AllowedModels(list(models), {"device": "cpu"}))
+    server = Server(AllowedModels(list(models), {"device": "cpu"}), Sources(traces))
     with listen(0) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
@@ -201,7 +202,7 @@ def test_bad_requests_are_explained(client):
     for order in ({"draft": "gpt2"}, {"trust_remote_code": True}, {"seed": "many"}):
         response = client.post("/api/branches", json=client.root | order)
         assert response.status_code == 400 and next(iter(order)) in response.json()["message"]
-    assert "--temperature must be" in client.outcome(temperature=-1)["message"]
+    assert "“Temperature” must be" in client.outcome(temperature=-1)["message"]
     assert "no such branch" in client.outcome(parent="../runs")["message"]
     assert "no token 99" in client.get(f"/api/branches/{client.grow()}/steps/99").json()["message"]
     assert client.get("/static/app.py").status_code == 404
@@ -242,3 +243,13 @@ def test_serve_explains_why_it_cannot_start(folders, monkeypatch):
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     with pytest.raises(cftokens.Error, match=r'pip install "\.\[explore\]"'):
         serve([folders["a"]], 0)
+
+
+def test_the_page_opens_only_stored_or_named_files_and_imports_no_scorer(client, model):
+    cftokens.run(["Hi"], model, output="r.jsonl", max_new_tokens=2)
+    cftokens.generate("Hi", model, max_new_tokens=2).save("t.json")
+    assert [client.post("/api/traces", params={"name": name}).status_code for name in ("t.json", "r.jsonl#0")] == [
+        404
+    ] * 2
+    answer = client.post(f"/api/branches/{client.grow()}/explanation", json={"scorer": "os:getcwd"})
+    assert "has these scorers" in answer.text

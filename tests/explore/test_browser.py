@@ -1,37 +1,13 @@
 import re
-import shutil
-from pathlib import Path
 
 import pytest
-from explore.test_app import PATIENCE, holding, running
-from playwright.sync_api import expect, sync_playwright
-from report.test_html import HOSTILE, MARKUP, evaluated, written
+from explore.test_app import holding, running
+from playwright.sync_api import expect
+from report.test_html import MARKUP, written
 
 import cftokens
-from cftokens.core.comparison import Comparison
-
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="no chromium on PATH; install it to run the browser tests")
-expect.set_options(timeout=PATIENCE * 1000)
-
-LONG = Comparison(written("|".join([" word"] * 512)), written("|".join([" word"] * 100 + [" other"] * 412)))
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"])
-
-
-@pytest.fixture
-def page(browser):
-    """A page on which an uncaught error, or a request to another host, fails the test."""
-    faults = []
-    with browser.new_context() as context:
-        context.on("weberror", lambda error: faults.append(error.error))
-        context.route(re.compile(r"^https?://(?!127\.0\.0\.1:)"), lambda route: faults.append(route.request.url))
-        yield context.new_page()
-    assert not faults
+from cftokens.core import home
+from cftokens.explore import tree
 
 
 @pytest.fixture
@@ -39,11 +15,6 @@ def explorer(page, folders):
     with running(folders["a"], folders["b"]) as address:
         page.goto(address)
         yield page
-
-
-def open_report(page, *results):
-    Path("report.html").write_text(cftokens.to_html(*results), encoding="utf-8")
-    page.goto(Path("report.html").absolute().as_uri())
 
 
 def press(page, name):
@@ -62,61 +33,6 @@ def settled(page, branches):
     expect(page.locator("#tree a")).to_have_count(branches)
     expect(page.locator("#view")).to_be_visible()
     return page.locator("#view .text").all_text_contents()
-
-
-def focused_step(page):
-    return int(page.locator(":focus").get_attribute("data-step"))
-
-
-def test_hovering_shows_how_a_token_won(page):
-    open_report(page, HOSTILE)
-    page.locator(".tok").first.hover()
-    for fact in ("probability 36.8%", "noise +0.50", f"runner-up “{MARKUP}”"):
-        expect(page.get_by_role("tooltip")).to_contain_text(fact)
-    assert page.locator("img, blink").count() == 0
-
-
-def test_a_long_report_has_one_tab_stop_for_each_text(page):
-    open_report(page, LONG)
-    steps = []
-    for key in ("Tab", "ArrowRight", "End", "d", "Home", "Tab", "Shift+Tab"):
-        page.keyboard.press(key)
-        steps.append(focused_step(page))
-    assert steps == [100, 101, 511, 100, 0, 100, 0]
-    page.keyboard.press("ArrowDown")
-    assert 3 < focused_step(page) < 30
-    expect(page.get_by_role("tooltip")).to_contain_text("won by")
-    page.keyboard.press("Escape")
-    expect(page.get_by_role("tooltip")).to_be_hidden()
-
-
-def test_texts_that_meet_again_stand_level(page):
-    open_report(page, Comparison(written("A|\n|Ending"), written("B" + "| long" * 80 + "|\n|Ending")))
-    left, right = (token.bounding_box() for token in page.locator(".tok", has_text="Ending").all())
-    assert left["y"] == right["y"] and left["x"] < right["x"]
-
-
-@pytest.mark.parametrize("result", [Comparison(HOSTILE, written("x" * 300)), evaluated()])
-def test_reports_fit_a_narrow_window_in_both_themes(page, result):
-    page.set_viewport_size({"width": 360, "height": 700})
-    open_report(page, result)
-    backgrounds = set()
-    for theme in ("light", "dark"):
-        page.emulate_media(color_scheme=theme)
-        backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
-    assert len(backgrounds) == 2 and page.evaluate("document.documentElement.scrollWidth") == 360
-
-
-def test_notebook_views_leave_the_notebook_alone(page):
-    notebook = "<div id=host><h1>A</h1><table><tr><td class='card note tok'>B</table><a href=#>C</a></div>"
-    styles = """[...document.querySelectorAll('#host, #host *')].map((element) => getComputedStyle(element))
-        .map((style) => [...style].map((name) => style.getPropertyValue(name)))"""
-    page.set_content(notebook)
-    before = page.evaluate(styles)
-    page.set_content(notebook + HOSTILE._repr_html_() + Comparison(HOSTILE, HOSTILE)._repr_html_())
-    assert page.evaluate(styles) == before
-    page.locator(".text .tok").last.hover()
-    expect(page.get_by_role("tooltip")).to_contain_text("probability")
 
 
 def test_a_rival_is_picked_by_keyboard(explorer):
@@ -169,10 +85,11 @@ def test_settings_keep_the_noise_and_fresh_noise_does_not(explorer, folders):
 
 
 def test_errors_appear_in_the_page(explorer):
-    explorer.get_by_label("Coupling").select_option("stream")
+    expect(explorer.get_by_label("Coupling").locator("option")).to_have_text(["step", "clock"])
+    explorer.get_by_label("Temperature").fill("1e-9")
     start(explorer)
-    expect(explorer.get_by_role("alert")).to_contain_text("cftokens build-vocab")
-    explorer.get_by_label("Coupling").select_option("step")
+    expect(explorer.get_by_role("alert")).to_contain_text("“Temperature” must be")
+    explorer.get_by_label("Temperature").fill("1")
     press(explorer, "Generate")
     settled(explorer, 1)
     expect(explorer.get_by_role("alert")).to_be_hidden()
@@ -191,3 +108,110 @@ def test_two_tabs_wait_and_cancel_on_their_own(explorer):
         expect(explorer.get_by_role("status")).to_contain_text("Generating")
         press(explorer, "Cancel")
         expect(explorer.locator("#view")).to_contain_text("interrupted")
+    expect(explorer.locator("#tree")).to_contain_text("cancelled")
+    press(explorer, "Branch with these settings")
+    settled(explorer, 2)
+    expect(explorer.locator("#view")).to_contain_text("goes on from where")
+    assert not explorer.locator("#view .text .fork").count()
+
+
+def test_a_double_click_does_one_thing(explorer):
+    expect(explorer.get_by_role("combobox", name="Model").locator("option")).to_have_count(2)
+    explorer.get_by_label("Prompt").fill("Hi")
+    with holding():
+        explorer.get_by_role("button", name="Generate").dblclick(delay=150)
+        expect(explorer.get_by_role("status")).to_contain_text("Generating")
+    settled(explorer, 1)
+    assert cftokens.Trace.load("last").finish_reason != "interrupted"
+    explorer.locator("#view .tok").nth(9).dblclick(delay=150)
+    expect(explorer.locator("#rivals")).to_be_visible()
+    press(explorer, "Force it")  # nothing is typed, and no unseen space is taken for it
+    expect(explorer.locator("#rivals")).to_be_visible()
+    expect(explorer.locator("#tree a")).to_have_count(1)
+
+
+def test_nothing_typed_is_lost(explorer):
+    start(explorer)
+    settled(explorer, 1)
+    explorer.locator("#view .tok").first.click()
+    explorer.get_by_label("Your own text").fill("mine")
+    press(explorer, "Close")
+    explorer.get_by_role("link", name="New prompt").click()
+    expect(explorer.locator("#welcome")).to_be_visible()
+    explorer.get_by_label("Prompt").fill("Half a thought")
+    explorer.locator("#tree a").click()
+    expect(explorer.get_by_label("Prompt")).to_have_value("Tell me a story.")
+    explorer.locator("#view .tok").first.click()
+    expect(explorer.get_by_label("Your own text")).to_have_value("mine")
+    explorer.go_back()
+    expect(explorer.locator("#rivals")).to_be_hidden()
+    expect(explorer.get_by_label("Prompt")).to_have_value("Half a thought")
+
+
+def test_back_during_a_generation_shows_the_earlier_branch_alone(explorer):
+    start(explorer)
+    first = settled(explorer, 1)
+    explorer.get_by_role("link", name="New prompt").click()
+    expect(explorer.locator("#welcome")).to_be_visible()
+    with holding():
+        start(explorer, "Hi")
+        expect(explorer.locator("#arriving .line")).not_to_be_empty()
+        explorer.go_back()
+        assert settled(explorer, 2) == first
+    expect(explorer.get_by_label("Prompt")).to_have_value("Tell me a story.")
+
+
+def test_a_deleted_branch_leaves_nothing_showing(explorer):
+    start(explorer)
+    settled(explorer, 1)
+    press(explorer, "Fresh noise")
+    settled(explorer, 2)
+    gone = explorer.url
+    explorer.once("dialog", lambda dialog: dialog.accept())
+    press(explorer, "Delete")
+    assert len(settled(explorer, 1)) == len(cftokens.traces()) == 1
+    explorer.goto(gone)
+    expect(explorer.get_by_role("alert")).to_contain_text("no such branch")
+    expect(explorer.locator("#view")).to_be_empty()
+
+
+def test_a_system_prompt_a_prefill_and_an_observed_text_and_explain(explorer):
+    explorer.get_by_text("More of the conversation").click()
+    for label, text in {"System": "Be brief.", "Prefill": "So", "Observed": " Lyra met"}.items():
+        explorer.get_by_label(label).fill(text)
+    start(explorer)
+    assert settled(explorer, 1) == [" Lyra met"]
+    trace = cftokens.Trace.load("last")
+    assert (trace.prompt.system, trace.prompt.prefill, trace.observed) == ("Be brief.", "So", True)
+    explorer.get_by_label("System").fill("Be brief, and say why it is so at some length.")
+    press(explorer, "Branch with these settings")
+    settled(explorer, 2)
+    label = explorer.locator("#tree [aria-current] span").first
+    expect(label).to_contain_text("at some length.")
+    assert label.evaluate("one => one.scrollWidth <= one.clientWidth")
+    explorer.get_by_label("Scorer").select_option("length")
+    press(explorer, "Explain")
+    expect(explorer.locator("#view")).to_contain_text("steps were tried")
+    assert explorer.locator("#view .text :is(.effect3, .effect-3)").count()
+
+
+def test_stored_traces_and_rows_open_and_scroll_into_view(page, folders, model):
+    cftokens.run([f"Story {n}" for n in range(3)], model, output="r.jsonl", max_new_tokens=5)
+    pieces = "|".join(["<think>", "Hm", "</think>", *[" word"] * 900])
+    for number in range(30):
+        written(pieces, prompt=f"Stored {number}").save(path := home.new_path())
+        tree.link(path.stem, tree.Branch(None, f"Stored {number}", "", [], False))
+    cftokens.generate("From the command line", model, max_new_tokens=5).save(home.new_path())
+    with running(folders["a"], traces=["r.jsonl"]) as address:
+        page.goto(f"{address}/#{cftokens.traces()[-1].id}")
+        expect(page.locator("#tree [aria-current]")).to_be_in_viewport()
+        expect(page.locator(".tok", has_text="Hm")).to_be_hidden()
+        for count, words in enumerate(("Story 2", "From the command"), 31):
+            press(page, "Open a trace")
+            page.get_by_label("Search the stored").fill(words.lower() + " r.jsonl#2" * (count == 31))
+            page.locator("#traces li button", has_text=words).click()
+            settled(page, count)
+            expect(page.get_by_label("Prompt", exact=True)).to_have_value(re.compile(words))
+        press(page, "Fresh noise")
+        settled(page, 33)
+        expect(page.locator("#view .world").last).to_be_in_viewport()

@@ -34,7 +34,9 @@ def written(pieces, prompt="Go on.", label="toy", finish_reason="length", margin
 def evaluated(names=("small", "large"), prompts=12, samples=6, judge=None):
     noise = np.random.default_rng(0).random((prompts, samples))
     scores = np.array([noise < 0.4 + 0.3 * model for model in range(len(names))], dtype=float)
-    items = [Item(f"p{n}", [{"role": "user", "content": f"Question {n} {MARKUP}"}]) for n in range(prompts)]
+    items = [
+        Item(f"p{n}", [{"role": "user", "content": f"Question {n} {MARKUP}"}], f"gold {n}") for n in range(prompts)
+    ]
 
     def text_of(model, prompt, sample):
         return f"The answer is {scores[model, prompt, sample]:g}. {MARKUP}"
@@ -65,7 +67,7 @@ def marked(column, mark):
 
 
 def lines(column):
-    return ["".join(token.step.text for token in row) for row in column.rows]
+    return ["".join(token.text for token in row) for row in column.rows]
 
 
 HOSTILE = written(f"a|{MARKUP}", prompt=MARKUP, label=MARKUP)
@@ -112,8 +114,7 @@ def test_details_need_no_script():
 def test_steps_without_text_or_scores_are_described():
     steps = [Step(1, "", 0, None, None, None, None, forced=True, partial=True), Step(2, "é", 0, -50, None, None, None)]
     assert Page(to_html(replace(written("|é"), steps=steps))).values("title") == [
-        "part of a character\nprobability –, noise –\nforced, not sampled",
-        "“é”\nprobability <0.1%, noise –",
+        "part of a character\nprobability –, noise –\nforced, not sampled\n\n“é”\nprobability <0.1%, noise –"
     ]
 
 
@@ -135,7 +136,10 @@ def test_the_page_says_what_changed_and_whether_the_noise_did():
     b = replace(written("b", prompt="Stop."), seed=1, settings=Settings(seed=1, top_k=5))
     assert "Same noise" in Page(to_html(Comparison(a, a))).text
     text = Page(to_html(Comparison(a, b))).text
-    assert all(part in text for part in ("Different noise", "seed 42 → 1; top k 0 → 5; the prompt", "Go on.", "Stop."))
+    assert all(
+        part in text
+        for part in ("Different noise", "seed 42 → 1; top k 0 → 5; prompt “Go on.” → “Stop.”", "Go on.", "Stop.")
+    )
 
 
 def test_several_comparisons_get_an_index():
@@ -146,7 +150,7 @@ def test_several_comparisons_get_an_index():
 def test_an_evaluation_shows_differences_the_plot_and_examples():
     evaluation = evaluated(judge=lambda a, b, item: 1)
     pair, page = evaluation.pairs[0], Page(to_html(evaluation))
-    expected = [f"{pair.difference:+.4g}", f"{pair.ci[0]:.4g} to {pair.ci[1]:.4g}", pair.verdict, "By the judge"]
+    expected = [f"{pair.difference:+.4g}", f"{pair.ci[0]:.3g} to {pair.ci[1]:.3g}", pair.verdict, "By the judge"]
     assert all(part in page.text for part in expected + [example.prompt for example in pair.most_different])
     assert page.values("src")[0].startswith("data:image/svg+xml")
 
@@ -154,7 +158,7 @@ def test_an_evaluation_shows_differences_the_plot_and_examples():
 @pytest.mark.parametrize("names", [["alone"], ["a", "b"]])
 def test_an_evaluation_of_one_sample_has_no_intervals(names):
     text = Page(to_html(evaluated(names, prompts=1, samples=1))).text
-    assert "–" in text and "None" not in text
+    assert "–" in text and "None" not in text.replace("None.", "")
 
 
 def test_two_runs_are_summed_up():

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import glob
 import hashlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -89,6 +90,10 @@ def signature(folder: str, patterns: Sequence[str] = _ALL_FILES) -> tuple:
     """What changes when one of a model's files does."""
     found = ((path, path.stat()) for path in sorted({path for one in patterns for path in Path(folder).glob(one)}))
     return tuple((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for path, status in found)
+
+
+def file_fingerprint(path: str) -> str:
+    return _fingerprint(signature(str(Path(path).parent), [glob.escape(Path(path).name)]))
 
 
 def folder_fingerprint(folder: str) -> str:

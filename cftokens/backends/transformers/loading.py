@@ -29,18 +29,27 @@ class Checkpoint:
     #: If it is an adapter.
     base: "Checkpoint | None" = None
 
+    @property
+    def signature(self) -> tuple:
+        own = self.name.name, self.revision, self.name.is_folder and hub.signature(self.name.name)
+        return own, self.base and self.base.signature
+
     def table(self) -> TokenTable:
         return hub.load_table(self.name, self.source, (self.base.name, self.base.source) if self.base else None)
 
-    def context(self) -> int:
+    def config(self) -> Any:
         model = self.base or self
         with hub.explaining(self.name), hub.quietly():
-            return context_of(
-                transformers.AutoConfig.from_pretrained(model.name.name, **model.source).get_text_config()
-            )
+            return transformers.AutoConfig.from_pretrained(model.name.name, **model.source)
+
+    def context(self) -> int:
+        return context_of(self.config().get_text_config())
 
     def load(self, load: LoadOptions) -> TransformersModel:
         name, table, base = self.name, self.table(), self.base
+        if load.backend_options:
+            warn(f"--backend-option is for vLLM and llama.cpp. {name.label} runs on transformers, without it.")
+        quantization.hush_bitsandbytes()
         if base:
             module, is_exact = self._adapted(base, load)
         else:
@@ -125,8 +134,7 @@ def _describe(network: Network, table: TokenTable, label: str, name: str, revisi
     bits, threshold = quantization.quantization_of(network.config)
     if getattr(network.core.generation_config, "forced_bos_token_id", None) is not None:
         warn(f"{label} sets forced_bos_token_id, which is not applied: its first token is sampled like any other.")
-    if bits == "8bit":
-        quantization.hush_bitsandbytes()
+    quantization.hush_bitsandbytes()
     dtype = str(network.dtype).removeprefix("torch.")
     return ModelInfo(label, name, revision, dtype, bits, threshold, network.device.type, table.fingerprint)
 

@@ -110,9 +110,10 @@ def int8_kernel(integers: Kernel, scales: torch.Tensor, bias: torch.Tensor | Non
 
 
 def hush_bitsandbytes() -> None:
-    """Its 8-bit layers log one cast each on every pass."""
-    logging.getLogger("bitsandbytes.autograd._functions").addFilter(_is_no_cast)
+    """Its 8-bit layers log one cast each on every pass, and it asks for a bf16 kernel that float32 has no use for."""
+    for name in ("bitsandbytes.autograd._functions", "bitsandbytes.backends.cpu.ops"):
+        logging.getLogger(name).addFilter(_matters)
 
 
-def _is_no_cast(record: logging.LogRecord) -> bool:
-    return "inputs will be cast" not in str(record.msg)
+def _matters(record: logging.LogRecord) -> bool:
+    return not any(words in str(record.msg) for words in ("inputs will be cast", "Failed to load CPU gemm_4bit"))

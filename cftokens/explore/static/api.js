@@ -17,14 +17,22 @@ export async function get(path) {
   return (await request(path)).json();
 }
 
+export async function open(name) {
+  return (await (await request(`traces?${new URLSearchParams({ name })}`, { method: "POST" })).json()).branch;
+}
+
+export function remove(branch) {
+  return request(`branches/${branch}`, { method: "DELETE" });
+}
+
 export function cancel(job) {
   return request(`jobs/${job}`, { method: "DELETE" });
 }
 
-// Yields the events of one generation. Its caller stops at the last, so a stream that ends was cut.
-export async function* grow(order) {
+// Yields the events of one job. Its caller stops at the last, so a stream that ends was cut.
+export async function* job(path, order) {
   const options = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(order) };
-  const reader = (await request("branches", options)).body.pipeThrough(new TextDecoderStream()).getReader();
+  const reader = (await request(path, options)).body.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";
   while (true) {
     const { value, done } = await reader.read().catch(unreachable);

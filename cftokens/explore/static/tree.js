@@ -1,16 +1,12 @@
 // The tree of branches: one tab stop, walked with the arrow keys.
 
-const tree = document.getElementById("tree");
+import { $, element } from "./dom.js";
 
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
+const tree = $("#tree");
 
-function link({ id, label, excerpt }) {
-  const lines = [element("span", {}, label), element("span", { className: "note" }, excerpt)];
-  return element("a", { href: `#${id}`, title: label, tabIndex: -1 }, ...lines);
+function link({ id, label, excerpt, interrupted }) {
+  const name = element("span", {}, label, ...(interrupted ? [" ", element("span", { className: "tag" }, "cancelled")] : []));
+  return element("a", { href: `#${id}`, title: label, tabIndex: -1 }, name, element("span", { className: "note" }, excerpt));
 }
 
 // Parents come before their children. The newest tree goes on top, and a branch without its parent is a root.
@@ -28,6 +24,7 @@ export function drawTree(branches, selected) {
   const current = childrenOf.get(selected)?.previousSibling;
   current?.setAttribute("aria-current", "page");
   (current ?? tree.querySelector("a"))?.setAttribute("tabindex", "0");
+  current?.scrollIntoView({ block: "nearest" });
   if (hadFocus) current?.focus();
 }
 

@@ -11,11 +11,12 @@
     root.classList.add("lively");
     root.append(tip);
     onToken("pointerover", (token) => show(tip, token));
-    onToken("pointerout", hide);
-    onToken("focusout", hide);
+    onToken("pointerout", (_, event) => event.pointerType === "touch" || hide());
+    root.addEventListener("pointerdown", (event) => event.target.matches(".tok") || hide());
+    onToken("focusout", (_, event) => event.relatedTarget?.matches(".tok") || hide());
     onToken("focusin", (token) => {
       makeTabStop(token);
-      follow();
+      if (token.matches(":focus-visible")) follow();
     });
     onToken("keydown", (token, event) => (event.key === "Escape" ? hide() : move(token, event)));
     addEventListener("scroll", () => tip.isConnected && follow(), { capture: true, passive: true });
@@ -37,13 +38,13 @@
   }
 
   function makeTabStop(token) {
-    token.closest(".text").querySelector('[tabindex="0"]').tabIndex = -1;
+    token.closest(".text").querySelector('[tabindex="0"]')?.setAttribute("tabindex", -1);
     token.tabIndex = 0;
   }
 
   function move(token, event) {
     const text = token.closest(".text");
-    const tokens = [...text.querySelectorAll(".tok")];
+    const tokens = [...text.querySelectorAll(".tok")].filter((one) => one.checkVisibility());
     const at = tokens.indexOf(token);
     const destination = {
       ArrowLeft: () => tokens[at - 1],

@@ -1,0 +1,22 @@
+"""What a backend cannot do, which is refused before any work. docs/backends.md has the table."""
+
+from cftokens.core.errors import InputError
+from cftokens.core.names import LLAMA_CPP, VLLM
+from cftokens.core.settings import Settings
+
+
+def check_settings(backend: str | None, settings: Settings, is_observed: bool = False) -> None:
+    lacking = {
+        (LLAMA_CPP, "--draft", "Drop it: a pass of several tokens would change its logits"): settings.draft,
+        (VLLM, "--draft", "Give it a --backend-option speculative_config=... instead"): settings.draft,
+        (VLLM, f"--decoder {settings.decoder}", "Use the model without :vllm"): settings.decoder != "plain",
+        (VLLM, f"--coupling {settings.coupling}", "Use --coupling step"): settings.coupling != "step",
+        (VLLM, "--observed", "Use the model without :vllm"): is_observed,
+    }
+    for (name, option, remedy), is_asked in lacking.items():
+        if name == backend and is_asked:
+            raise InputError(f"The backend {backend} cannot do {option}. {remedy}.")
+
+
+def missing_extra(what: str, extra: str) -> InputError:
+    return InputError(f'{what} is not installed. In the folder of cftokens, run: pip install ".[{extra}]"')

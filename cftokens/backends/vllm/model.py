@@ -1,0 +1,190 @@
+"""vLLM's engine behind the protocol. It owns its loop: requests go in, and steps come out."""
+
+import contextlib
+import itertools
+import sys
+import weakref
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+import orjson
+import torch
+import vllm
+from vllm.sampling_params import RequestOutputKind
+
+from cftokens.backends.protocol import Batch, Model, Order, Server, Texts, Tokens
+from cftokens.backends.transformers.loading import Checkpoint
+from cftokens.backends.vllm.processor import ORDER, PREFIX, SETTINGS
+from cftokens.core.errors import Error, InputError, brief
+from cftokens.core.names import VLLM, LoadOptions
+from cftokens.core.options import check_names
+from cftokens.core.trace import ModelInfo, Step
+from cftokens.sampling.device_race import Entrant
+from cftokens.sampling.logit_columns import LogitColumns
+
+_CHANGING = ("kv_cache_dtype", "hf_overrides")  # options that make it another model
+_POSITIONS_AT_ONCE = 32
+
+
+class VllmModel(Model):
+    has_encoder, takes_rows, rolls_back, keeps_bits = False, True, False, False
+
+    def __init__(self, checkpoint: Checkpoint, load: LoadOptions) -> None:
+        name, given = checkpoint.name, dict(load.backend_options or {})
+        self.table, self._engine = checkpoint.table(), _Engine(_arguments(checkpoint, load))
+        config = self._engine.config.model_config
+        self.context, self.served_rows = config.max_model_len, 2 * self._engine.config.scheduler_config.max_num_seqs
+        self.size = 12 * config.get_total_num_hidden_layers() * config.get_hidden_size() ** 2  # about
+        self.columns = LogitColumns(self.table, config.get_vocab_size(), torch.device("cpu"))
+        dtype = str(config.dtype).removeprefix("torch.")
+        self.keeps_tokens = dtype == "float32" or bool(vllm.envs.VLLM_BATCH_INVARIANT)
+        place = self._engine.config.device_config.device_type, self.table.fingerprint
+        self.info = ModelInfo(name.label, name.name, checkpoint.revision, dtype, config.quantization, None, *place)
+        changing = {key: given[key] for key in _CHANGING if key in given}
+        self.info = replace(self.info, backend=VLLM, backend_options=changing or None)
+
+    def batch(self) -> Batch:
+        return _Logits(self._engine, self.columns)
+
+    def server(self) -> Server:
+        return _Requests(self._engine, self.columns)
+
+    def invariant(self) -> Self:
+        return self
+
+
+def _arguments(checkpoint: Checkpoint, load: LoadOptions) -> dict[str, Any]:
+    name, config, given = checkpoint.name, checkpoint.config(), dict(load.backend_options or {})
+    ours = {
+        "model": name.name,
+        "tokenizer": name.name,
+        "revision": checkpoint.source.get("revision"),
+        "tokenizer_revision": checkpoint.source.get("revision"),
+        "trust_remote_code": load.trust_remote_code,
+        "logits_processors": ["cftokens.backends.vllm.processor:Processor"],
+        "logprobs_mode": "processed_logits",
+        "max_logprobs": -1,
+        "generation_config": "vllm",
+    }
+    for key in given.keys() & ours.keys():
+        raise InputError(f"--backend-option cannot set {key}, which cftokens sets. Drop it.")
+    check_names(given, list(vllm.EngineArgs.__dataclass_fields__))
+    stored = getattr(config, "dtype", None) or getattr(config.get_text_config(), "dtype", None) or "auto"
+    dtype = name.dtype or given.get("dtype") or str(stored).removeprefix("torch.")
+    usual = {
+        "download_dir": load.cache_dir and str(load.cache_dir),
+        "disable_log_stats": True,
+        "use_tqdm_on_load": False,
+    }
+    return usual | given | ours | {"dtype": dtype}
+
+
+class _Engine:
+    """Several callers may have requests under way, so each one's outputs wait until it asks."""
+
+    def __init__(self, arguments: dict[str, Any]) -> None:
+        with _explaining("start"), contextlib.redirect_stdout(sys.stderr):
+            self._engine = vllm.LLM(**arguments).llm_engine
+        weakref.finalize(self, self._engine.engine_core.shutdown)
+        self.config, self._ids = self._engine.vllm_config, map(str, itertools.count())
+        self._has_failed = False
+        self.outputs: dict[str, list[Any]] = {}
+        #: Requests that nobody waits for any more. A finaliser may add to it at any time.
+        self.abandoned: list[str] = []
+
+    def add(self, prompt: Tokens, **sampling: Any) -> str:
+        id, fixed = next(self._ids), {"temperature": 0, "detokenize": False, "ignore_eos": True, "flat_logprobs": True}
+        with _explaining("take a request"):
+            parameters = vllm.SamplingParams(output_kind=RequestOutputKind.DELTA, **fixed, **sampling)
+            self._engine.add_request(id, {"prompt_token_ids": prompt}, parameters)
+        self.outputs[id] = []
+        return id
+
+    def step(self) -> None:
+        gone = [self.abandoned.pop() for _ in range(len(self.abandoned))]
+        with _explaining("go on"):
+            if gone := [id for id in gone if self.outputs.pop(id, None) is not None]:
+                self._engine.abort_request(gone)
+            if self._has_failed or not self._engine.has_unfinished_requests():
+                raise Error("vLLM has failed, or dropped a request. Start again, with VLLM_LOGGING_LEVEL=INFO.")
+            try:
+                outputs = self._engine.step()
+            except Exception:
+                self._has_failed = True  # it would wait for ever for the rows of that step
+                raise
+        for output in outputs:
+            self.outputs.get(output.request_id, []).append(output.outputs[0])
+
+
+class _Requests:
+    def __init__(self, engine: _Engine, columns: LogitColumns) -> None:
+        self._engine, self._columns = engine, columns
+        self._open: dict[Any, tuple[str, Entrant]] = {}
+        self._counts: dict[Any, int] = defaultdict(int)
+        weakref.finalize(self, lambda open: engine.abandoned.extend(id for id, _ in open.values()), self._open)
+
+    def steps(self, orders: Mapping[Any, Order]) -> Iterator[tuple[Any, Step]]:
+        for key in self._open.keys() - orders.keys():
+            self._engine.abandoned.append(self._open.pop(key)[0])
+            self._counts.pop(key, None)
+        self._open |= {key: self._added(order) for key, order in orders.items() if key not in self._open}
+        if not any(self._engine.outputs[id] for id, _ in self._open.values()):
+            self._engine.step()
+        for key, (id, entrant) in self._open.items():
+            outputs, self._engine.outputs[id] = self._engine.outputs[id], []
+            for token, top in (pair for one in outputs for pair in zip(one.token_ids, one.logprobs or (), strict=True)):
+                self._counts[key] += 1
+                logits = {rival: found.logprob for rival, found in top.items()}
+                yield key, entrant.step(self._counts[key] - 1, token, logits, self._columns)
+
+    def _added(self, order: Order) -> tuple[str, Entrant]:
+        settings = replace(order.settings, seed=order.seed)
+        own: dict[str, Any] = {"forced": list(order.forced), "start": order.start, "audits": order.audits}
+        id = self._engine.add(
+            order.prompt,
+            max_tokens=order.limit,
+            stop_token_ids=[] if order.forced else sorted(self._columns.table.stop_ids),
+            logprobs=min(order.rivals + 1, self._columns.width),
+            repetition_penalty=settings.repetition_penalty,
+            presence_penalty=settings.presence_penalty,
+            extra_args={PREFIX + name: getattr(settings, name) for name in SETTINGS} | {ORDER: orjson.dumps(own)},
+        )
+        return id, Entrant(settings, **own)
+
+
+class _Logits:
+    """All logits, by a request for each position. That is slow, and only judges, `explain` and edits need a few."""
+
+    def __init__(self, engine: _Engine, columns: LogitColumns) -> None:
+        self._engine, self._columns = engine, columns
+
+    def logits(self, texts: Texts) -> torch.Tensor:
+        return torch.cat([block for _, block in self.read(texts)])
+
+    def read(self, texts: Texts, stepwise: bool = False) -> Iterator[tuple[Any, torch.Tensor]]:
+        engine = self._engine
+        rows = (
+            (key, text.prompt + text.tokens[:length])
+            for key, text in texts.items()
+            for length in range(len(text.tokens) - text.last + 1, len(text.tokens) + 1)
+        )
+        while some := list(itertools.islice(rows, _POSITIONS_AT_ONCE)):
+            ids = [engine.add(tokens, max_tokens=1, logprobs=-1) for _, tokens in some]
+            while not all(engine.outputs[id] for id in ids):
+                engine.step()
+            for (key, _), id in zip(some, ids, strict=True):
+                found, logits = engine.outputs.pop(id)[0].logprobs, torch.empty(1, self._columns.width)
+                logits[0, list(found.token_ids)] = torch.tensor(list(found.logprobs))
+                yield key, logits.index_fill_(1, self._columns.void, -torch.inf)
+
+
+@contextlib.contextmanager
+def _explaining(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as error:  # it raises anything at all
+        raise Error(f"vLLM cannot {what}: {brief(error)}. Set VLLM_LOGGING_LEVEL=INFO to see more.") from error

@@ -1,0 +1,79 @@
+"""The commands that take stored traces: replay, compare and noise."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import cftokens
+from cftokens.cli import options as o
+from cftokens.cli.output import check_outputs, show, show_json, show_text, styled, write_page
+from cftokens.core.errors import InputError
+from cftokens.core.stored import as_trace, is_run
+from cftokens.report.terminal import comparison_view, line, replay_view, runs_view
+
+Audited = Annotated[str | None, typer.Option("--model", help="Audit whether this model wrote it.")]
+
+
+def replay(
+    trace: Annotated[str, typer.Argument(help="A trace's file or id, `last`, or a run.")],
+    *,
+    model: Audited = None,
+    variant: o.Variant,
+    json: o.Json = False,
+    loading: o.Loading,
+) -> None:
+    """Check that a model, under a trace's noise, writes the trace's tokens. Exits with 3 if not."""
+    if variant and not model:
+        raise InputError("--quantize and --dtype describe --model. Give that too.")
+    source = trace if is_run(trace) else as_trace(trace)
+    result = cftokens.replay(source, model, **variant, **loading)
+    if json:
+        show_json(result.to_dict())
+    else:
+        show(replay_view(result))
+    if result.first_mismatch is not None:
+        raise typer.Exit(3)
+
+
+def compare(
+    traces: Annotated[list[str], typer.Argument(help="Traces, by file or id, or else runs.")],
+    *,
+    scorer: o.Scorer = None,
+    prompts: Annotated[str | None, typer.Option(help="The file that made the runs, for its answers.")] = None,
+    html: o.Html = None,
+    json: o.Json = False,
+    columns: o.Columns,
+) -> None:
+    """Compare stored traces, or whole runs, each with the first. No model is loaded."""
+    if len(traces) < 2:
+        raise InputError("There is nothing to compare with. Give two or more traces, or two or more runs.")
+    check_outputs(html, inputs=[*traces, prompts, scorer])
+    found = cftokens.compare(*traces, scorer=scorer, prompts=prompts, **columns)
+    results = found if isinstance(found, list) else [found]
+    for number, (other, result) in enumerate(zip(traces[1:], results, strict=True)):
+        if json:
+            show_json(result.to_dict())
+            continue
+        if len(results) > 1:
+            show_text("\n" * bool(number))
+            show(line(f"{traces[0]} against {other}", "reverse"))
+        show(comparison_view(result, styled()) if isinstance(result, cftokens.Comparison) else runs_view(result))
+    write_page(html, *results)
+
+
+def noise(
+    trace: o.TraceArgument,
+    *,
+    output: Annotated[Path, typer.Option("--output", "-o", help="A safetensors file.")] = Path("noise.safetensors"),
+    json: o.Json = False,
+    loading: o.Loading,
+) -> None:
+    """Export a trace's noise as a matrix of steps by joint vocabulary."""
+    check_outputs(output, inputs=[trace])
+    source = as_trace(trace)
+    steps, entries = cftokens.export_noise(source, output, **loading)[0].shape
+    if json:
+        show_json({"path": str(output), "steps": steps, "entries": entries})
+    else:
+        show(line(f"{output}: {steps:,} steps by {entries:,} entries."))

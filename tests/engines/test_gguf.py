@@ -1,0 +1,188 @@
+"""llama.cpp itself, on GGUF files that are made here from a tiny model."""
+
+import ctypes
+import dataclasses
+import json
+import random
+from pathlib import Path
+
+import gguf
+import huggingface_hub
+import llama_cpp
+import pytest
+import torch
+import toys
+from backends.conformance import PROMPTS, Conformance
+
+import cftokens
+from cftokens.backends.llama_cpp import library
+from cftokens.engine.teacher_forcing import teacher_force
+
+pytestmark = pytest.mark.filterwarnings("ignore:Outputs were cut off")
+SHAPE = {"hidden_size": 256, "intermediate_size": 256, "head_dim": 64, "initializer_range": 0.06}
+TYPES = {"Q8_0": llama_cpp.LLAMA_FTYPE_MOSTLY_Q8_0, "Q4_K_M": llama_cpp.LLAMA_FTYPE_MOSTLY_Q4_K_M}
+
+
+def write_gguf(network, tokenizer, path):
+    config, writer = network.config, gguf.GGUFWriter(path, "llama")
+    writer.add_file_type(0)
+    writer.add_context_length(config.max_position_embeddings)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_block_count(config.num_hidden_layers)
+    writer.add_head_count(config.num_attention_heads)
+    writer.add_head_count_kv(config.num_key_value_heads)
+    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    tokens = tokenizer.convert_ids_to_tokens(range(len(tokenizer)))
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("gpt-2")
+    writer.add_token_list(tokens)
+    writer.add_token_types([3 if token in toys.SPECIAL else 1 for token in tokens])
+    writer.add_token_merges(
+        [" ".join(pair) for pair in json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]]
+    )
+    writer.add_bos_token_id(0)
+    writer.add_eos_token_id(1)
+    writer.add_add_bos_token(True)
+    writer.add_chat_template(tokenizer.chat_template)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
+    for name, weight in network.state_dict().items():
+        if "q_proj" in name or "k_proj" in name:  # llama.cpp rotates neighbours, and transformers halves
+            weight = weight.view(-1, 2, config.head_dim // 2, weight.shape[1]).transpose(1, 2).flatten(0, 2)
+        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), weight.numpy())
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    root, pair = tmp_path_factory.mktemp("gguf"), toys.tiny(**SHAPE)
+    made = {"original": toys.saved(pair, root / "original")} | {
+        kind: str(root / f"tiny-{kind}.gguf") for kind in ("F32", *TYPES)
+    }
+    write_gguf(*pair, made["F32"])
+    for kind, number in TYPES.items():
+        parameters = llama_cpp.llama_model_quantize_default_params()
+        parameters.ftype = number
+        assert not llama_cpp.llama_model_quantize(made["F32"].encode(), made[kind].encode(), ctypes.byref(parameters))
+    return made
+
+
+class TestLlamaCpp(Conformance):
+    @pytest.fixture(params=["F32", *TYPES])
+    def model(self, request, files):
+        return cftokens.load(files[request.param])
+
+    @pytest.fixture
+    def reference(self, model, files):
+        """transformers for F32. For the others, a new context that reads the head at once and then a token a pass."""
+        if not model.info.quantization:
+            network = toys.tiny(**SHAPE)[0]
+            return lambda prompt, tokens: network(torch.tensor([prompt + tokens])).logits[0, len(prompt) - 1 :]
+
+        def logits(prompt, tokens):
+            context, places = model._new_context(1, 256), [(0, *place) for place in enumerate(prompt + tokens)]
+            context.decode(places[: len(prompt) - 1], False)
+            return torch.stack([torch.tensor(context.decode([place], True)[0]) for place in places[len(prompt) - 1 :]])
+
+        return logits
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"raw": True, "top_p": 0.9}, {"coupling": "clock", "system": "é </s>", "max_new_tokens": 12}]
+)
+def test_an_f32_file_writes_the_tokens_of_its_original(files, options):
+    ours, theirs = (
+        cftokens.generate("Hi", files[kind], **{"max_new_tokens": 40} | options) for kind in ("F32", "original")
+    )
+    assert (ours.prompt_token_ids, ours.token_ids) == (theirs.prompt_token_ids, theirs.token_ids)
+    assert ours.model.vocabulary == theirs.model.vocabulary and ours.model.backend == "llama.cpp"
+
+
+@pytest.mark.parametrize("kind", TYPES)
+@torch.inference_mode()
+def test_long_rows_keep_their_bits_as_caches_grow_and_are_shared(files, kind):
+    model, chance = cftokens.load(files[kind]), random.Random(0)
+    start = chance.choices(range(3, 300), k=300)
+    texts = [
+        ([*start[:length], 5 + length % 7], chance.choices(range(3, 300), k=30))
+        for length in (0, 9, 240, 300, 300, 130)
+    ]
+    blocks = list(teacher_force(model, texts * 2))
+    for number, text in enumerate(texts * 2):
+        alone = torch.cat([block for _, block in teacher_force(model, [text])])
+        assert torch.equal(alone, torch.cat([block for row, block in blocks if row == number]))
+    assert model.together() > 1 or kind != "Q8_0"
+
+
+@pytest.mark.parametrize("coupling", ["step", "clock"])
+@pytest.mark.parametrize("kind", TYPES)
+def test_an_honest_trace_replays_and_nothing_else_does(files, kind, coupling):
+    job = {
+        "coupling": coupling,
+        "max_new_tokens": 260 if kind == "Q4_K_M" else 20,
+        "temperature": 0.3,
+        "presence_penalty": 0.5,
+    }
+    cftokens.run(PROMPTS, files[kind], output="r.jsonl", samples=3, batch_size=10, **job)
+    row, replayed = max(cftokens.read_run("r.jsonl"), key=lambda row: len(row.steps)), cftokens.replay("r.jsonl")
+    assert (replayed.agreement, row.model.quantization) == (1, kind)
+    assert cftokens.generate(row.prompt, files[kind], seed=row.seed, **job).token_ids == row.token_ids
+    assert cftokens.counterfactual(row, replace_token=(7, row.token_ids[7])).first_divergence is None
+    forged = dataclasses.replace(row, seed=1, settings=dataclasses.replace(row.settings, seed=1))
+    assert cftokens.replay(forged).first_mismatch is not None
+
+
+def test_every_command_takes_a_file(cli, files):
+    Path("p.json").write_text(json.dumps(PROMPTS))
+    line = f"Hi --from {files['original']} --to {files['Q4_K_M']} --max-new-tokens 12 --json"
+    assert cli(f"counterfactual {line} --backend-option n_threads=1").json[0]["counterfactual"]["model"]["quantization"]
+    assert cli("explain last --scorer length --json").json[0]["steps"][0]["effect"]
+    (observed,) = cli(f"counterfactual Hi --from {files['Q8_0']} --observed Lyra --json").json
+    assert observed["counterfactual"]["text"].startswith("Lyra")
+    study = f"eval p.json --models {files['original']} {files['Q8_0']} {files['Q4_K_M']} --scorer length"
+    near, far, _ = cli(f"{study} --max-new-tokens 12 -o e --json").json[0]["pairs"]
+    assert near["cross"] and far["cross"] and near["kl"] < far["kl"] and near["flip_rate"] < far["flip_rate"]
+    chat = cftokens.Chat(files["Q4_K_M"], system="Be brief. " * 30, max_new_tokens=9)
+    assert all(cftokens.replay(chat.send(message)).agreement == 1 for message in ("Hi", "More"))
+
+
+def test_what_it_cannot_do_is_refused_by_name(cli, files):
+    line = f"generate Hi --max-new-tokens 2 --model {files['Q8_0']}"
+    assert "cannot do --draft" in cli(f"{line} --draft lookup", status=2).err
+    assert "own quantization" in cli(f"{line}:4bit", status=2).err
+    assert "no option n_gpus" in cli(f"{line} --backend-option n_gpus=2", status=2).err
+    assert "replay depends" in cli(f"{line} --backend-option n_ubatch=2", status=2).err
+    cftokens.run(["Hi"], files["Q8_0"], output="r.jsonl", max_new_tokens=2, backend_options={"type_k": 0})
+    with pytest.raises(cftokens.InputError, match="backend options"):
+        cftokens.run(["Hi", "Ho"], files["Q8_0"], output="r.jsonl", max_new_tokens=2)
+
+
+def test_a_damaged_file_gets_an_error(cli, files):
+    data = Path(files["Q8_0"]).read_bytes()
+    heads = data.index(b"llama.attention.head_count_kv") + len("llama.attention.head_count_kv") + 4
+    layers = data.index(b"llama.block_count") + len("llama.block_count") + 4
+    damaged = [
+        b"",
+        data[:1000],
+        data[:-1000],
+        data[:heads] + b"\x03" + data[heads + 1 :],
+        data[:layers] + b"\xff\xff" + data[layers + 2 :],
+    ]
+    for number, content in enumerate(damaged):
+        Path(f"{number}.gguf").write_bytes(content)
+        assert "download it again" in cli(f"generate Hi --model {number}.gguf", status=2).err
+
+
+def test_a_file_in_the_hubs_cache_is_found_by_its_type(files, monkeypatch):
+    folder = Path("cache/models--org--tiny")
+    (folder / "snapshots" / ("a" * 40)).mkdir(parents=True)
+    (folder / "snapshots" / ("a" * 40) / "tiny.Q8_0.gguf").symlink_to(files["Q8_0"])
+    (folder / "refs").mkdir()
+    (folder / "refs/main").write_text("a" * 40)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    trace = cftokens.generate("Hi", "org/tiny:Q8_0", cache_dir="cache", max_new_tokens=5)
+    assert (trace.model.name, trace.model.revision) == ("org/tiny:Q8_0", "a" * 40)
+    assert cftokens.replay(trace, cache_dir="cache").agreement == 1 and library.CHUNK == 128

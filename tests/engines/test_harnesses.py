@@ -1,0 +1,136 @@
+"""lm-evaluation-harness and Inspect themselves, on small local tasks."""
+
+import json
+from pathlib import Path
+
+import inspect_ai
+import lm_eval
+import pytest
+import torch
+import toys
+from inspect_ai.dataset import Sample
+from inspect_ai.scorer import includes
+from inspect_ai.solver import generate, use_tools
+from inspect_ai.tool import tool
+from lm_eval.tasks import TaskManager
+
+import cftokens
+import cftokens.integrations.lm_eval
+from cftokens.study.plan import sample_seed
+
+RECORDS = [
+    {"question": f"Tell me story {n}.", "choices": ["the sea", "a storm", "Lyra"], "label": n % 3, "answer": "e"}
+    for n in range(4)
+]
+TASKS = {
+    "sampled": {
+        "output_type": "generate_until",
+        "repeats": 2,
+        "generation_kwargs": {"until": ["the"], "max_gen_toks": 8, "do_sample": True, "temperature": 0.9},
+    },
+    "greedy": {"output_type": "generate_until", "generation_kwargs": {"until": ["zz"], "max_gen_toks": 8}},
+    "choice": {"output_type": "multiple_choice", "doc_to_choice": "choices", "doc_to_target": "label"},
+    "rolling": {"output_type": "loglikelihood_rolling", "doc_to_target": "{{question * 12}}"},
+}
+
+
+def harness(model, arguments, *tasks, **options):
+    """Each task's responses."""
+    Path("data.json").write_text(json.dumps(RECORDS))
+    data = {"dataset_path": "json", "dataset_kwargs": {"data_files": {"test": "data.json"}, "cache_dir": "cache"}}
+    shared = data | {"test_split": "test", "doc_to_text": "question", "doc_to_target": "answer"}
+    configs = [shared | TASKS[name] | {"task": name} for name in tasks]
+    manager = TaskManager(include_defaults=False)
+    found = lm_eval.simple_evaluate(
+        model, arguments, configs, task_manager=manager, device="cpu", bootstrap_iters=0, **options
+    )
+    return {name: [sample["resps"] for sample in found["samples"][name]] for name in tasks}
+
+
+def test_lm_eval_rows_have_seeds_of_their_own_and_two_runs_compare(folders):
+    texts = {name: harness("cftokens", f"model={folders[name]},run={name}.jsonl,seed=3", "sampled") for name in "ab"}
+    options = {"raw": True, "temperature": 0.9, "stop": "the", "max_new_tokens": 8}
+    expected = [
+        [
+            [
+                cftokens.generate(
+                    record["question"], folders["a"], seed=sample_seed(3, f"sampled/{n}", k), **options
+                ).text
+                for k in (0, 1)
+            ]
+        ]
+        for n, record in enumerate(RECORDS)
+    ]
+    assert texts["a"]["sampled"] == expected
+    assert harness("cftokens", f"model={folders['a']},run=a.jsonl,seed=3", "sampled") == texts["a"]
+    compared = cftokens.compare("a.jsonl", "b.jsonl", scorer="contains")
+    assert (
+        compared.rows == len(Path("a.jsonl").read_bytes().splitlines()) == 8 and compared.ci and not compared.warnings
+    )
+    assert cftokens.replay("a.jsonl").agreement == 1
+    with pytest.raises(cftokens.InputError, match="another seed"):
+        harness("cftokens", f"model={folders['a']},run=a.jsonl,seed=4", "sampled")
+
+
+@pytest.mark.parametrize(("kind", "options"), [("gpt2", {}), ("llama", {"apply_chat_template": True})])
+def test_lm_eval_scores_as_its_own_transformers_model_does(kind, options):
+    folder, tasks = toys.saved(toys.tiny(kind, max_position_embeddings=96), "model"), ("choice", "rolling", "greedy")
+    ours, theirs = (
+        harness("cftokens", f"model={folder}", *tasks, **options),
+        harness("hf", f"pretrained={folder}", *tasks, **options),
+    )
+    assert ours["greedy"] == theirs["greedy"]
+    for name in ("choice", "rolling"):
+        assert torch.allclose(torch.tensor(ours[name]), torch.tensor(theirs[name]), rtol=1e-4)
+
+
+def inspected(folder, run, solver, **options):
+    samples = [Sample(id=f"s{n}", input=record["question"], target="e") for n, record in enumerate(RECORDS)]
+    task = inspect_ai.Task(samples, solver=solver, scorer=includes(), name="stories")
+    (log,) = inspect_ai.eval(
+        task, f"cftokens/{folder}", model_args={"run": run}, display="none", max_tokens=8, **options
+    )
+    assert log.status == "success", log.error
+    return log
+
+
+def test_inspect_rows_have_seeds_of_their_own_and_two_runs_compare(folders):
+    logs = [inspected(folders[name], f"{name}.jsonl", generate(), epochs=2, seed=3) for name in "ab"]
+    for sample in logs[0].samples:
+        seed = sample_seed(3, f"stories/{sample.id}", sample.epoch - 1)
+        assert (
+            sample.output.completion == cftokens.generate(sample.input, folders["a"], seed=seed, max_new_tokens=8).reply
+        )
+    accuracies = [log.results.scores[0].metrics["accuracy"].value for log in logs]
+    compared = cftokens.compare("a.jsonl", "b.jsonl", scorer="contains")
+    assert (compared.rows, compared.difference) == (8, pytest.approx(accuracies[1] - accuracies[0]))
+
+
+def test_inspect_calls_tools():
+    """The model calls a tool after Q, and is done after R, with which the template ends a tool's result."""
+    network, tokenizer = toys.tiny(
+        tokenizer=toys.chain(tokens=["</s>", "Q", '<tool_call>{"name":"ping"}</tool_call>', "R", "done"])[1]
+    )
+    tokenizer.chat_template = (
+        "{{ 'R' if messages[-1].content == 'pong' and messages[-2].tool_calls and tools else 'Q' }}"
+    )
+    network.requires_grad_(False)
+    for weight in network.model.layers.parameters():
+        weight.zero_()
+    network.model.embed_tokens.weight.copy_(torch.eye(5, 64))
+    network.lm_head.weight.copy_(9 * torch.eye(5, 64)[[2, 0, 1, 0, 3]])
+    network.lm_head.weight[0, 4] = 9
+
+    @tool
+    def ping():
+        async def execute():
+            """Answers."""
+            return "pong"
+
+        return execute
+
+    log = inspected(
+        toys.saved((network, tokenizer), Path("model").resolve()), "r.jsonl", [use_tools(ping()), generate()]
+    )
+    assert [message.text for message in log.samples[0].messages[-2:]] == ["pong", "done"]
+    assert {"stories/s0", "stories/s0/1"} <= {row.id for row in cftokens.read_run("r.jsonl")}

@@ -1,0 +1,199 @@
+"""The pages, in a browser."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+from report.test_html import HOSTILE, MARKUP, evaluated, written
+
+import cftokens
+from cftokens.core.comparison import Comparison
+from cftokens.report import run_rows
+from cftokens.study.items import Item
+from cftokens.study.results import summarise
+
+LONG = Comparison(written("|".join([" word"] * 512)), written("|".join([" word"] * 100 + [" other"] * 412)))
+
+
+def open_report(page, *results):
+    Path("report.html").write_text(cftokens.to_html(*results), encoding="utf-8")
+    page.goto(Path("report.html").absolute().as_uri())
+
+
+def focused_step(page):
+    return int(page.locator(":focus").get_attribute("data-step"))
+
+
+def test_hovering_shows_how_a_token_won(page):
+    open_report(page, HOSTILE)
+    page.locator(".tok").first.hover()
+    for fact in ("probability 36.8%", "noise +0.50", f"runner-up “{MARKUP}”"):
+        expect(page.get_by_role("tooltip")).to_contain_text(fact)
+    assert page.locator("img, blink").count() == 0
+
+
+def test_a_long_report_has_one_tab_stop_for_each_text(page):
+    open_report(page, LONG)
+    steps = []
+    for key in ("Tab", "ArrowRight", "End", "d", "Home", "Tab", "Shift+Tab"):
+        page.keyboard.press(key)
+        steps.append(focused_step(page))
+    assert steps == [100, 101, 511, 100, 0, 100, 0]
+    page.keyboard.press("ArrowDown")
+    assert 3 < focused_step(page) < 30
+    expect(page.get_by_role("tooltip")).to_contain_text("won by")
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("tooltip")).to_be_hidden()
+
+
+def test_texts_that_meet_again_stand_level(page):
+    open_report(page, Comparison(written("A|\n|Ending"), written("B" + "| long" * 80 + "|\n|Ending")))
+    left, right = (token.bounding_box() for token in page.locator(".tok", has_text="Ending").all())
+    assert left["y"] == right["y"] and left["x"] < right["x"]
+
+
+@pytest.mark.parametrize("result", [Comparison(HOSTILE, written("x" * 300)), evaluated()])
+def test_reports_fit_a_narrow_window_in_both_themes(page, result):
+    page.set_viewport_size({"width": 360, "height": 700})
+    open_report(page, result)
+    backgrounds = set()
+    for theme in ("light", "dark"):
+        page.emulate_media(color_scheme=theme)
+        backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+    assert len(backgrounds) == 2 and page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_notebook_views_leave_the_notebook_alone(page):
+    notebook = "<div id=host><h1>A</h1><table><tr><td class='card note tok'>B</table><a href=#>C</a></div>"
+    styles = """[...document.querySelectorAll('#host, #host *')].map((element) => getComputedStyle(element))
+        .map((style) => [...style].map((name) => style.getPropertyValue(name)))"""
+    page.set_content(notebook)
+    before = page.evaluate(styles)
+    page.set_content(notebook + HOSTILE._repr_html_() + Comparison(HOSTILE, HOSTILE)._repr_html_())
+    assert page.evaluate(styles) == before
+    page.locator(".text .tok").last.hover()
+    expect(page.get_by_role("tooltip")).to_contain_text("probability")
+
+
+def test_same_noise_is_said_only_where_it_is_so(page, model):
+    generated, observed = cftokens.generate("Hi", model, max_new_tokens=5), cftokens.observe("Hi", "Lyra", model)
+    cases = {
+        "Different noise": Comparison(observed, generated),
+        "Same noise": cftokens.counterfactual(observed, temperature=2, max_new_tokens=5),
+        "No noise in common": cftokens.counterfactual(generated, temperature=0),
+        "Same seed, with steps out of line": Comparison(written("Ly|ra| sailed"), written("Lyra| sank", label="other")),
+    }
+    for words, comparison in cases.items():
+        open_report(page, comparison)
+        expect(page.locator(".figures dt").first).to_have_text(f"{words}, changing")
+
+
+def test_the_race_is_about_the_marked_token_and_names_what_it_lacks(page):
+    open_report(page, Comparison(written("Go| ho|me| now"), written("Go| homeward", label="other")))
+    assert page.locator(".text .fork").all_text_contents() == ["ho", "homeward"]
+    assert page.locator(".winner code").all_text_contents() == ["“ ho”", "“ homeward”"]
+    expect(page.locator(".pair .card").first).to_contain_text("“ homeward” the other text's token is not among the 2")
+
+
+def test_an_edit_shows_its_words_and_a_difference_of_prompts_is_marked(page, model):
+    long = "Once upon a time.\n" * 40
+    factual = cftokens.observe(long + "Who met him?", "Lyra met the captain", model, max_new_tokens=20)
+    edits = [
+        cftokens.counterfactual(factual, replace=("met", new), prompt=long + "Who told him?")
+        for new in ("told", "said")
+    ]
+    open_report(page, *edits)
+    assert page.locator("nav a").all_text_contents() == [
+        f"{n}. “met” → “{new}”; prompt “met” → “told”" for n, new in ((1, "told"), (2, "said"))
+    ]
+    assert page.locator(".prompt mark").all_text_contents()[:2] == ["met", "told"]
+    assert page.locator(".prompt dd").first.evaluate("one => one.scrollHeight <= one.clientHeight")
+
+
+def test_characters_stay_whole(page):
+    trace = written("🇯|🇵|👍|🏽|👩|\u200d|👧| م||رحبا|日||本")
+    trace = replace(trace, steps=[replace(step, partial=not step.text) for step in trace.steps])
+    open_report(page, Comparison(trace, written("🇯|🇴")))
+    tokens = page.locator(".text").first.locator(".tok")
+    assert tokens.all_text_contents() == ["🇯🇵", "👍🏽", "👩\u200d👧", "م", "رحبا", "日", "本"]
+    assert set(tokens.evaluate_all("all => all.map((one) => getComputedStyle(one, '::after').content)")) == {"none"}
+
+
+def test_thinking_stands_apart(page):
+    open_report(page, written("<think>|Hm|</think>|\n|Yes"))
+    assert page.locator(".thought .tok").all_text_contents() == ["<think>", "Hm", "</think>", "\n"]
+
+
+def test_a_tap_shows_the_figures(page):
+    open_report(page, LONG)
+    for number in (3, 5):
+        page.locator(".tok").nth(number).tap()
+        expect(page.get_by_role("tooltip")).to_contain_text("won by")
+
+
+def test_an_evaluation_opens_with_its_verdict_and_reads_on_a_phone_and_on_paper(page):
+    page.set_viewport_size({"width": 375, "height": 700})
+    evaluation = evaluated(("small", "large", "twin"))
+    long = replace(
+        evaluation.pairs[2].most_different[0]
+        if evaluation.pairs[2].most_different
+        else evaluation.pairs[0].most_different[0],
+        prompt="Line\n" * 30,
+    )
+    open_report(
+        page, replace(evaluation, pairs=(*evaluation.pairs[:2], replace(evaluation.pairs[2], most_different=(long,))))
+    )
+    expect(page.locator("h2").first).to_have_text("large scores higher than small.")
+    expect(page.locator(".figures").first).to_be_in_viewport()
+    assert page.locator("tbody th").all_text_contents() == ["twin", "large", "small"]
+    expect(page.locator("details[open]")).to_contain_text("Right answer gold", use_inner_text=True)
+    assert page.locator(".plot img").first.evaluate("one => one.width / one.naturalWidth") > 0.8
+
+    page.emulate_media(media="print", color_scheme="dark")
+    prompt = page.locator("details:not([open]) .prompt dd", has_text="Line")
+    assert prompt.evaluate("one => one.checkVisibility() && one.clientHeight > 600")
+    styles = page.evaluate(
+        "[getComputedStyle(document.body).backgroundColor, getComputedStyle(document.body).printColorAdjust]"
+    )
+    assert styles == ["rgb(255, 255, 255)", "exact"]
+
+
+def test_figures_do_not_round_a_difference_away(page):
+    scores = np.array([np.full((300, 2), 20_036.0), np.full((300, 2), 20_042.0), np.full((300, 2), 20_042.0)])
+    items, texts = [Item(n, "?") for n in range(300)], lambda *place: "ab"[place == (1, 0, 0)]
+    open_report(page, summarise(list("abc"), items, scores, texts, scorer="length", coupling="step"))
+    for words in ("20,036", "20,042", "99.8%", "1="):
+        expect(page.locator("main")).to_contain_text(words)
+
+
+def write_runs(count):
+    for name, changed in {"a": (), "b": (3, 7), "c": (7, 11)}.items():
+        with Path(f"{name}.jsonl").open("wb") as file:
+            for n in range(count):
+                text = f"🦜 Row {n} is " + (f"longer in {name} {MARKUP}" + "!" * n if n in changed else "short")
+                replace(written(text, prompt=f"Ask {n}"), id=n, sample=0).save("row.json")
+                file.write(Path("row.json").read_bytes())
+
+
+def test_the_rows_of_three_runs_can_be_sorted_searched_filtered_and_opened(page, monkeypatch):
+    write_runs(230)
+    monkeypatch.setattr(run_rows, "_MOST_ROWS", 220)
+    open_report(page, *cftokens.compare("a.jsonl", "b.jsonl", "c.jsonl", scorer="length"))
+    rows = page.locator("tr.row th")
+    assert rows.all_text_contents()[:4] == ["11/0", "7/0", "3/0", "0/0"]
+    expect(page.locator("main")).to_contain_text("10 least different rows are left out")
+    page.get_by_role("button", name="Show more").click()
+    expect(rows).to_have_count(220)
+    page.get_by_label("score changed").check()
+    page.get_by_role("button", name="Row", exact=True).click()
+    expect(rows).to_have_text(["3/0", "7/0", "11/0"])
+    page.get_by_label("Search").fill("LONGER 11")
+    rows.dblclick()
+    texts = page.locator(".opened .line")
+    assert (
+        texts.all_text_contents()[:2] == ["🦜 Row 11 is short"] * 2
+        and texts.first.locator("mark").text_content() == "short"
+    )
+    assert len({text.bounding_box()["y"] for text in texts.all()}) == 1 and not page.locator("img, blink").count()
