@@ -2,7 +2,7 @@
 
     python scripts/coupling_study.py [--samples 8] [--out DIR]
 
-It prints the tables of docs/couplings.md. Runs are kept in DIR, so it can be stopped and started again.
+It prints the table of docs/couplings.md. Runs are kept in DIR, so it can be stopped and started again.
 The prompts and their keywords are model-written.
 """
 
@@ -10,21 +10,13 @@ import argparse
 import json
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 from rapidfuzz.distance import Levenshtein, Prefix
 
 import cftokens
-from cftokens.api._session import session
-from cftokens.core.names import LoadOptions
-from cftokens.engine.arm import Arm, Request
-from cftokens.engine.generation import generate
-from cftokens.engine.teacher_forcing import scan
-from cftokens.sampling.couplings.step import StepCoupling
-from cftokens.study.statistics import mean_interval, variance_ratio
+from cftokens.study.statistics import variance_ratio
 
 PROMPTS = [json.loads(line) for line in (Path(__file__).parent / "data/coupling-prompts.jsonl").open(encoding="utf-8")]
 BASE = ("smol-135m", "prompt")
@@ -84,32 +76,6 @@ def change_row(a: Texts, b: Texts) -> list[str]:
     return [*distances, f"{prefix:.0f}", f"{score:.2f} ({low:.2f} to {high:.2f})"]
 
 
-@torch.inference_mode()
-def replacement_row(run: list[cftokens.Trace]) -> list[str]:
-    """Chatzi et al.: put another token in one place, and measure how far the next 32 tokens move."""
-    model, rest = cftokens.load(BASE[0]), 32
-    arm = Arm(model, replace(run[0].settings, max_new_tokens=rest), rivals=1)
-    run = [trace for trace in run if len(trace.token_ids) == TOKENS]
-    places = np.random.default_rng(0).integers(TOKENS - rest, size=len(run)).tolist()
-    shared, fresh, old = [], [], []
-    for trace, at in zip(run, places, strict=True):
-        *_, logits = scan(model, trace.prompt_token_ids, trace.token_ids[: at + 1])
-        logits[[trace.token_ids[at], *model.table.stop_ids]] = -torch.inf
-        (other,) = arm.sampler.sample(logits[None], [StepCoupling(trace.seed, model.columns.keys, "other")], [0])
-        ids = [*trace.prompt_token_ids, *trace.token_ids[:at], other.token_id]
-        noise = session.noise.inherited(trace, at + 1, LoadOptions())
-        shared.append(Request(arm, trace.prompt, ids, trace.seed, start=at + 1, inherited=noise))
-        fresh.append(Request(arm, trace.prompt, ids, trace.seed + 1))
-        old.append("".join(step.text for step in trace.steps[at + 1 : at + 1 + rest]))
-
-    def distances(requests: list[Request]) -> np.ndarray:
-        made = {n: trace.text for n, trace in generate(requests, 64)}
-        return np.array([[Levenshtein.normalized_distance(text, made[n])] for n, text in enumerate(old)])
-
-    a, b = distances(shared), distances(fresh)
-    return [f"{mean:.3f} ± {high - mean:.3f}" for mean, (_, high) in map(mean_interval, (a, b, b - a))]
-
-
 def show(*cells: str) -> None:
     print("| " + " | ".join(cells) + " |", flush=True)
 
@@ -127,11 +93,6 @@ def main() -> None:
     for change, (a, b) in CHANGES.items():
         for coupling in COUPLINGS:
             show(change, coupling, *change_row(texts(runs[a, coupling]), texts(runs[b, coupling])))
-    print()
-    show("Coupling", "Shared noise", "Fresh noise", "Difference")
-    show(*["---"] * 4)
-    for coupling in COUPLINGS:
-        show(coupling, *replacement_row(runs[BASE, coupling]))
 
 
 if __name__ == "__main__":

@@ -136,6 +136,7 @@ def _runners(arms: list[ArmPlan], samples: int, folder: Path, size: int, read: R
             raise InputError(f"The arm {arm.label!r} reads other prompts than the first. Give them the same columns.")
         plan.date = runners[0].plan.date if runners and not path.exists() else None
         runners.append(Runner(session, plan, arm.model, setup, path, size, prune))
+    runners[0].is_baseline = True
     return runners
 
 

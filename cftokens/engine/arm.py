@@ -42,6 +42,8 @@ class Arm:
         self.fresh_noise = coupling_named(settings.coupling).source(model.columns, joint, model.info.device)
         self.draft = make_draft(draft, model, settings) if draft else None
         self.draft_info = draft.info if isinstance(draft, Model) else None
+        #: Whether rows note what `step` noise would pick, which spares an evaluation a pass for its flip rate.
+        self.notes_step_picks = False
         self.joint_fingerprint = joint.fingerprint if joint else None
         for marker in (one for one in model.table.markers.values() if any(one in stop for stop in settings.stop)):
             warn(f"{marker} is a special token of {model.info.label}. It adds no text, so --stop will not see it.")
@@ -105,7 +107,7 @@ class Request:
         if self.expected and arm.settings.decoder == "plain" and arm.model.may_guess:
             draft = FactualDraft(self.expected)
         where = (self.prompt, self.prompt_ids, ending, limit, self.forced, self.start)
-        return Row(arm.model, arm.sampler, self.noise(), *where, draft)
+        return Row(arm.model, arm.sampler, self.noise(), *where, draft, step_picks=[] if arm.notes_step_picks else None)
 
     def trace(self, steps: list[Step], reason: str, stats: dict[str, Any], writer: Writer | None = None) -> Trace:
         writer = writer or self.writer()
@@ -141,6 +143,8 @@ class Request:
 
 def stats_of(row: Row) -> dict[str, Any]:
     stats = {"seconds": round(time.perf_counter() - row.started, 4), **row.stats}
+    if row.step_picks:
+        stats["step_picks"] = row.step_picks
     if "rounds" in stats:
         stats["tokens_per_round"] = round(sum(not step.forced for step in row.steps) / stats["rounds"], 3)
     return stats

@@ -12,6 +12,7 @@ from cftokens.backends.protocol import Model, Text, Tokens
 from cftokens.core.prompt import Prompt
 from cftokens.core.trace import Step
 from cftokens.sampling.coupling import Coupling
+from cftokens.sampling.couplings.step import StepCoupling
 from cftokens.sampling.race import Sampler
 
 
@@ -52,6 +53,8 @@ class Row:
     draft: Draft | None = None
     #: Gets whatever a decoder has to tell besides tokens.
     report: Callable[[Any], object] | None = None
+    #: If they are wanted: the tokens that `step` noise would have picked along this text.
+    step_picks: Tokens | None = None
     steps: list[Step] = field(default_factory=list)
     tokens: Tokens = field(default_factory=list)
     finish_reason: str | None = None
@@ -88,6 +91,10 @@ def sample(logits: torch.Tensor, rows: Sequence[Row]) -> list[Step]:
         own = logits if len(places) == len(rows) else logits[sampler.columns.tensor(places)]
         couplings, indices = [rows[at].coupling for at in places], [rows[at].index for at in places]
         steps.update(zip(places, sampler.sample(own, couplings, indices), strict=True))
+    for at, row in enumerate(rows):
+        if row.step_picks is not None:
+            noise = StepCoupling(row.coupling.seed, row.coupling.keys)
+            row.step_picks.append(row.sampler.sample(logits[at : at + 1], [noise], [row.index])[0].token_id)
     return [steps[at] for at in range(len(rows))]
 
 

@@ -75,7 +75,7 @@ class DeviceRace:
             self._entrants[slot], self._firsts[slot], s = entrant, -(2**40), entrant.settings
             filters = (s.top_k, s.top_p, s.min_p) if s.temperature else (0, 1, 0)
             values = [s.temperature or 1, *filters, not s.temperature, entrant.audits, 1 + entrant.reports]
-        self._settings[slot].copy_(torch.tensor(values, dtype=torch.float64), non_blocking=True)
+        self._settings[slot] = torch.tensor(values, dtype=torch.float64).to(self._columns.device, non_blocking=True)
 
     def apply(
         self, logits: torch.Tensor, slots: torch.Tensor, steps: torch.Tensor, known: Mapping[int, int]
@@ -105,7 +105,7 @@ class DeviceRace:
                 draw = noise.uniform(seed, f"{noise.TOKENS}/twin", index) if self._columns.twins else 0
                 rows[at % _WINDOW] = [noise.row_key(seed, noise.TOKENS, index), token, int(draw * 2**53)]
             self._firsts[slot] = first
-            self._steps[slot].copy_(torch.tensor(rows), non_blocking=True)
+            self._steps[slot] = self._columns.tensor(rows)
         return entrant
 
     def _raced(

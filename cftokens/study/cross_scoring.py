@@ -59,6 +59,8 @@ class _Reading:
     own: Row | None = None
     #: The seeds under whose step noise the arm's picks are wanted.
     picks: dict[int, list[int]] = field(default_factory=dict)
+    #: Those picks, where a row of its own has them.
+    noted: dict[int, Tokens] = field(default_factory=dict)
     logprobs: list[float] = field(default_factory=list)
 
 
@@ -76,6 +78,8 @@ class CrossScorer:
                     key = _text_key(law, row)
                     first_seen = _Reading(key, own[0]["prompt_token_ids"], row, row if writer is reader else None)
                     reading = readings.setdefault(key, first_seen)
+                    if writer is reader and (picks := _step_picks(row)):
+                        reading.noted[row["seed"]] = picks
                     if writer is self._first and key_of(key, row["seed"]) not in self._ledger:
                         reading.picks[row["seed"]] = []
             yield from (one for one in readings.values() if one.picks or one.key not in self._ledger)
@@ -170,12 +174,17 @@ def _recorded(arm: Arm, reading: _Reading) -> list[float] | None:
     return [step["logprob"] for step in own["steps"]]
 
 
+def _step_picks(row: Row) -> Tokens | None:
+    """Under `step` noise, an arm's picks on its own text are that text."""
+    is_step = (row["settings"]["coupling"], row["settings"]["accept"]) == ("step", "coupled")
+    return row["token_ids"] if is_step else row["stats"].get("step_picks")
+
+
 def _take_from_record(arm: Arm, reading: _Reading) -> bool:
-    """Whether no pass is needed. Under `step` noise, an arm's picks on its own text are that text."""
-    own, is_step = reading.own, arm.settings.coupling == "step" and arm.settings.follows_noise
-    if not (own and _recorded(arm, reading)) or reading.picks.keys() - ({own["seed"]} if is_step else set()):
+    """Whether no pass is needed."""
+    if not _recorded(arm, reading) or reading.picks.keys() - reading.noted.keys():
         return False
-    reading.picks = {seed: [_entry(arm.model, token) for token in own["token_ids"]] for seed in reading.picks}
+    reading.picks = {seed: [_entry(arm.model, token) for token in reading.noted[seed]] for seed in reading.picks}
     return True
 
 

@@ -36,6 +36,8 @@ class Runner:
         prune: bool = False,
     ) -> None:
         self.plan, self.batch_size = plan, check_count(batch_size, "batch_size")
+        #: Whether it is the first arm of an evaluation.
+        self.is_baseline = False
         self._session, self._model, self._setup = session, model, setup
         session.check(model, setup)
         self._provenance = Provenance(plan, output, session.pool, setup.load)
@@ -57,7 +59,10 @@ class Runner:
     def arm(self) -> Arm:
         model = self._provenance.check_model(self.model())
         self._is_known = True
-        return self._session.arm(model, self._setup, 1, self._provenance.joint_fingerprint)
+        arm = self._session.arm(model, self._setup, 1, self._provenance.joint_fingerprint)
+        # On a GPU that pass is cheap, and a second race a step would be a second wait.
+        arm.notes_step_picks = self.is_baseline and arm.settings.coupling != "step" and model.columns.keys.is_cpu
+        return arm
 
     def check_prompts(self, shows_first: bool = False) -> None:
         """Name every prompt that the model cannot take. No weights are read."""

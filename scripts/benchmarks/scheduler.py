@@ -169,3 +169,19 @@ def _whole(command: list[str], environment: dict[str, str]) -> tuple[float, int]
     started = time.perf_counter()
     done = subprocess.run([sys.executable, "-c", _PARENT, *command], capture_output=True, check=True, env=environment)
     return time.perf_counter() - started, int(done.stdout) // 1024
+
+
+def run_edit(repeats: int) -> None:
+    """One word swapped across a run, against a loop over its traces. It is timed once."""
+    model, edit = cftokens.load(MODEL), {"replace": ("the", "one"), "whole_word": True}
+    with tempfile.TemporaryDirectory() as folder:
+        run, output = Path(folder, "run.jsonl"), Path(folder, "edited.jsonl")
+        cftokens.run(numbered(64), model, output=run, max_new_tokens=64)
+        summary, started = cftokens.counterfactual(run, output=output, **edit), time.perf_counter()
+        factuals, made = {row.id: row for row in cftokens.read_run(run)}, list(cftokens.read_run(output))
+        alone = [cftokens.counterfactual(factuals[row.id], **edit).counterfactual for row in made]
+    seconds, same = (
+        time.perf_counter() - started,
+        sum(a.token_ids == b.token_ids for a, b in zip(made, alone, strict=True)),
+    )
+    print(f"| {summary.rows} rows, {same} the same | a loop {seconds:.0f} s | the run {summary.seconds:.0f} s |")

@@ -16,6 +16,7 @@ import pytest
 import torch
 import toys
 from backends.conformance import PROMPTS, Conformance
+from recipes import RECIPES, follow
 
 import cftokens
 
@@ -152,3 +153,7 @@ def test_the_server_takes_the_processor(folder):
         == cftokens.generate("Hi", folder, seed=7, top_k=20, max_new_tokens=8).token_ids
     )
     assert bad.status_code == 400 and "Use cf_seed" in bad.text
+
+
+def test_the_recipe_runs(folder):
+    follow(RECIPES["A large run on vLLM"], folder, *vllm_on_cpu.FLAGS)
