@@ -25,7 +25,9 @@ _TOLERANCE = 1e-4
 def widened(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     """The reference: right on any device."""
     rows = max((_CPU_BLOCK if weight.is_cpu else _GPU_BLOCK) // weight.shape[1], 1)
-    parts = [functional.linear(x, block.float()) for block in weight.split(rows)]
+    # One buffer serves all blocks. Freed ones would lie between the results, and malloc could not reuse them.
+    wide = torch.empty(min(rows, len(weight)), weight.shape[1], dtype=torch.float32, device=weight.device)
+    parts = [functional.linear(x, wide[: len(block)].copy_(block)) for block in weight.split(rows)]
     return torch.cat(parts, -1) if parts[1:] else parts[0]
 
 
