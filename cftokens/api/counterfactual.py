@@ -69,6 +69,7 @@ def counterfactual_each(
 
     The change's `seed` is the first one's, and the others' seeds move with it.
     """
+    change.check_match(factuals[0])
     settings = change.setup(factuals[0]).settings
     check_log(settings, log)
     seeds = [factual.seed + settings.seed - factuals[0].seed for factual in factuals]

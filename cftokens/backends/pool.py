@@ -1,5 +1,6 @@
 """From whatever a caller means by a model to a `Model`, with one at a time kept in memory."""
 
+import contextlib
 import gc
 import weakref
 from dataclasses import replace
@@ -67,10 +68,12 @@ class ModelPool:
             self.checkpoint(name, load)
 
     def backend(self, model: ModelLike, load: LoadOptions) -> str | None:
-        """No file is read."""
-        return (
-            load.name(str(model)).backend if is_name(model) else getattr(getattr(model, "info", model), "backend", None)
-        )
+        """No model file is read. A bad name is left to whoever loads it: a finished study needs no model."""
+        if not is_name(model):
+            return getattr(getattr(model, "info", model), "backend", None)
+        with contextlib.suppress(InputError):
+            return load.name(str(model)).backend
+        return None
 
     def checkpoint(self, name: ModelName, load: LoadOptions) -> Files:
         if name.backend == VLLM:

@@ -76,7 +76,8 @@ class TokenTable:
 
     def shown(self, tokens: Iterable[int]) -> str:
         """A text with its control tokens spelled out."""
-        return b"".join(self.pieces[i] or self.spellings[i].encode() for i in tokens).decode(errors="replace")
+        known = (i for i in tokens if i in self.pieces)
+        return b"".join(self.pieces[i] or self.spellings[i].encode() for i in known).decode(errors="replace")
 
     def encode(self, text: str, controls: bool = False) -> list[int]:
         """The tokenizer's own tokens for a text. A control token's spelling stays text, unless `controls`."""

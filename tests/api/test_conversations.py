@@ -181,12 +181,13 @@ def test_penalties_keep_the_promises(folders, coupling):
 
 def test_hindsight_under_penalties_has_the_joint_law_of_forward_coupling():
     pair, options = toys.chain(tokens=["</s>", "a", "b"]), {"max_new_tokens": 3, "temperature": 1}
-    factuals, others = (toys.sampled(pair, 8000, **options, **more) for more in (PENALTIES, {}))
-    forward = [other for factual, other in zip(factuals, others, strict=True) if factual == (1, 1, 2)]
-    observed = [cftokens.observe("b", "aab", pair, seed=seed, **options, **PENALTIES) for seed in range(150)]
+    factuals, others = (toys.sampled(pair, 4000, **options, **more) for more in (PENALTIES, {}))
+    forward = [other == factual for factual, other in zip(factuals, others, strict=True) if factual == (1, 0)]
+    options |= {"complete": True, **PENALTIES}
+    observed = [cftokens.observe("b", "a", pair, seed=seed, **options) for seed in range(200)]
     again = [cftokens.counterfactual(one, repetition_penalty=1, presence_penalty=0) for one in observed]
-    kept = sum(one.first_divergence is None for one in again) / 150
-    assert kept == pytest.approx(forward.count((1, 1, 2)) / len(forward), abs=0.12) and kept < 0.9
+    kept = sum(one.first_divergence is None for one in again) / 200
+    assert kept == pytest.approx(sum(forward) / len(forward), abs=0.1) and kept < 0.7  # 1, if hindsight ignored them
 
 
 def test_a_chat_keeps_its_cache_and_each_turn_has_its_own_noise():

@@ -29,11 +29,18 @@ def fixture_study(output, samples=3):
     )
 
 
+def holds(now, stored):
+    """Later releases may add fields."""
+    if isinstance(stored, dict):
+        return all(key in now and holds(now[key], value) for key, value in stored.items())
+    return now == stored
+
+
 @pytest.mark.parametrize("name", TRACES)
 def test_a_stored_trace_opens_whole_and_replays(name):
     stored = json.loads((FIXTURES / f"{name}.json").read_text(encoding="utf-8"))
     trace, model = cftokens.Trace.load(FIXTURES / f"{name}.json"), fixture_model()
-    assert to_data(trace) == stored
+    assert holds(to_data(trace), stored)
     replay = cftokens.replay(trace, model, vocab_dir=FIXTURES / "vocab")
     assert replay.tokens > 3 and replay.agreement == 1
     again = cftokens.counterfactual(trace, model, vocab_dir=FIXTURES / "vocab").counterfactual

@@ -119,4 +119,4 @@ def test_the_plot_treats_names_as_plain_text():
 
 
 def test_the_plot_says_why_it_has_no_curve():
-    assert b"cannot be told" in error_plot(evaluate([[1]], [[0]]), "svg")
+    assert b"2 samples" in error_plot(evaluate([[1]], [[0]]), "svg")
