@@ -1,5 +1,6 @@
 """A conversation of several turns."""
 
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -31,12 +32,15 @@ class Chat:
 
     def send(self, message: Turn, on_text: Callable[[str], object] | None = None) -> Trace:
         """The model's next turn. After Ctrl-C, the conversation is as it was."""
-        sent = [message] if isinstance(message, Mapping) else message
+        sent = copy.deepcopy([message] if isinstance(message, Mapping) else message)
         if sent is None:
             raise InputError("There is no message. Give a text.")
         prompt = next_prompt(self.traces[-1], sent) if self.traces else self._opening.changed(sent)
         request = self._arm.request(prompt, turn_seed(self._arm.settings.seed, len(self.traces)))
         self.traces.append(generate_one(request, Listener(on_text)))
+        if not self._sent and prompt.system is not None:  # it belongs to the whole conversation, however it came
+            self._opening = self._opening.changed(system=prompt.system)
+            sent = [message.for_template() for message in prompt.messages[1:]]
         self._sent.append(sent)
         return self.traces[-1]
 
@@ -59,7 +63,8 @@ class Chat:
             sent[turn] = message
         options |= {} if system is None else {"system": system}
         kept = {name: value for name, value in self._options.items() if name not in ("quantize", "dtype")}
-        other = Chat(self._model if model is None else model, **kept | options)
+        own = self._model.info if options.keys() & {"quantize", "dtype"} else self._model
+        other = Chat(own if model is None else model, **kept | options)
         other._opening = self._opening.changed(**ChatOptions.among(options))
         if model is None and not options and turn is not None and not self._model.info.in_memory:
             other.traces, other._sent = self.traces[:turn], self._sent[:turn]

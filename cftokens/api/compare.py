@@ -37,8 +37,10 @@ def compare(
 
 
 def _compared(a: TraceLike, b: TraceLike, score: Callable[[Trace, str, str], float] | None) -> Compared:
-    if not isinstance(a, Trace) and not isinstance(b, Trace) and is_run(a) and is_run(b):
-        return compare_runs(a, b, score)
+    runs = [one for one in (a, b) if not isinstance(one, Trace) and is_run(one)]
+    if runs[1:]:
+        return compare_runs(runs[0], runs[1], score)
+    a, b = (one if one in runs else as_trace(one) for one in (a, b))  # a file that is neither is named first
     if score:
         raise InputError("--scorer compares runs, and these are single traces. Drop it.")
     return Comparison(as_trace(a), as_trace(b))

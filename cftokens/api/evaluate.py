@@ -29,6 +29,7 @@ from cftokens.study import user_functions
 from cftokens.study.arms import ArmPlan, Arms, Models, file_names, plan_arms
 from cftokens.study.cross_scoring import CrossScorer, obstacle
 from cftokens.study.estimators import Likelihoods
+from cftokens.study.function_identity import identity_of
 from cftokens.study.gates import GateOptions
 from cftokens.study.items import FileOptions, Item
 from cftokens.study.ledger import Ledger, key_of
@@ -80,6 +81,8 @@ def evaluate(
         raise InputError("Give a --scorer, such as exact, contains, choice or number, or give a judge.")
     if judge is not None and judge_model is not None:
         raise InputError("--judge and --judge-model both judge the pairs. Use one of them.")
+    if scorer is None and gates.max_drop is not None:
+        raise InputError("--max-drop limits a drop in score, and a judge gives none. Add a --scorer.")
     if no_cross and gates.max_kl is not None:
         raise InputError("--max-kl needs the passes that --no-cross skips. Drop one of them.")
     scorer, folder, planned = scorer or "length", Path(output), plan_arms(models, arms, options)
@@ -120,22 +123,25 @@ def evaluate(
 
 
 def _runners(arms: list[ArmPlan], samples: int, folder: Path, size: int, read: Reader, prune: bool) -> list[Runner]:
-    names, runners = file_names(arm.label for arm in arms), list[Runner]()
+    names, runners = file_names(arm.label + arm.tag for arm in arms), list[Runner]()
     for number, (arm, name) in enumerate(zip(arms, names, strict=True), 1):
         path, numbered = folder / "runs" / f"{name}.jsonl", folder / "runs" / f"model-{number}.jsonl"
         if not isinstance(arm.model, str) and not path.exists() and numbered.exists() and numbered.stem not in names:
             path = numbered  # as release 1 named the run of a model object
         options = dict(arm.options)
         if not options.get("coupling") and options.get("accept") != "rejection":
-            options["coupling"] = coupling_of_runs([path, *sorted(folder.glob("runs/*.jsonl"))]) or _usual_coupling(
-                arms
-            )
+            stored = coupling_of_runs([path, *sorted(folder.glob("runs/*.jsonl"))])
+            options["coupling"] = stored or arms[0].options.get("coupling") or _usual_coupling(arms)
         setup = session.setup(options, ChatOptions, FileOptions)
         plan = Plan(read(options), samples, setup.settings, options)
         if runners and [item.id for item in plan.items] != [item.id for item in runners[0].plan.items]:
             raise InputError(f"The arm {arm.label!r} reads other prompts than the first. Give them the same columns.")
         plan.date = runners[0].plan.date if runners and not path.exists() else None
         runners.append(Runner(session, plan, arm.model, setup, path, size, prune))
+    for runner, other in product(runners, runners):
+        runner.follow(other)
+    if len({runner.plan.settings.coupling for runner in runners}) > 1:
+        warn("The arms have different couplings, so they do not share their noise.")
     runners[0].is_baseline = True
     return runners
 
@@ -179,7 +185,7 @@ def _scores(scorer: Function, ledger: Ledger, runners: list[Runner]) -> np.ndarr
     if check := built_in(scorer):
         scores = [check(text, item) for item, (text,) in cases()]
     else:
-        kept = Verdicts(ledger, user_functions.identity(scorer))
+        kept = Verdicts(ledger, identity_of(scorer))
         kept.ask_function(make_scorer(scorer, []), cases())
         scores = [kept(item, *texts) for item, texts in cases()]
     return np.array(scores, dtype=float).reshape(len(runners), -1, plan.samples)
@@ -218,7 +224,7 @@ def _judge(
     """Without a judge, the last one's verdicts stand, if they cover all pairs."""
     identity = ledger["judge"] if "judge" in ledger else None  # noqa: SIM401
     if function:
-        identity = user_functions.identity(function)
+        identity = identity_of(function)
     elif model is not None:
         identity = key_of(session.pool.identity(model, load))
     if identity is None:

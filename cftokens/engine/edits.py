@@ -120,7 +120,10 @@ def _search(pattern: re.Pattern[str], wanted: str, text: str, start: int, flag: 
 def _boundary_before(trace: Trace, character: int) -> int:
     """The last place between steps, and between characters, that is not past `character`."""
     step = bisect.bisect_right(trace.offsets, character) - 1
-    while step and (trace.steps[step - 1].partial or not trace.steps[step - 1].text):
+    keeps_markers = trace.reply != trace.text and character < len(
+        trace.text
+    )  # they have no text, but are no part of it
+    while step and (trace.steps[step - 1].partial or not (trace.steps[step - 1].text or keeps_markers)):
         step -= 1
     return step
 

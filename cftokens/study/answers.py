@@ -3,26 +3,45 @@
 import re
 from collections.abc import Iterator
 
-_HEADING = r"[*#\s]{0,6}(?:Question|Problem|Exercise|Q|问题|問題)[ ]?\d{0,3}[*]{0,2}[ ]?[:：]"
-_NEW_QUESTION = re.compile(rf"\n{_HEADING}", re.IGNORECASE)
+_HEADING = (
+    r"[*#\s]{0,6}(?:(?:Question|Problem|Exercise|Q|Human|User|问题|問題)[ ]?\d{0,3}[*]{0,2}[ ]?[:：]"
+    r"|(?:Question|Problem|Exercise) \d{1,3}\.(?!\d)|\[Question\])"
+)
+_NEW_QUESTION = re.compile(rf"\n{_HEADING}|(?<=[.!]) (?-i:Question):", re.IGNORECASE)
 _REPEATED_QUESTION = re.compile(_HEADING, re.IGNORECASE)
+_PREAMBLE = re.compile(r"(?:let['’ ]|sure|ok|here|to solve|first|given|we )[^=]*|.*:\s*", re.IGNORECASE | re.DOTALL)
+_BARE_QUESTION = re.compile(
+    r"\n\n(?![*_]{0,2}(?:Wait|But|Hmm|However|Is th|Does th|Let|Why|Or|So|Check)[a-z]*\b)"
+    r"(?:[^\n]{0,1000}[?？]|(?:Find|Compute|Evaluate|Solve|Simplify|Calculate|Determine) )"
+)
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _BRACE = re.compile(r"\\.|[{}]")
 _LONGEST_BOX = 2000
 _STATED = re.compile(
-    r"(?<!#)####(?!#)|^A:(?=[^\n]*\s*\Z)"  # as in GSM8K's answers, and in its example solutions
-    r"|\b(?i:answer)\b[*_ ]{0,4}(?:(?i:(?:to \w+ \w+ )?(?:is|would be|should be))\b[*_ ]{0,4}:?|[:=])"
+    # As in GSM8K's answers, and in its example solutions. With words after it, #### is a heading.
+    r"(?<!#)####(?!#|[ *]*(?:[^\W\d]{2}|\d+[.)] +\S|\d+\.\d+ +[A-Z]))|^A:(?=[^\n]*\s*\Z)|<answer>"
+    r"""|\b(?i:answer)\b[*_" ]{0,4}(?:(?i:(?:to (?:[\w-]+ ){1,5})?(?:is|would be|should be))\b[*_ ]{0,4}:?|[:=])"""
     r"|答案(?:[是为為][:：]?|[:：])|答[:：]|答えは",
     re.MULTILINE,
 )
+_OPENING = re.compile(r"""(?:[*_\s"]|\\\[\s|\$\$\s)*""")
 
 
 def own_part(text: str) -> str:
-    """A base model that has answered goes on with further questions. One that opens the text is the one asked."""
+    """A base model that has answered goes on with further questions. A chat model may first restate the one asked."""
     text = text.strip()
+    declared = [at for at, _ in boxes(text)] + [phrase.end() for phrase, _ in statements(text)]
+    answered = 1 if re.match(r"[A-Z]\n", text) else min(declared, default=len(text))
     repeated = _REPEATED_QUESTION.match(text)
     found = _NEW_QUESTION.search(text, repeated.end() if repeated else 0)
-    return text[: found.start()].rstrip() if found else text
+    if (
+        found
+        and found.start() < answered
+        and (re.search(r"[*#]", found[0]) or _PREAMBLE.fullmatch(text, 0, found.start()))
+    ):
+        found = _NEW_QUESTION.search(text, found.end())
+    ends = (one.start() for one in (found, _BARE_QUESTION.search(text, answered)) if one)
+    return text[: min(ends, default=None)].rstrip()
 
 
 def boxes(text: str) -> Iterator[tuple[int, str]]:
@@ -38,4 +57,5 @@ def boxes(text: str) -> Iterator[tuple[int, str]]:
 def statements(text: str) -> Iterator[tuple[re.Match[str], str]]:
     """Each phrase that announces an answer, and the line that follows it."""
     for found in _STATED.finditer(text):
-        yield found, text[found.end() : found.end() + 400].lstrip("*_ \t\n").partition("\n")[0]
+        rest = _OPENING.sub("", text[found.end() : found.end() + 400], count=1)
+        yield found, re.split(r"\n|</answer>", rest)[0]

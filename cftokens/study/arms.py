@@ -1,5 +1,6 @@
 """The arms of an evaluation, from its models, its --to- options or its arms file."""
 
+import os
 import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,6 +14,7 @@ from cftokens.core.options import Option, check_names, flag
 from cftokens.core.prompt import ChatOptions
 from cftokens.core.settings import Settings, split_options
 from cftokens.study.items import FileOptions
+from cftokens.study.ledger import key_of
 
 Models = Sequence[Any] | dict[str, Any]
 Arms = Mapping[str, Mapping[str, Any]] | files.PathLike
@@ -30,6 +32,8 @@ class ArmPlan:
     model: Any
     #: All its keyword options, those of the whole evaluation included.
     options: dict[str, Any]
+    #: It tells apart the files of arms whose labels look alike.
+    tag: str = ""
 
 
 def plan_arms(models: Models | None, arms: Arms | None, options: dict[str, Any]) -> list[ArmPlan]:
@@ -42,7 +46,7 @@ def plan_arms(models: Models | None, arms: Arms | None, options: dict[str, Any])
             raise InputError("--arms gives every arm. Put the models and the --to- options in it.")
         planned = [_described(label, table, given) for label, table in _tables(arms).items()]
     else:
-        named = _labelled([models] if isinstance(models, str) else models or [DEFAULT_MODEL] * bool(changes))
+        named = _labelled([models] if _is_one(models) else models or [DEFAULT_MODEL] * bool(changes))
         planned = [ArmPlan(label, model, given) for label, model in named.items()]
         planned = _with_changes(planned, changes) if changes else planned
     if len(planned) < 2:
@@ -64,7 +68,14 @@ def _with_changes(planned: list[ArmPlan], changes: dict[str, Any]) -> list[ArmPl
     notes = (f"{name.replace('_', '-')} {_brief(value)}" for name, value in changes.items())
     options = _changed(first.options, changes)
     own = {name: value for name, value in first.options.items() if name not in Settings.declared()} | settings
-    return [ArmPlan(first.label, first.model, own), ArmPlan(", ".join([last.label, *notes]), last.model, options)]
+    is_plain = all(re.fullmatch(r"[a-z\d.]{1,40}", str(value)) for value in changes.values())
+    tag = "" if is_plain else " " + key_of(changes)[:6]
+    return [ArmPlan(first.label, first.model, own), ArmPlan(", ".join([last.label, *notes]), last.model, options, tag)]
+
+
+def _is_one(models: Any) -> bool:
+    is_pair = isinstance(models, tuple) and len(models) == 2 and hasattr(models[1], "eos_token_id")
+    return bool(models) and (is_pair or isinstance(models, str) or not isinstance(models, Iterable))
 
 
 def _changed(options: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -88,6 +99,8 @@ def _brief(value: Any) -> str:
 def _tables(arms: Arms) -> Mapping[str, Any]:
     if isinstance(arms, Mapping):
         return arms
+    if not isinstance(arms, str | os.PathLike):
+        raise InputError('`arms` is a TOML file or a dict. Write {"LABEL": {"model": ...}, ...}.')
     try:
         return tomllib.loads(files.read_text(arms))
     except tomllib.TOMLDecodeError as error:

@@ -23,6 +23,7 @@ from cftokens.study.runner import Runner
 
 _TEXTS_AT_ONCE = 64
 _MIXED_IN = 1e-6
+_CERTAIN = 0.99
 _END = -1  # any stop token
 
 Row = dict[str, Any]
@@ -90,7 +91,7 @@ class CrossScorer:
         done = 0
         while some := list(islice(readings, _TEXTS_AT_ONCE)):
             unknown = [one for one in some if not _take_from_record(arm, one)]
-            texts = [(one.prompt_ids, _tokens(arm.model, one.row)) for one in unknown]
+            texts = [(one.prompt_ids, _tokens(arm.model, one.row)[: arm.model.room(one.prompt_ids)]) for one in unknown]
             (_audit if arm.model.served_rows else _teacher_force)(arm, unknown, texts)
             for one in some:
                 logprobs = _recorded(arm, one) or one.logprobs
@@ -102,7 +103,7 @@ class CrossScorer:
 
     def likelihoods(self, other: Runner) -> Likelihoods:
         first, a, b = self._first, self._first.plan.settings, other.plan.settings
-        table = np.zeros((6, len(first.plan.items), first.plan.samples))
+        table = np.zeros((7, len(first.plan.items), first.plan.samples))
         mixed_in = _MIXED_IN if a.filters or b.filters else 0
         for number in range(len(first.plan.items)):
             xs, ys = self._rows(first, number), self._rows(other, number)
@@ -111,15 +112,16 @@ class CrossScorer:
                 (p_x, p), (q_x, q) = (self._logprobs(_text_key(law, x)) for law in laws)
                 (p_y, _), (q_y, _) = (self._logprobs(_text_key(law, y)) for law in laws)
                 picks = [self._ledger[key_of(_text_key(law, x), x["seed"])] for law in laws]
+                p = p[: len(q)]  # the other arm's context may end sooner
                 with np.errstate(divide="ignore", over="ignore"):
                     ratios = (1 - mixed_in) * np.exp(q - p) + mixed_in
                     log_ratios = np.log(ratios) if mixed_in else q - p
                 weights = math.tanh((q_x - p_x) / 2), math.tanh((q_y - p_y) / 2)
-                flips = np.not_equal(*picks).sum()
-                table[:, number, sample] = *weights, -log_ratios.sum(), (ratios - 1).sum(), flips, len(p)
+                flips = np.not_equal(picks[0][: len(p)], picks[1]).sum()
+                table[:, number, sample] = *weights, -log_ratios.sum(), (ratios - 1).sum(), flips, len(p), p_x
         infos = [runner.file.row(0)["model"] for runner in (first, other)]
         is_fine = all(info["dtype"] == "float32" and info["quantization"] != "8bit" for info in infos)
-        x_weights, y_weights, log_ratio, control, flips, tokens = table
+        x_weights, y_weights, log_ratio, control, flips, tokens, own = table
         return Likelihoods(
             weights=np.stack([x_weights, y_weights]),
             log_ratio=log_ratio if a.temperature and b.temperature else None,
@@ -127,6 +129,7 @@ class CrossScorer:
             flips=flips,
             tokens=tokens,
             rounding=1e-3 if is_fine else 0.02,
+            certain=float((own > math.log(_CERTAIN)).mean()),
         )
 
     def _logprobs(self, key: str) -> tuple[float, np.ndarray]:
@@ -228,5 +231,6 @@ def _ends_there(arm: Arm, reading: _Reading) -> bool:
     tokens, stop_ids = _tokens(arm.model, reading.row), arm.model.table.stop_ids
     prompt = from_data(Prompt, reading.row["prompt"])
     ending = Request(arm, prompt, reading.prompt_ids, 0).ending()
-    reason = ending(tokens) if len(tokens) <= ending.max_new_tokens and stop_ids.isdisjoint(tokens[:-1]) else None
+    fits = len(tokens) <= min(ending.max_new_tokens, ending.room)
+    reason = ending(tokens) if fits and stop_ids.isdisjoint(tokens[:-1]) else None
     return reason is not None and (reason == "stop") == (reading.row["finish_reason"] == "stop")

@@ -28,6 +28,8 @@ class Likelihoods:
     tokens: np.ndarray
     #: How far rounding alone can move a weight.
     rounding: float
+    #: The share of the x that their arm could hardly help writing. Agreement on those says little of the laws.
+    certain: float = 0
 
 
 @dataclass(frozen=True)
@@ -83,12 +85,12 @@ def blend(a: np.ndarray, b: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray
     return paired + share[:, None] * gap, share
 
 
-def cross_estimate(a: np.ndarray, b: np.ndarray, weights: np.ndarray, span: float | None) -> Cross:
+def cross_estimate(a: np.ndarray, b: np.ndarray, weights: np.ndarray, span: float | None, certain: float = 0) -> Cross:
     """`span` is the width of the scores' range, if they have one."""
     estimates, share = blend(a, b, weights)
     # What a text that no sample has shown could add: its whole score when paired, and its weight's worth when crossed.
     reach = float(np.mean(1 - share) + np.mean(share) * min(2 * math.sqrt((weights**2).mean()), 1))
-    unseen = statistics.spread(a, b, span) * reach if weights.any() or (a != b).any() else None
+    unseen = statistics.spread(a, b, span) * max(reach, certain)
     difference, ci = statistics.mean_interval(estimates, unseen, (-span, span) if span else None, always_widen=True)
     return Cross(difference, ci, statistics.variance_ratio(a, b, estimates)[0])
 

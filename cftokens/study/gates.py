@@ -31,7 +31,7 @@ def _gate(study: Evaluation, pair: Pair, what: str, limit: float, value: float |
         return Gate(pair.b, f"max_{what.lower()}", limit, outcome, f"{pair.b}: {message}")
 
     if value is None:
-        return gate("undecided", f"no KL can be had, since {pair.cross_reason or 'an arm is greedy'}.")
+        return gate("undecided", f"no KL can be had, since {pair.cross_reason or 'an arm is greedy, or nearly so'}.")
     if ci is None:
         return gate("undecided", f"too few samples to say whether the {what} is over {limit:g}. Add prompts.")
     found = f"{what} {value:z.3g}, 95% interval {ci[0]:z.3g} to {ci[1]:z.3g}"

@@ -20,6 +20,7 @@ from cftokens.study.records import Record, as_text, column_key, is_blank
 Messages = list[dict[str, Any]]
 
 PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
+_PREFILL_PART = re.compile(r"\\[A-Za-z]+\{[^{}]*\}|\{\{|\}\}|\{([^\W\d][\w -]*)\}")
 # Longer numbers stay text: spreadsheets and JavaScript would round them.
 INTEGER_ID = re.compile(r"(0|-?[1-9][0-9]{0,14})(\.0)?")
 _COUNT, _SHOTS = (lambda x: x >= 1, "a whole number, 1 or more"), (lambda x: 0 <= x <= 1000, "from 0 to 1000")
@@ -78,6 +79,8 @@ class FileOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.template is not None:
+            check_text(self.template, "--template")
         if self.template is not None and self.prompt_column is not None:
             raise InputError("--prompt-column and --template both say what the prompt is. Give one of them.")
         if self.template is not None and not self.placeholders:
@@ -113,15 +116,16 @@ def item_of_record(record: Mapping[str, Any], text: str) -> Item:
 
 
 def filled_prefill(prefill: str, item: Item) -> str:
-    """Braces that hold no name are text, since a prefill often begins some JSON."""
+    """A prefill often begins some JSON or LaTeX. So braces that hold no name are text, as are a command's."""
     row = Record("--prefill", f"prompt {item.id!r}", item.fields)
 
     def substitute(match: re.Match[str]) -> str:
-        return (
-            as_text(row.cell(match[1], "--prefill, and write {{ and }} for plain braces")) if match[1] else match[0][0]
-        )
+        if match[1]:
+            return as_text(row.cell(match[1], "--prefill, and write {{ and }} for plain braces"))
+        return match[0] if match[0][0] == "\\" else match[0][0]
 
-    return re.sub(r"\{\{|\}\}|\{([^\W\d][\w -]*)\}", substitute, check_text(prefill, "--prefill"))
+    text = check_text(prefill, "--prefill")
+    return _PREFILL_PART.sub(substitute, text) if "{{" in text or any(_PREFILL_PART.findall(text)) else text
 
 
 def item_of(record: Record, given: FileOptions, default_id: int, notes: Notes | None) -> Item:
@@ -234,13 +238,14 @@ def _checked_id(record: Record, value: Any, default: int) -> str | int:
 
 
 def _checked_prompt(record: Record, value: Any) -> str | Messages:
-    if is_blank(value):
+    if is_blank(value) or (isinstance(value, list) and not value):
         raise record.error("the prompt is empty. Fill it in, or remove the record.")
     if isinstance(value, str):
         return _checked_text(record, value)
     if not layouts.is_conversation(value):
         raise record.error(
             'the prompt is neither text nor messages. Write "..." or [{"role": "user", "content": "..."}].'
+            + " If these are a user's turns, name the column with --prompt-column." * layouts.is_turns(value)
         )
     try:
         return [message.for_template() for message in messages_of(value)]

@@ -19,6 +19,8 @@ LAYOUT_COLUMNS = {*OTHER_PROMPTS, *OTHER_ANSWERS}
 
 _ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "bing": "assistant", "bard": "assistant"}
 _INSTRUCTION = "Answer with the letter of the right option."
+_BY_INDEX, _BY_TEXT = "an answer that is an index counts from 0, so 2 is C", "an answer is an option's text"
+_STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 
 #: A set that keeps its order.
 Notes = dict[str, None]
@@ -79,7 +81,9 @@ class Choices:
         name = column or row.first_filled("choices", "options")
         value: Any = _literal(row.cell(name, "--choices-column")) if name else None
         if not name:
-            letters = list(takewhile(row.first_filled, string.ascii_lowercase))
+            letters = list(takewhile(row.columns, string.ascii_lowercase))
+            while letters and not row.first_filled(letters[-1]):
+                letters.pop()
             # Columns so named are options only if the answer is one of them. They may be the terms of a sum.
             letters *= as_text(row.cell("answer")).strip().lower() in letters
             name, value = ", ".join(letters).upper(), [row.cell(letter) for letter in letters]
@@ -101,32 +105,48 @@ class Choices:
 
     def are_in(self, prompt: str) -> bool:
         """Whether the prompt lists them itself, each after a label or on a line of its own."""
-        befores = (prompt.rpartition(text.strip() or " ")[0][-8:] for text in self.texts)
-        listed = sum(bool(re.search(r"(?:\b[A-Za-z\d][.):\]]|\n[-*]?)\s*$", before)) for before in befores)
-        return all(text.strip() in prompt for text in self.texts) and 2 * listed >= len(self.texts)
+        texts = [text.strip() for text in self.texts]
+        if not all(text in prompt for text in texts):
+            return False
+        patterns = (
+            rf"(?<![\w.])(?:{chr(ord('A') + at)}[.):\]]\s*|(?:{at}|{at + 1}|[IVX]+)(?:[):\]]\s*|\.\s+)){text}(?!\w)"
+            rf"|^[-*]?\s*{text}\s*$"
+            for at, text in enumerate(map(re.escape, texts))
+        )
+        return 2 * sum(bool(re.search(one, prompt, re.IGNORECASE | re.MULTILINE)) for one in patterns) >= len(texts)
 
     def added_to(self, prompt: str) -> str:
         return f"{prompt}\n{self.lettered}\n{_INSTRUCTION}"
 
     def letter(self, answer: Any, notes: Notes) -> str | None:
-        """The option that an answer means: by its label, its text or its index."""
+        """The option that an answer means: by its label, its text or its index. `notes` may settle which."""
         text, letters = as_text(answer).strip(), string.ascii_uppercase[: len(self.texts)]
         if text in self.labels[: len(letters)]:
             return letters[self.labels.index(text)]
         if len(text) == 1 and text.upper() in letters:
             return text.upper()
         by_text = letters[self.texts.index(text)] if text in self.texts else None
-        if not (text.isdecimal() and len(text) < 3 and int(text) < len(letters)):
-            return None if isinstance(answer, Integral) and int(answer) == len(letters) else by_text
-        if isinstance(answer, str) and by_text not in (None, letters[int(text)]):
-            return None  # it could be either
-        notes["an answer that is an index counts from 0, so 2 is C"] = None
-        return letters[int(text)]
+        by_index = letters[int(text)] if text.isdecimal() and len(text) < 3 and int(text) < len(letters) else None
+        if isinstance(answer, Integral) and (by_index or int(answer) == len(letters)):
+            by_text = None
+        if by_index and by_text:  # a table's cells have no types
+            is_settled = by_index == by_text or knows_kind_of_answer(notes)
+            return (by_index if _BY_INDEX in notes else by_text) if is_settled else None
+        if by_index or by_text:
+            notes[_BY_INDEX if by_index else _BY_TEXT] = None
+        return by_index or by_text
+
+
+def knows_kind_of_answer(notes: Notes) -> bool:
+    """Whether the records so far show answers to be indices, or to be texts. A number can be either."""
+    return (_BY_INDEX in notes) != (_BY_TEXT in notes)
 
 
 def _literal(value: Any) -> Any:
-    """A table holds a list as text."""
+    """A table holds a list as text. NumPy writes one without commas."""
     if isinstance(value, str) and len(value) < 100_000 and value.lstrip().startswith(("[", "{")):
+        if re.fullmatch(r"\s*\[\s*\]\s*", re.sub(_STRING, "", value)):
+            value = re.sub(_STRING, r"\g<0>,", value)
         try:
             return ast.literal_eval(value.strip())
         except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):

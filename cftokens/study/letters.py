@@ -11,10 +11,11 @@ _LETTER = rf"{_NO_WORD_BEFORE}([A-Z]){_NO_WORD_AFTER}"
 _NAMED = re.compile(rf"{_MARKUP}(?i:(?:option|choice|letter) {_MARKUP})?(?:{_LETTER}|([a-z])(?=[)}}]|\.?$))")
 _HEDGE = re.compile(rf"{_CLOSING}(?:or|and|/|,|或|和){_MARKUP}(?i:option {_MARKUP})?{_LETTER}(?!{_CLOSING}[a-z])")
 _CHOSEN = re.compile(
-    r"(?i:\b(?:option|choice|letter) (?:is|would be)\b|\b(?:I(?: would|'d| will)? (?:choose|pick|select|go with))\b)"
+    r"(?i:(?<!other )(?<!wrong )(?<!incorrect )\b(?:option|choice|letter) (?:is|would be)\b"
+    r"|\b(?:correct|right|best) (?:option|choice)[*_]{0,2}:|\bI(?: would|'d| will)? (?:choose|pick|select|go with)\b)"
     r"|(?<!不)(?:选择|選擇|选|選)(?![项項])"
 )
-_PRAISED = re.compile(rf"{_LETTER}{_CLOSING}(?:is (?:the )?(?:correct|right|best|answer)|fits best|正确)")
+_PRAISED = re.compile(rf"(?<!nor ){_LETTER}{_CLOSING}(?:is (?:the )?(?:correct|right|best|answer)|fits best|正确)")
 _LEADING = re.compile(rf"{_MARKUP}([A-Za-z])(?:[)\]:*_}}\n）。]|\\\)|\.(?!\w)|$)")
 # A and I are also words: "A cat", "I think".
 _WORD = re.compile(r"A (?!(?:is|was|because|since|and|or|as|but|which|not)\b)[a-z]|I (?!(?:is|because|since)\b)[a-z]")

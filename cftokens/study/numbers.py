@@ -25,6 +25,7 @@ _SYMBOL_BEFORE = re.compile(r"(?:\\sqrt|√|\\pi|π|\^)[\s{(/}]*$")
 _SYMBOL_AFTER = re.compile(r"[\s}{/]*(?:\\sqrt|√|\\pi\b|π|\^)")
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
 _PART = r"\s*(?:\{\s*(-?[\d.]{1,30})\s*\}|(\d))"
+_EXPLANATION = re.compile(r"[\s*#]*(?:Explanation|Reason|Solution|Steps|Here)", re.IGNORECASE)
 _MOST_DIGITS = 1000
 
 
@@ -73,18 +74,15 @@ def _of_box(content: str) -> Value | None:
 def _of_statement(phrase: re.Match[str], line: str, text: str) -> Value | None:
     if phrase[0] == "A:":
         return next(reversed(_values(_plain(line))), None)
-    sentence = _plain(re.split(r"(?<!\d)[,;] |[.!?](?: |$)|[,;] (?=\D)|[。，]| (?:because|since) ", line)[0])
-    values = _values(result := sentence.rpartition("=")[2])
-    if not (number := _NUMBER.search(result)) or re.search(r"\bnot\b|n't", result[: number.start()]):
+    lead = re.split(r"(?<!\d)[,;] |[.!?](?: |$)|[,;] (?=\D)|[。，]| (?:because|since) |(?<=[a-z] )\(", line)[0]
+    values = _values(result := _plain(lead).rpartition("=")[2])
+    if not (number := _NUMBER.search(result)) or re.search(r"\b(?:not|by|from)\b|n't", result[: number.start()]):
         return None
-    # "Answer:" may head the working, and "####" a section.
     is_bare = not re.search(r"[^\W\d]{2}", re.sub(r"\\[a-z]+", "", result[: number.start()]))
-    if phrase[0] == "####":
-        is_heading = re.match(r"\d+[.)] +\S|\d+\.\d+ +[A-Z]", line)
-        return values[0] if is_bare and not is_heading else None
-    if phrase[0].endswith((":", "：")) and not re.search(r"is|be|[是为為]", phrase[0]):
-        goes_on = re.search(r"\d", text[phrase.end() :].partition(line)[2]) or len(_values(_plain(line))) > 1
-        is_final = is_bare and len(values) == 1 and "=" not in line and len(line.split()) < 5
+    if phrase[0].endswith((":", "：")) and not re.search(r"is|be|[是为為]", phrase[0]):  # it may head the working
+        rest = text[phrase.end() :].partition(line)[2]
+        goes_on = (re.search(r"\d", rest) and not _EXPLANATION.match(rest)) or len(_values(_plain(line))) > 1
+        is_final = is_bare and len(values) == 1 and "=" not in lead and (len(lead.split()) < 5 or "=" not in rest)
         if goes_on and not is_final and (phrase.start() < 3 or not is_bare or "=" in line):
             return None
     return values[0]

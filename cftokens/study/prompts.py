@@ -8,6 +8,7 @@ from typing import Any
 
 from cftokens.core.errors import InputError
 from cftokens.core.files import PathLike
+from cftokens.study import layouts
 from cftokens.study.items import FileOptions, Item, Messages, item_of
 from cftokens.study.layouts import Notes
 from cftokens.study.prompt_files import PromptFile
@@ -49,6 +50,7 @@ def read_prompts(source: Source, as_release_1: bool = False, /, **options: Any) 
 
     items = Prompts()
     first_use: dict[str | int, str] = {}
+    unsettled: list[tuple[int, Record]] = []
     for record in records:
         item = item_of(record, given, len(items), None if as_release_1 else notes)
         if item.id in first_use:
@@ -57,7 +59,11 @@ def read_prompts(source: Source, as_release_1: bool = False, /, **options: Any) 
                 "Give every prompt its own id, or choose another --id-column."
             )
         first_use[item.id] = record.position
+        if not (item.letter or as_release_1) and isinstance(item.answer, str) and item.answer.strip().isdecimal():
+            unsettled.append((len(items), record))
         items.append(item)
+    for at, record in unsettled if layouts.knows_kind_of_answer(notes) else ():
+        items[at] = item_of(record, given, at, notes)
     if not items:
         raise InputError(f"There are no prompts in {name}. Add at least one.")
     if given.shots:

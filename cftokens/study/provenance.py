@@ -32,6 +32,7 @@ class Provenance:
     def __init__(self, plan: Plan, output: PathLike, pool: ModelPool, load: LoadOptions) -> None:
         self._plan, self._output, self._pool, self._load = plan, output, pool, load
         self._info: ModelInfo | None = None  # of the model that wrote the rows so far
+        self._sibling: ModelInfo | None = None
         self._shared: tuple | None = None  # what all the rows have in common, as the last one that was checked has it
         self._longest: Any = None
         self._prompt_hashes: dict[int, int] = {}
@@ -52,7 +53,12 @@ class Provenance:
 
     def name(self, text: str) -> ModelName:
         """The model as the rows computed it. If the very same words mean another dtype now, an alias has moved."""
-        return self._pool.name(text, self._load, self._info, keep_dtype=not self._info or text != self._info.label)
+        info = self._info or self._sibling
+        return self._pool.name(text, self._load, info, keep_dtype=not info or text != info.label)
+
+    def follow(self, other: "Provenance") -> None:
+        """A new arm of a stored study computes as the study's other arms of its model did."""
+        self._sibling = self._sibling or other._info
 
     def check_name(self, text: str) -> bool:
         """Refuse what can be told without the weights or the network. True if the name is surely the rows' model."""
@@ -126,14 +132,18 @@ class Provenance:
 
     def _check_info(self, info: ModelInfo) -> None:
         self._info = self._info or info
-        self._check_fields({field: getattr(info, field) for field in _IDENTITY})
+        fields = {field: getattr(info, field) for field in _IDENTITY}
+        if not info.int8_threshold:  # then nothing is an outlier, by either rule
+            del fields["int8_outliers"]
+        self._check_fields(fields)
         if not self._pool.same_weights(self._info, info, self._load):
             self._check_fields({"revision": info.revision})
 
     def _check_fields(self, fields: dict[str, Any]) -> None:
         for field, value in fields.items():
             if (known := getattr(self._info, field)) != value:
-                raise self._refusal(f"the model's {field.replace('_', ' ')} differs ({known} and {value})")
+                hint = ". A model that is given by name keeps the run's" * field.startswith("int8")
+                raise self._refusal(f"the model's {field.replace('_', ' ')} differs ({known} and {value}){hint}")
 
     def _refusal(self, difference: str) -> InputError:
         return InputError(f"Cannot resume {self._output}: {difference}. Undo that change, or choose another output.")

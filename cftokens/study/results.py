@@ -106,7 +106,7 @@ class Pair:
     @property
     def best(self) -> tuple[float, Interval | None]:
         """The better-founded difference and its interval."""
-        return (self.cross.difference, self.cross.ci) if self.cross else (self.difference, self.ci)
+        return (self.cross.difference, self.cross.ci) if self.cross and self.cross.ci else (self.difference, self.ci)
 
     def best_error(self, samples: int) -> float:
         """Its standard error on these prompts, given so many samples of each. 0 if that is not known."""
@@ -243,9 +243,11 @@ def _crossed(pair: Pair, a: np.ndarray, b: np.ndarray, found: Likelihoods | str,
         return replace(pair, cross_reason=imbalance)
     kl, kl_ci = estimators.kl_estimate(found)
     pair = replace(pair, kl=kl, kl_ci=kl_ci, flip_rate=float(found.flips.sum() / found.tokens.sum()))
-    cross = estimators.cross_estimate(a, b, found.weights, span)
-    if pair.identical == 1 and kl is not None and np.abs(found.weights).max() < _SAME_LAW:
-        return replace(pair, ci=(0, 0), cross=Cross(0, (0, 0), pair.variance_ratio))  # not for want of data
+    cross = estimators.cross_estimate(a, b, found.weights, span, found.certain)
+    if found.certain < 0.5 and np.abs(found.weights).max() < _SAME_LAW:  # of no width, but not for want of data
+        if pair.identical == 1:
+            return replace(pair, ci=(0, 0), cross=Cross(0, (0, 0), pair.variance_ratio))
+        cross = replace(cross, difference=0, ci=(0, 0))
     return replace(pair, cross=cross)
 
 

@@ -65,7 +65,8 @@ def compare_runs(a: PathLike, b: PathLike, score: Callable[[Trace, str, str], fl
 
 def _setting(trace: Trace) -> tuple[Any, ...]:
     first = (*trace.earlier, trace)[0]
-    return trace.seed, trace.settings.coupling, key_of(to_data(first.prompt) | {"date": None})
+    asked = [message.content for message in trace.prompt.messages if message.role != "assistant"]
+    return trace.seed, trace.settings.coupling, key_of(to_data(first.prompt) | {"date": None}, asked)
 
 
 def _difference(rows: list[RowDifference]) -> tuple[float, Interval | None]:

@@ -12,6 +12,7 @@ from cftokens.core.prompt import ChatOptions, Prompt
 from cftokens.core.serialization import to_data
 from cftokens.core.stored import read_run
 from cftokens.core.trace import Trace, parse
+from cftokens.engine.conversation import turn_seed
 from cftokens.engine.counterfactuals import Change
 from cftokens.engine.edits import NoMatch
 from cftokens.engine.generation import generate
@@ -54,8 +55,7 @@ class RunEdit:
             self._missing(shard), lambda one: (one.model, one.draft, replace(one.settings, seed=0))
         ):
             while some := list(islice(alike, _ROWS_AT_ONCE)):
-                # Another seed is the run's, from which each row has its own.
-                seeds = [one.seed if base is None else sample_seed(base, one.id or 0, one.sample or 0) for one in some]
+                seeds = [one.seed if base is None else _seed(base, one) for one in some]
                 for number, trace in generate(self._change.requests(some, seeds, rivals=1), batch_size):
                     factual, slot = some[number], self._slots[_name(some[number])]
                     stats = trace.stats | {"counterfactual_of": self._keys[slot]}
@@ -88,6 +88,11 @@ class RunEdit:
         raise InputError(
             f"Cannot resume {self._output}: it was made from another run, or with other changes. Choose another output."
         )
+
+
+def _seed(base: int, row: Trace) -> int:
+    """The one that a run with the seed `base` gives this row."""
+    return turn_seed(sample_seed(base, row.id or 0, row.sample or 0), len(row.earlier))
 
 
 def _name(row: Trace) -> tuple[str, int | None]:

@@ -95,6 +95,10 @@ class Runner:
         same = self._model == other._model if is_name(self._model) else self._model is other._model
         return same and self._setup.load == other._setup.load
 
+    def follow(self, other: "Runner") -> None:
+        if self.shares_model(other):
+            self._provenance.follow(other._provenance)
+
     def finish(self) -> None:
         """Rows that were only reused must be this model's too."""
         if self.file.done and not self._is_known:

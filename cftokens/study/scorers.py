@@ -65,12 +65,13 @@ def built_in(spec: object) -> Check | None:
 
 def _exact(reply: str, item: Item) -> bool | None:
     answers = _answers(item)
-    return reply in (*answers, *map(_final, answers)) if reply else None
+    return reply in (*answers, *map(_final, answers), item.letter) if reply else None
 
 
 def _contains(reply: str, item: Item) -> bool | None:
     answers = _answers(item)
-    return any(_final(answer).casefold() in reply.casefold() for answer in answers) if reply else None
+    chose_it = item.letter is not None and bool(_choice(reply, item))
+    return chose_it or any(_final(answer).casefold() in reply.casefold() for answer in answers) if reply else None
 
 
 def _choice(reply: str, item: Item) -> bool | None:
@@ -120,7 +121,7 @@ def _regex(source: str) -> Check:
         if "answer" not in pattern.groupindex:
             return bool(found)
         answers = _answers(item)
-        return (found[-1]["answer"] or "").strip() in answers if found else None
+        return (found[-1]["answer"] or "").strip() in (*answers, item.letter) if found else None
 
     return check
 
@@ -145,7 +146,9 @@ def _final(answer: str) -> str:
 def _expected_letter(answer: str, item: Item) -> str:
     if match := re.fullmatch(r"\(?([A-Za-z])(?:[.):](?:\s.*)?)?", answer):
         return match[1].upper()
-    raise _unusable(item, "a letter, or else one option's text or its index counted from 0")
+    raise _unusable(
+        item, "a letter, or else one option's text or its index counted from 0, but not what could be either"
+    )
 
 
 def _expected_number(answer: str, item: Item) -> Value:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, zip_longest
 
-from cftokens.core.errors import InputError
+from cftokens.core.errors import InputError, warn
 from cftokens.study.layouts import LAYOUT_COLUMNS
 from cftokens.study.records import column_key, quoted
 
@@ -40,11 +40,11 @@ class Table:
 
     def __init__(self, text: str, name: str, known: set[str], names: list[str] | None, as_release_1: bool) -> None:
         self._text, self._name, self._known, self._as_release_1 = text, name, known, as_release_1
-        self._header = _given_header(text, name, names) if names else _find_header(text, known)
+        self._header = _given_header(text, name, names) if names else _find_header(text, known, known)
         self._is_usual = bool(names or self._header.count(known))
         if not (self._is_usual or as_release_1):
             self._known = known | LAYOUT_COLUMNS
-            self._header = _find_header(text, self._known)
+            self._header = _find_header(text, self._known, known)
         self._has_header = bool(names or self._header.count(self._known))
 
     @property
@@ -77,13 +77,16 @@ class Table:
                 remedy = f"Put double quotes around cells that hold {header.delimiter!r}."
                 raise self._error(line, f"{len(cells)} cells under a header of {len(names)}. {remedy}")
             if not self._as_release_1 and (count := self._swallowed(padded)):
-                raise self._error(line, f"a double quote joins {count} lines that each look like a row. {_QUOTING}")
+                cause = f"a double quote joins {count} lines that each look like a row."
+                if count > 2 or header.delimiter == "\t":
+                    raise self._error(line, f"{cause} {_QUOTING}")
+                warn(str(self._error(line, f"{cause} They are read as one. If they are two: {_QUOTING}")))
             yield line, {column: cell for column, cell in zip_longest(names, cells, fillvalue="") if column}
 
     def _swallowed(self, cells: list[str]) -> int:
         """How many lines a row has, if they would all be whole rows but for a stray quote."""
         delimiter, gaps = self._header.delimiter, len(self._header.cells) - 1
-        lines = delimiter.join(cells).split("\n")
+        lines = delimiter.join(re.sub(r"(?<=\d),(?=\d{3}\b)", "", cell) for cell in cells).split("\n")
         alike = all(line.count(delimiter) == gaps and delimiter + " " not in line for line in lines)
         return len(lines) if gaps and lines[1:] and alike else 0
 
@@ -102,7 +105,7 @@ class Table:
         return InputError(f"{self._name}, line {line}: {cause_and_remedy}")
 
 
-def _find_header(text: str, known: set[str]) -> Header:
+def _find_header(text: str, known: set[str], usual: set[str]) -> Header:
     """The earliest line with the most `known` column names, split at the delimiter that suits it best."""
     candidates = [
         Header(number, next(csv.reader([line[:HEADER_SEARCH_WIDTH]], delimiter=delimiter)), delimiter)
@@ -110,7 +113,7 @@ def _find_header(text: str, known: set[str]) -> Header:
         for delimiter in DELIMITERS
     ]
     return max(
-        (header for header in candidates if not _is_data(header, candidates, known)),
+        (header for header in candidates if not _is_data(header, candidates, known, usual)),
         key=lambda header: (header.count(known), -header.line, len(header.cells)),
     )
 
@@ -130,9 +133,9 @@ def _first_row(text: str, delimiter: str) -> list[str]:
     return next(filter(_trimmed, csv.reader(io.StringIO(text[:HEADER_SEARCH_WIDTH]), delimiter=delimiter)), [""])
 
 
-def _is_data(row: Header, candidates: list[Header], known: set[str]) -> bool:
-    """One known name is weak evidence: under a line of the same width, "text" is only a cell's value."""
-    if row.count(known) != 1 or len(row.names) == 1:
+def _is_data(row: Header, candidates: list[Header], known: set[str], usual: set[str]) -> bool:
+    """One usual name is weak evidence: under a line of the same width, "text" is only a cell's value."""
+    if not row.count(known) or row.count(usual) > 1 or len(row.names) == 1:
         return False
     above = (other for other in candidates if other.line < row.line and other.delimiter == row.delimiter)
     return any(len(other.names) == len(row.names) for other in above)

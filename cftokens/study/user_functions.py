@@ -1,56 +1,18 @@
-"""Users' scorers and judges: finding one, calling it, and telling whether it is still the same."""
+"""Users' scorers and judges: finding one, and calling it."""
 
 import contextlib
 import copy
-import dis
-import functools
 import importlib
-import inspect
 import math
-import re
 import reprlib
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from cftokens.core.errors import Error, InputError, brief
 from cftokens.study.items import Item
-from cftokens.study.ledger import key_of
-
-
-def identity(function: Any) -> str:
-    """A hash of its code, and of the constants and the helpers that it names. It changes when they are edited."""
-    return key_of(_facts(function, getattr(function, "__module__", None), set()))
-
-
-def _facts(value: Any, module: str | None, seen: set[int]) -> Any:
-    if isinstance(value, str | bytes | int | float | re.Pattern | Path | None):
-        return repr(value)
-    if isinstance(value, tuple | frozenset):
-        return [_facts(part, module, seen) for part in (value if isinstance(value, tuple) else sorted(value, key=repr))]
-    if isinstance(value, CodeType):
-        return value.co_code.hex(), value.co_names, _facts(value.co_consts, module, seen)
-    if id(value) in seen or not callable(value) or inspect.isclass(value):
-        return None  # what can change as it runs, such as a list or a client
-    seen.add(id(value))
-    if isinstance(value, functools.partial):
-        return _facts((value.func, value.args, tuple(value.keywords.items())), value.func.__module__, seen)
-    if not inspect.isfunction(value):
-        owner = getattr(value, "__self__", value)
-        state = tuple(getattr(owner, "__dict__", {}).items())
-        code = getattr(value, "__func__", type(value).__call__ if owner is value else None)
-        return getattr(value, "__qualname__", type(value).__qualname__), _facts((code, state), module, seen)
-    if value.__module__ != module and not hasattr(value, "__wrapped__"):
-        return value.__qualname__
-    written = {step.argval for step in dis.get_instructions(value) if step.opname in ("STORE_DEREF", "STORE_GLOBAL")}
-    names = inspect.getclosurevars(value)
-    named = tuple(
-        (name, one) for name, one in sorted({**names.globals, **names.nonlocals}.items()) if name not in written
-    )
-    defaults = value.__defaults__, tuple((value.__kwdefaults__ or {}).items())
-    return _facts((value.__code__, defaults, named), module, seen)
 
 
 def load_function(spec: str | Callable[..., Any], role: str, built_in: str = "") -> Callable[..., Any]:

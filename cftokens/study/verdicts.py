@@ -9,7 +9,7 @@ import torch
 
 from cftokens.backends.protocol import Model
 from cftokens.core import thinking
-from cftokens.core.errors import Error, InputError
+from cftokens.core.errors import Error, InputError, warn
 from cftokens.core.prompt import Prompt
 from cftokens.engine.teacher_forcing import teacher_force
 from cftokens.study.items import Item
@@ -22,6 +22,7 @@ _TRIES = 3
 _FAILURES_IN_A_ROW = 5
 _CASES_AT_ONCE = 16
 _TIE = 0.01  # how near to a half a preference is for a tie
+_LEAST_CHANCE = 1e-4  # of the two letters together
 _QUESTION = (
     "Two assistants answered a request. Which answer is better: more correct, and more helpful?\n\n"
     "[Request]\n{request}\n\n{reference}[Answer A]\n{a}\n\n[Answer B]\n{b}\n\nReply with one letter, A or B."
@@ -67,6 +68,8 @@ class Verdicts:
             for number, logits in teacher_force(judge, [(ids, letters[0][:1]) for ids in asked]):
                 a, b = (logits[0, tokens].double().logsumexp(0) for tokens in letters)
                 says_a[number] = float((a - b).sigmoid())
+                if a.logaddexp(b) - logits[0].logsumexp(0) < math.log(_LEAST_CHANCE):
+                    warn(f"{judge.info.label} hardly ever begins with A or B, so its verdicts say little. Try another.")
             for case, first, swapped in zip(some, says_a[::2], says_a[1::2], strict=True):
                 lead = (first - swapped) / 2
                 self._ledger[self._key(case)] = 0 if abs(lead) <= _TIE else math.copysign(1, lead)
@@ -97,7 +100,9 @@ def _spellings(judge: Model, letter: str) -> list[int]:
 def _question(judge: Model, item: Item, a: str, b: str) -> list[int]:
     reference = f"[Right answer]\n{item.answer_text}\n\n" if item.answer_text else ""
     a, b = (thinking.split(text)[1] for text in (a, b))
+    question = _QUESTION.format(request=item.prompt_text, reference=reference, a=a, b=b)
+    thinks = "enable_thinking" in str(judge.table.tokenizer.chat_template)
     try:
-        return judge.encode(Prompt.of(_QUESTION.format(request=item.prompt_text, reference=reference, a=a, b=b)))
+        return judge.encode(Prompt.of(question, chat_options={"enable_thinking": False} if thinks else None))
     except InputError as error:
         raise InputError(f"The judge cannot read the answers to {item.id!r}. {error} Or use another judge.") from None

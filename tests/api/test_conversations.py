@@ -233,3 +233,34 @@ def test_a_files_turns_run_as_a_chat_does(model, options):
     assert (cftokens.replay("r.jsonl").traces, cftokens.replay("r.jsonl").agreement) == (4, 1)
     with pytest.raises(cftokens.InputError, match="has changed"):
         cftokens.run([{"id": 1, "turns": ["Describe a harbour.", "Stop."]}], model, **job)
+
+
+def test_an_edit_of_the_replys_first_word_keeps_the_end_of_the_thought():
+    pair = says("[THINK]", "hm", "[/THINK]", "Yes", "!", special=("[THINK]", "[/THINK]"))
+    edited = cftokens.counterfactual(cftokens.generate("Q", pair), pair, replace=("Yes", "!")).counterfactual
+    assert (edited.reasoning, edited.reply) == ("hm", "!")
+
+
+def test_a_chat_owns_what_it_was_sent(folders):
+    chat, message = cftokens.Chat(folders["a"], **SHORT), {"role": "user", "content": "one"}
+    chat.send([{"role": "system", "content": "Old"}, message])
+    message["content"] = "two"
+    for change, texts in (
+        ({"system": "New"}, ["New", "one"]),
+        ({"turn": 0, "message": "Yo"}, ["Old", "Yo"]),
+        ({"dtype": "bf16"}, ["Old", "one"]),
+    ):
+        (trace,) = chat.counterfactual(**change).traces
+        assert [message.content for message in trace.prompt.messages] == texts
+    assert trace.model.dtype == "bfloat16"
+
+
+def test_the_counterfactual_of_a_run_of_conversations(folders):
+    cftokens.run([{"turns": ["Hi", "Go on."]}], folders["a"], output="a.jsonl", **SHORT)
+    cftokens.counterfactual("a.jsonl", seed=42, output="same.jsonl")
+    assert cftokens.compare("a.jsonl", "same.jsonl").identical == 1
+    cftokens.counterfactual("a.jsonl", system="Be brief.", output="other.jsonl")
+    with pytest.warns(UserWarning, match="different prompts"):
+        cftokens.compare("a.jsonl", "other.jsonl")
+    with pytest.raises(cftokens.InputError, match=r"nope\.jsonl"):
+        cftokens.compare("a.jsonl", "nope.jsonl")

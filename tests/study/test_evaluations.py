@@ -5,10 +5,12 @@ import warnings
 from pathlib import Path
 
 import pytest
+import torch
 import toys
 
 import cftokens
 from cftokens.backends.transformers import weights
+from cftokens.study.function_identity import identity_of
 
 PROMPTS = [{"id": n, "question": f"Tell me about {n}.", "answer": "e"} for n in range(4)]
 JOB = {"samples": 2, "max_new_tokens": 6, "output": "e"}
@@ -172,3 +174,52 @@ def test_compare_scores_runs_and_warns_when_they_are_unlike(cli):
     for words in ("different couplings", "different prompts"):
         assert words in done.err and words in Path("page.html").read_text("utf-8")
     assert "Add --prompts" in cli("compare a.jsonl b.jsonl --scorer contains", status=2).err
+
+
+FEW = JOB | {"scorer": "length"}
+
+
+@pytest.mark.parametrize("greedy", [{"temperature": 0}, {"top_k": 1}])
+def test_a_few_greedy_texts_that_agree_rule_nothing_out(greedy):
+    logits = torch.randn(5, 5, generator=torch.Generator().manual_seed(0))
+    models = [toys.chain(logits=scale * logits) for scale in (1, 2)]
+    result = cftokens.evaluate(["a", "b", "ab"], models, max_drop=0, **FEW | greedy | {"scorer": "regex:a"})
+    assert result.pairs[0].identical == 1 and not result.passed and result.pairs[0].ci[0] < 0
+
+
+def test_one_law_under_other_noise_passes_a_gate():
+    result = cftokens.evaluate(["a", "b", "ab"], toys.chain(), to_seed=3, max_drop=0, **FEW)
+    assert result.pairs[0].identical < 1 and result.passed
+    with pytest.raises(cftokens.InputError, match="Add a --scorer"):
+        cftokens.evaluate(["a"], toys.chain(), to_seed=3, max_drop=0, judge=max, output="e")
+
+
+def test_new_arms_follow_a_stored_study_and_get_files_of_their_own(folders):
+    job = FEW | {"prompts": ["Hi", "Go on."], "models": f"{folders['a']}:8bit"}
+    cftokens.evaluate(int8_threshold=0.5, to_template="{prompt}?", **job)
+    cftokens.evaluate(to_template="{prompt}!", **job)
+    assert [next(cftokens.read_run(run)).model.int8_threshold for run in Path("e/runs").glob("*.jsonl")] == [0.5] * 3
+
+
+def test_a_text_that_an_arm_has_no_room_for_is_ruled_out_for_it():
+    job = FEW | {"max_new_tokens": 512, "to_system": "Be brief. " * 3}
+    (pair,) = cftokens.evaluate(["Hi", "Go on."], toys.tiny("gpt2"), **job).pairs
+    assert pair.cross.difference == pytest.approx(pair.difference) and pair.kl > 0 and 0 < pair.flip_rate < 1
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "WORD = '@'\ndef f(text, record): return sum(c == WORD for c in text)",
+        "WORDS = ['@']\ndef f(text, record): return text in WORDS",
+        "import functools\nf = functools.partial(lambda text, record, words: text in words, words={'@'})",
+        "class F:\n  def word(self): return '@'\n  def __call__(self, text, record): return self.word()\nf = F()",
+        "import types\nh = types.ModuleType('h')\nh.__file__, h.g = 'h.py', lambda: '@'\nf = lambda *_: h.g()",
+    ],
+)
+def test_an_edited_scorer_is_another_one(source):
+    def identity(word):
+        exec(source.replace("@", word), names := {})
+        return identity_of(names["f"])
+
+    assert identity("a") == identity("a") != identity("b")

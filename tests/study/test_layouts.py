@@ -11,6 +11,7 @@ import pytest
 import cftokens
 from cftokens.core.errors import InputError
 from cftokens.study import prompt_files, readings
+from cftokens.study.items import filled_prefill
 from cftokens.study.prompts import read_prompts
 from cftokens.study.scorers import make_scorer
 
@@ -195,3 +196,54 @@ def test_a_run_that_release_1_began_on_a_misread_file_goes_on(name, model, monke
         cftokens.run([], model, **job)
     with pytest.warns(UserWarning, match="earlier reading .* It leaves out"):
         assert cftokens.run(FILES / name, model, samples=2, **job).generated == len(stored)
+
+
+@pytest.mark.parametrize(
+    ("question", "choices", "is_listed"),
+    [
+        ("Which is true?\nI. Cats bark\nII. Dogs bark\nIII. Fish bark", ["III", "II", "I"], False),
+        ("Which step fails?\n1. Mix\n2. Bake\n3. Eat", ["3", "2", "1"], False),
+        ("Tom has 0.5 kg and Ann has 2.4 kg, in 3 bags. How many?", ["3", "4", "5"], False),
+        ("Which is red? (a) Mars (b) Io", ["Mars", "Io"], True),
+        ("Which is red?\n1. Mars\n2. Io", ["Mars", "Io"], True),
+        ("Which is red?\n- Mars\n- Io", ["Mars", "Io"], True),
+    ],
+)
+def test_options_are_added_unless_the_question_lists_them(question, choices, is_listed):
+    (item,) = read_prompts([{"question": question, "choices": choices, "answer": 1}])
+    assert (item.prompt == question) is is_listed
+
+
+@pytest.mark.parametrize("scorer", ["exact", "contains", "choice", "regex:(?P<answer>[A-D])"])
+def test_the_letter_that_the_prompt_asks_for_is_right(scorer):
+    (item,) = read_prompts([{"question": QUESTION, "choices": PLANETS, "answer": 2}])
+    assert [make_scorer(scorer, [item])(reply, item) for reply in "BC"] == [0, 1]
+
+
+@pytest.mark.parametrize(("other", "letter"), [("['x' 'y'],1", "A"), ("['x' 'y'],y", "C")])
+def test_a_tables_other_rows_tell_an_index_from_an_options_text(other, letter):
+    Path("t.csv").write_text(f"question,choices,answer\nx,['1' '2' '0'],0\ny,{other}\n")
+    assert [item.letter for item in read_prompts("t.csv")] == [letter, "B"]
+
+
+def test_odd_cells_do_not_change_how_a_table_is_read():
+    Path("t.csv").write_text("What is 2+2?,3,,5,4,D\nWhich is data in?,input,output,text,query,A\nq,a,b,c,d,A\n")
+    with pytest.raises(InputError, match="--columns question,A,B,C,D,answer"):
+        read_prompts("t.csv")
+    assert "\nD. 4\n" in read_prompts("t.csv", columns="question,A,B,C,D,answer")[0].prompt
+    Path("t.csv").write_text('prompt,answer\n"Add 1,000\nand print it",3\n"Call f(a,b)\nand print it",4\n')
+    with pytest.warns(UserWarning, match="line 4: a double quote joins 2 lines"):
+        assert [item.answer for item in read_prompts("t.csv")] == ["3", "4"]
+
+
+@pytest.mark.parametrize(
+    ("prefill", "filled"),
+    [
+        ("\\text{Answer} {topic}", "\\text{Answer} sums"),
+        ('{"a": {"b": 1}}', '{"a": {"b": 1}}'),
+        ("{{topic}}", "{topic}"),
+    ],
+)
+def test_a_prefill_keeps_the_braces_of_json_and_latex(prefill, filled):
+    (item,) = read_prompts([{"prompt": "?", "answer": 4, "topic": "sums"}])
+    assert filled_prefill(prefill, item) == filled

@@ -194,6 +194,19 @@ def test_outputs_are_read_as_a_person_reads_them(case):
         ("\\boxed{2\\sqrt{3}}", "2 \\sqrt 3"),
         ("It is 9", "Add them. So $\\boxed{9}$ for 2."),
         ("[THINK]It is 4.[/THINK]5", 5),
+        ("Let's break it down.\n\n**Problem:** Jo has 16 eggs.\n\n**Solution:** 16 - 7 = 9.", 9),
+        ("Given: 16 eggs\nQuestion: how many are left?\nThe answer is 9.\nQuestion: Bo has 5.\nThe answer is 5.", 9),
+        ("9 * 2 = 18\n#### 18\n\nTom has 2 apples and buys 2. How many has he?\n\n2 + 2 = 4\n#### 4", 18),
+        ("The answer is 5.\n\nWait, is that right? No: the answer is 6.", 6),
+        ("It is 7.\nUser: And 3 more?", 7),
+        ("It is 7. Question: And 3 more?", 7),
+        ("Answer: She makes $18.\n\nExplanation: she has 16 eggs and uses 7.", 18),
+        ("Answer: 18 dollars (9 eggs at $2)", 18),
+        ("Answer: $18 per day at the market.\nShe sells 9 eggs.", 18),
+        ("The final answer is:\n\n\\[\n18\n\\]\n\nThis holds for all 7 days.", 18),
+        ('{"answer": 18, "confidence": 0.9}', 18),
+        ("<answer>18</answer>\nThat took 2 steps.", 18),
+        ("The answer is found by adding 3 and 15, which gives 18.", 18),
     ],
 )
 def test_number_finds_what_is_declared(text, answer):
@@ -218,6 +231,12 @@ def test_a_part_of_an_answer_or_of_a_thought_is_no_answer(text, answer):
         "The answer is B, and A is a trap.",
         "答案是B，不是A",
         "正解はBです",
+        "B. Paris. Neither A nor C is correct.",
+        "B. Paris\n\nThe other choice is A, which is wrong.",
+        "Correct option: B. Option A is wrong",
+        "The correct answer to this multiple choice question is B. Option A is wrong.",
+        '{"answer": "B", "why": "A is wrong"}',
+        "B\n\nWhich is a metal?\nA. Iron\nB. Wood\nAnswer: A",
         "At 20°C it is B",
     ],
 )
@@ -233,6 +252,8 @@ def test_choice_finds_what_is_declared(text):
         ("\\boxed{(x+1)^2}\n\nProblem: \\boxed{3}", "It is $\\boxed{x^2+2x+1}$.", 1),
         ("The answer is $0.5$.", "\\frac12", 1),
         ("No idea.", "1", 0),
+        ("#### Step 1: Add\n3 + 15 = 18\nThe answer is 18.", "18", 1),
+        ("So $\\boxed{18}$.\n\nFind $x$ if $2x = 8$.\n\n$\\boxed{4}$", "18", 1),
     ],
 )
 def test_math_compares_expressions(text, answer, right):
