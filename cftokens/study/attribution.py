@@ -21,6 +21,7 @@ from cftokens.study.plan import BATCH_SIZE
 from cftokens.study.rivals import Design, Rivals
 
 _LEAST_BUDGET, _MOST_BUDGET = 200, 20_000
+_SHORTEST = 10  # tokens to expect after a rival, which may well reopen a text that was about to end
 _STEPS_A_WAVE = 128  # each may hold clocks of its own
 
 
@@ -79,7 +80,7 @@ class Attribution:
         return Explanation(self._score, tuple(steps), self.spent, self._trace)
 
     def _cost(self, at: int) -> int:
-        return min(max(len(self._trace.steps) - at - 1, 4), self._arm.settings.max_new_tokens - at - 1)
+        return min(max(len(self._trace.steps) - at - 1, _SHORTEST), self._arm.settings.max_new_tokens - at - 1)
 
     def _logits(self, stop: int) -> Iterator[tuple[int, torch.Tensor]]:
         trace, model = self._trace, self._arm.model
@@ -98,7 +99,7 @@ class Attribution:
         ]
         heapq.heapify(queue)
         wanted, steps, cost = dict[tuple[int, int], None](), set[int](), 0
-        while queue and cost <= left / 2 and len(steps) < _STEPS_A_WAVE:
+        while queue and cost <= left / 3 and len(steps) < _STEPS_A_WAVE:
             _, at = heapq.heappop(queue)
             tokens = self._rivals[at].design(self._tries[at] + 1).weights
             new = [(at, token) for token in tokens if (at, token) not in self._outcomes and (at, token) not in wanted]
