@@ -87,9 +87,17 @@ def explained(explanation: Explanation) -> str:
     tried = sum(step.effect is not None for step in explanation.steps)
     found = "" if not tried or any(step.effect for step in explanation.steps) else " None of them changed the score."
     return (
-        f"The text scores {explanation.score:g}. {tried:,} of {count(len(explanation.steps), 'step')} were tried,"
+        f"The text scores {explanation.score:g}, and {tried:,} of {count(len(explanation.steps), 'step')} were tried,"
         f" with {count(explanation.tokens, 'generated token')}.{found}"
     )
+
+
+def effect_interval(bounds: tuple[float, float] | None) -> str:
+    return " to ".join(map(effect, bounds)) if bounds else "no interval"
+
+
+def effect(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:+z.3f}".replace("-", "−")
 
 
 def count(amount: int, noun: str) -> str:
@@ -104,7 +112,7 @@ def token_details(token: Any, notes: dict[int, str]) -> str:
 
 def effects(explanation: Explanation) -> dict[int, str]:
     def tried(step: Any) -> str:
-        return f"necessity {share(step.necessity)}, effect {signed(step.effect)}, rival {quoted(step.rival)}"
+        return f"necessity {share(step.necessity)}, effect {effect(step.effect)}, rival {quoted(step.rival)}"
 
     return {
         s.step: f"doubt {share(s.doubt)}, {'not tried' if s.effect is None else tried(s)}" for s in explanation.steps

@@ -145,7 +145,7 @@ def explanation_view(explanation: Explanation, styled: bool) -> RenderableType:
             repr(s.text),
             f"{s.doubt:.2f}",
             f"{s.necessity:.2f}",
-            f"{phrases.signed(s.effect)} ({interval(s.ci)})",
+            f"{phrases.effect(s.effect)} ({phrases.effect_interval(s.ci)})",
             repr(s.rival),
         )
         for s in decisive
