@@ -3,6 +3,7 @@
 import inspect
 import json
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -24,7 +25,10 @@ def signatures():
     public = {name: getattr(cftokens, name) for name in cftokens.__all__}
     public |= {f"Trace.{name}": getattr(cftokens.Trace, name) for name in ("load", "save", "to_dict")}
     return {
-        name: [[p.name, p.kind.name, repr(p.default)] for p in inspect.signature(value).parameters.values()]
+        name: [
+            [p.name, p.kind.name, re.sub(r" at 0x\w+", "", repr(p.default))]
+            for p in inspect.signature(value).parameters.values()
+        ]
         for name, value in public.items()
         if name not in ("Error", "InputError")
     }

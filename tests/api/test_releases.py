@@ -9,7 +9,8 @@ import toys
 
 import cftokens
 
-RELEASES = pytest.mark.parametrize("release", sorted(Path(__file__).parents[1].glob("fixtures/release-*")), ids=["1"])
+FOLDERS = sorted(Path(__file__).parents[1].glob("fixtures/release-*"))
+RELEASES = pytest.mark.parametrize("release", FOLDERS, ids=lambda folder: folder.name)
 LOADING = {"device": "cpu", "cache_dir": "c", "vocab_dir": "v", "trust_remote_code": False, "int8_threshold": 0}
 FILTERS = {"seed": 1, "temperature": 1, "top_k": 9, "top_p": 0.9, "min_p": 0.01, "coupling": "step"}
 PLAIN = FILTERS | {"max_new_tokens": 4, "stop": ["zz"], "decoder": "plain"}
@@ -76,7 +77,8 @@ def test_the_explorer_keeps_its_routes(release):
     assert set(promised(release, "routes")) <= set(releases.explorer_routes())
 
 
-@RELEASES
 @pytest.mark.parametrize("kind", ["llama", "gpt2", "t5"])
-def test_seeds_keep_their_tokens(release, kind):
-    assert releases.tokens(kind) == promised(release, "tokens")[kind]
+def test_seeds_keep_their_tokens(kind):
+    now = releases.tokens(kind)
+    for release in FOLDERS:
+        assert promised(release, "tokens")[kind].items() <= now.items(), release.name

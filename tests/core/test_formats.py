@@ -29,6 +29,11 @@ def fixture_study(output, samples=3):
     )
 
 
+def crossed_study(output):
+    options = {"prefill": "b", "repetition_penalty": 1.5, "to_presence_penalty": 0.5, "max_new_tokens": 6}
+    return cftokens.evaluate(["a", "ab"], {"m": fixture_model()}, output=output, scorer="length", samples=3, **options)
+
+
 def holds(now, stored):
     """Later releases may add fields."""
     if isinstance(stored, dict):
@@ -68,6 +73,14 @@ def test_a_stored_evaluation_scores_as_it_did_and_grows():
     assert Path("old/runs/flat.jsonl").read_bytes() == (FIXTURES / "eval/runs/flat.jsonl").read_bytes()
     assert fixture_study("old", 4).to_dict() == fixture_study("new", 4).to_dict()
     assert cftokens.replay("old/runs/flat.jsonl", fixture_model(0.5)).agreement == 1
+
+
+def test_a_stored_cross_scored_evaluation_needs_no_new_pass():
+    shutil.copytree(FIXTURES / "crossed", "old")
+    (stored,), (now,) = json.loads(Path("old/eval.json").read_bytes())["pairs"], crossed_study("old").pairs
+    assert (now.cross.difference, now.kl) == pytest.approx((stored["cross"]["difference"], stored["kl"]))
+    assert Path("old/logprobs.jsonl").read_bytes() == (FIXTURES / "crossed/logprobs.jsonl").read_bytes()
+    assert [cftokens.replay(run, fixture_model()).agreement for run in Path("old/runs").glob("*.jsonl")] == [1, 1]
 
 
 @pytest.mark.parametrize(
