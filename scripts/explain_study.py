@@ -15,7 +15,7 @@ import cftokens
 
 
 def main() -> None:
-    chance, model, score, agreed = random.Random(0), cftokens.load("smol"), cftokens.scorer("number"), []
+    chance, model, score, agreed = random.Random(2), cftokens.load("smol"), cftokens.scorer("number"), []
     for seed in itertools.count():
         problem = arithmetic_task.problem(chance)
         trace = cftokens.generate(problem["question"], model, seed=seed, max_new_tokens=48)

@@ -92,11 +92,13 @@ class Attribution:
         same = columns.tensor(columns.twins.get(columns.leader(written), [written]))
         return distribution(logits[None], self._arm.settings)[0].index_fill_(0, same, 0)
 
+    def _unsure(self, at: int) -> float:
+        """How far a step's place in the ranking may be off. It depends on no score, so the estimates stay unbiased."""
+        tries = self._tries[at]
+        return self._doubts[at] * (self._rivals[at].design(tries).rest if tries else 1) / math.sqrt(tries + 1)
+
     def _wave(self, left: int) -> list[tuple[int, int]]:
-        """The next try goes to the step with the most doubt for each of its tries, as seats go to parties."""
-        queue = [
-            (-self._doubts[at] / (self._tries[at] + 1), at) for at in self._rivals if self._tries[at] < self._most_tries
-        ]
+        queue = [(-self._unsure(at), at) for at in self._rivals if self._tries[at] < self._most_tries]
         heapq.heapify(queue)
         wanted, steps, cost = dict[tuple[int, int], None](), set[int](), 0
         while queue and cost <= left / 3 and len(steps) < _STEPS_A_WAVE:
@@ -109,7 +111,7 @@ class Attribution:
             cost, self._tries[at] = cost + len(new) * self._cost(at), self._tries[at] + 1
             steps.update(at for _ in new)
             if self._tries[at] < self._most_tries:
-                heapq.heappush(queue, (-self._doubts[at] / (self._tries[at] + 1), at))
+                heapq.heappush(queue, (-self._unsure(at), at))
         return list(wanted)
 
     def _noises(self, steps: set[int]) -> dict[int, Coupling | None]:
