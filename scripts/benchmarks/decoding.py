@@ -5,11 +5,13 @@ import time
 from unittest import mock
 
 import torch
+import transformers
 
 import cftokens
 from benchmarks.shapes import random_llama
 from benchmarks.timing import STORY, length, ours, rates, report, stock, theirs
-from cftokens.backends.transformers import attention
+from cftokens.backends.transformers import attention, quantization
+from cftokens.backends.transformers.network import Network
 from cftokens.core.prompt import Prompt
 from cftokens.core.settings import Settings
 from cftokens.engine.teacher_forcing import scan
@@ -72,12 +74,17 @@ def _against_bitsandbytes(name: str, repeats: int) -> None:
         "cftokens": lambda: length(ours(model, [STORY], TOKENS)),
     }
     report(rivals, repeats)
-    # 8-bit magnifies attention's rounding, so there both sides must do it in float64.
-    attention.install(network.config)
-    with torch.inference_mode(), attention.describing(model.keeps_bits, [len(ids)]):
+    network = stock(name)  # the first may have repacked its weights for a bf16 kernel
+    quantization.widen_4bit(network)
+    attention.install(network.config)  # 8-bit magnifies attention's rounding, so there both sides do it in float64
+    wrapped, cache, expected = Network(network), transformers.DynamicCache(), []
+    with torch.inference_mode():
         logits = torch.stack(list(scan(model, ids[:1], ids[1:])))
-        expected = network(torch.tensor([ids[:-1]], device=network.device)).logits[0]
-    print(f"largest difference in a logit: {(logits - expected).abs().max():.1e}")
+        for count, token in enumerate(ids[:-1], 1):  # in passes of one token, both find the same outliers
+            with attention.describing(model.keeps_bits, [count]):
+                step, _ = wrapped.forward(cache, input_ids=wrapped.tensor([[token]]))
+            expected.append(step[0, 0])
+    print(f"largest difference in a logit: {(logits - torch.stack(expected)).abs().max():.1e}")
 
 
 def overhead(repeats: int) -> None:
