@@ -30,7 +30,7 @@ _OPENING = re.compile(r"""(?:[*_\s"]|\\\[\s|\$\$\s)*""")
 def own_part(text: str) -> str:
     """A base model that has answered goes on with further questions. A chat model may first restate the one asked."""
     text = text.strip()
-    declared = [at for at, _ in boxes(text)] + [phrase.end() for phrase, _ in statements(text)]
+    declared = [at for at, _ in boxes(text)] + list(_ends_of_answers(text))
     answered = 1 if re.match(r"[A-Z]\n", text) else min(declared, default=len(text))
     repeated = _REPEATED_QUESTION.match(text)
     found = _NEW_QUESTION.search(text, repeated.end() if repeated else 0)
@@ -42,6 +42,13 @@ def own_part(text: str) -> str:
         found = _NEW_QUESTION.search(text, found.end())
     ends = (one.start() for one in (found, _BARE_QUESTION.search(text, answered)) if one)
     return text[: min(ends, default=None)].rstrip()
+
+
+def _ends_of_answers(text: str) -> Iterator[int]:
+    """The heading "Answer:" may only open the working, so it counts where little follows on its line."""
+    for phrase, line in statements(text):
+        if not phrase[0].endswith(":") or (len(line.split()) < 5 and re.search(r"\d|\b[A-Z]\b", line)):
+            yield text.index(line, phrase.end()) + len(line)
 
 
 def boxes(text: str) -> Iterator[tuple[int, str]]:
