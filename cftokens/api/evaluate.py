@@ -244,11 +244,9 @@ def _judge(
 
 
 def _with_shortfalls(evaluation: Evaluation, runners: list[Runner], scores: np.ndarray) -> Evaluation:
-    models, examples, firsts = (
-        [],
-        list[CutOff](),
-        [parse(runner.file.row(0), str(runner.file.path)) for runner in runners],
-    )
+    models, examples = [], list[CutOff]()
+    rows = (parse(runner.file.row(0), str(runner.file.path)) for runner in runners)
+    firsts = [(*row.earlier, row)[0] for row in rows]
     for model, runner, own, first in zip(evaluation.models, runners, scores, firsts, strict=True):
         slots = range(runner.plan.rows)
         cut = [slot for slot in slots if runner.file.row(slot)["finish_reason"] in ("length", "context")]
@@ -256,7 +254,7 @@ def _with_shortfalls(evaluation: Evaluation, runners: list[Runner], scores: np.n
             CutOff(model.name, row["id"], row["sample"], row["text"]) for row in map(runner.file.row, cut[:EXAMPLES])
         )
         unanswered = float(np.isnan(own).mean()) if looks_for_answer(evaluation.scorer) else None
-        changes = changes_of(*((*trace.earlier, trace)[0] for trace in (firsts[0], first)))
+        changes = changes_of(firsts[0], first)
         models.append(replace(model, truncated=len(cut) / len(slots), unanswered=unanswered, changes=changes))
     if shares := [f"{share(model.truncated)} for {model.name}" for model in models if model.truncated]:
         warn(

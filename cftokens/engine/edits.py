@@ -120,9 +120,8 @@ def _search(pattern: re.Pattern[str], wanted: str, text: str, start: int, flag: 
 def _boundary_before(trace: Trace, character: int) -> int:
     """The last place between steps, and between characters, that is not past `character`."""
     step = bisect.bisect_right(trace.offsets, character) - 1
-    keeps_markers = trace.reply != trace.text and character < len(
-        trace.text
-    )  # they have no text, but are no part of it
+    # A marker such as </think> may have no text of its own, and must outlive an edit of the word after it.
+    keeps_markers = trace.reply != trace.text and character < len(trace.text)
     while step and (trace.steps[step - 1].partial or not (trace.steps[step - 1].text or keeps_markers)):
         step -= 1
     return step
