@@ -3,23 +3,19 @@
 import json
 import random
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
-import torch
+import stored_work
 import toys
+from stored_work import fixture_model
 
 import cftokens
 from cftokens.core.serialization import to_data
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/format-1"
 TRACES = ["step", "clock", "stream", "edited", "hindsight", "rejection", "power"]
-
-
-def fixture_model(scale=1):
-    """Its weights are exact numbers, so it is the same model with any release of torch."""
-    logits = torch.tensor([[-2.5, -3, 0.5, -0.25, 0], [-3, -2.5, 0, 0.25, 1]]).repeat(3, 1)[:5]
-    return toys.chain(logits=scale * logits)
 
 
 def fixture_study(output, samples=3):
@@ -81,6 +77,24 @@ def test_a_stored_cross_scored_evaluation_needs_no_new_pass():
     assert (now.cross.difference, now.kl) == pytest.approx((stored["cross"]["difference"], stored["kl"]))
     assert Path("old/logprobs.jsonl").read_bytes() == (FIXTURES / "crossed/logprobs.jsonl").read_bytes()
     assert [cftokens.replay(run, fixture_model()).agreement for run in Path("old/runs").glob("*.jsonl")] == [1, 1]
+
+
+def test_stored_conversations_and_their_edit_resume():
+    shutil.copytree(FIXTURES / "work", "old")
+    for name, job in {"turns": stored_work.conversations, "edited": stored_work.edited_run}.items():
+        path = Path(f"old/{name}.jsonl")
+        stored = [trace.token_ids for trace in cftokens.read_run(path)]
+        path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:-1]))
+        assert job("old").generated == 1
+        assert [trace.token_ids for trace in cftokens.read_run(path)] == stored
+
+
+@pytest.mark.filterwarnings("ignore::cftokens.core.errors.Notice")
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="a scorer is known by its bytecode")
+def test_stored_scores_and_verdicts_still_count():
+    shutil.copytree(FIXTURES / "work", "old")
+    stored_work.judged_study("old")
+    assert Path("old/judged/verdicts.jsonl").read_bytes() == (FIXTURES / "work/judged/verdicts.jsonl").read_bytes()
 
 
 @pytest.mark.parametrize(
