@@ -16,7 +16,7 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein, Prefix
 
 import cftokens
-from cftokens.study.statistics import variance_ratio
+from cftokens.evaluation.statistics import variance_ratio
 
 PROMPTS = [json.loads(line) for line in (Path(__file__).parent / "data/coupling-prompts.jsonl").open(encoding="utf-8")]
 BASE = ("smol-135m", "prompt")

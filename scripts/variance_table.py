@@ -21,7 +21,7 @@ import transformers
 import cftokens
 from cftokens.api import evaluate
 from cftokens.core.names import ALIASES
-from cftokens.study import estimators, statistics
+from cftokens.evaluation import estimators, statistics
 
 
 def rounded_copy(folder: Path) -> str:

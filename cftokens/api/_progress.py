@@ -15,8 +15,8 @@ from cftokens.engine.arm import Request
 from cftokens.engine.decoders.power import Proposal
 from cftokens.engine.generation import Listener, generate_samples
 from cftokens.report.progress import progress_bar
-from cftokens.study.plan import Shard
-from cftokens.study.runner import Runner, fill
+from cftokens.runs.plan import Shard
+from cftokens.runs.runner import Runner, fill
 
 
 def fill_with_progress(runners: Sequence[Runner], shard: Shard, progress: bool) -> int:

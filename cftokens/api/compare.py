@@ -9,10 +9,10 @@ from cftokens.core.errors import InputError
 from cftokens.core.files import PathLike
 from cftokens.core.stored import TraceLike, as_trace, is_run
 from cftokens.core.trace import Trace
-from cftokens.study.items import Item
-from cftokens.study.prompts import read_prompts
-from cftokens.study.run_comparison import compare_runs
-from cftokens.study.scorers import make_scorer
+from cftokens.datasets.items import Item
+from cftokens.datasets.prompts import read_prompts
+from cftokens.evaluation.run_comparison import compare_runs
+from cftokens.scoring.scorers import make_scorer
 
 Compared = Comparison | RunComparison
 

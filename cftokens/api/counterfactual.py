@@ -16,8 +16,8 @@ from cftokens.core.stored import TraceLike, as_trace, is_run
 from cftokens.core.trace import Trace
 from cftokens.engine.counterfactuals import Change
 from cftokens.report.progress import progress_bar
-from cftokens.study.plan import BATCH_SIZE, Shard, check_count
-from cftokens.study.run_edit import RunEdit
+from cftokens.runs.plan import BATCH_SIZE, Shard, check_count
+from cftokens.runs.run_edit import RunEdit
 
 
 def counterfactual(

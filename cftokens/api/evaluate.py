@@ -22,22 +22,22 @@ from cftokens.core.names import VLLM, LoadOptions
 from cftokens.core.prompt import ChatOptions
 from cftokens.core.stored import coupling_of_runs
 from cftokens.core.trace import parse
+from cftokens.datasets.items import FileOptions, Item
+from cftokens.evaluation.arms import ArmPlan, Arms, Models, file_names, plan_arms
+from cftokens.evaluation.cross_scoring import CrossScorer, obstacle
+from cftokens.evaluation.estimators import Likelihoods
+from cftokens.evaluation.gates import GateOptions
+from cftokens.evaluation.results import EXAMPLES, CutOff, Evaluation, TextOf, summarise
 from cftokens.report.phrases import share
 from cftokens.report.plot import error_plot
 from cftokens.report.sheet import csv_bytes
-from cftokens.study import user_functions
-from cftokens.study.arms import ArmPlan, Arms, Models, file_names, plan_arms
-from cftokens.study.cross_scoring import CrossScorer, obstacle
-from cftokens.study.estimators import Likelihoods
-from cftokens.study.function_identity import identity_of
-from cftokens.study.gates import GateOptions
-from cftokens.study.items import FileOptions, Item
-from cftokens.study.ledger import Ledger, key_of
-from cftokens.study.plan import BATCH_SIZE, Plan, Shard
-from cftokens.study.readings import Reader, runners_for
-from cftokens.study.results import EXAMPLES, CutOff, Evaluation, TextOf, summarise
-from cftokens.study.runner import Runner
-from cftokens.study.scorers import (
+from cftokens.runs.plan import BATCH_SIZE, Plan, Shard
+from cftokens.runs.readings import Reader, runners_for
+from cftokens.runs.runner import Runner
+from cftokens.scoring import user_functions
+from cftokens.scoring.function_identity import identity_of
+from cftokens.scoring.ledger import Ledger, key_of
+from cftokens.scoring.scorers import (
     BUILT_IN,
     Judge,
     built_in,
@@ -46,7 +46,7 @@ from cftokens.study.scorers import (
     make_judge,
     make_scorer,
 )
-from cftokens.study.verdicts import Case, Verdicts
+from cftokens.scoring.verdicts import Case, Verdicts
 
 SAMPLES = 10
 #: The coupling that measures best, in docs/couplings.md.

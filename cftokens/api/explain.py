@@ -6,18 +6,18 @@ from typing import Any
 
 from cftokens.api._progress import show_progress
 from cftokens.api._session import session
+from cftokens.attribution.tokens import Attribution
 from cftokens.backends.pool import ModelLike, paired
 from cftokens.core.errors import InputError, Interrupted
 from cftokens.core.explanation import Explanation
 from cftokens.core.names import LoadOptions
 from cftokens.core.stored import TraceLike, as_trace
 from cftokens.core.trace import Trace
+from cftokens.datasets.items import Item
 from cftokens.engine.rounding import still_writes
 from cftokens.engine.session import Setup
-from cftokens.study.attribution import Attribution
-from cftokens.study.items import Item
-from cftokens.study.plan import check_count
-from cftokens.study.scorers import looks_for_answer, make_scorer
+from cftokens.runs.plan import check_count
+from cftokens.scoring.scorers import looks_for_answer, make_scorer
 
 SAMPLES = 8
 _MOST_SAMPLES = 10_000

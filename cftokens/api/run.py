@@ -12,10 +12,10 @@ from cftokens.core.names import DEFAULT_MODEL
 from cftokens.core.prompt import ChatOptions
 from cftokens.core.results import RunSummary
 from cftokens.core.stored import coupling_of_runs
-from cftokens.study.items import FileOptions
-from cftokens.study.plan import BATCH_SIZE, Plan, Shard
-from cftokens.study.readings import Reader, runners_for
-from cftokens.study.runner import Runner
+from cftokens.datasets.items import FileOptions
+from cftokens.runs.plan import BATCH_SIZE, Plan, Shard
+from cftokens.runs.readings import Reader, runners_for
+from cftokens.runs.runner import Runner
 
 
 def run(

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from cftokens.core.errors import InputError
-from cftokens.study.items import item_of_record
-from cftokens.study.scorers import BUILT_IN, is_built_in, make_scorer
+from cftokens.datasets.items import item_of_record
+from cftokens.scoring.scorers import BUILT_IN, is_built_in, make_scorer
 
 
 def scorer(name: str) -> Callable[[str, Mapping[str, Any]], float]:

@@ -37,7 +37,7 @@ from cftokens.core.settings import Settings, split_options
 from cftokens.core.stored import as_trace, has_many, is_run
 from cftokens.core.trace import Trace
 from cftokens.report.terminal import comparison_view, line
-from cftokens.study.plan import BATCH_SIZE
+from cftokens.runs.plan import BATCH_SIZE
 
 
 def counterfactual(

@@ -19,11 +19,11 @@ from cftokens.core.names import LoadOptions, is_folder
 from cftokens.core.options import Option, Options, flag, option
 from cftokens.core.prompt import ChatOptions
 from cftokens.core.settings import Settings
-from cftokens.study.arms import VARYING
-from cftokens.study.gates import GateOptions
-from cftokens.study.items import FileOptions
-from cftokens.study.prompt_files import SUFFIXES
-from cftokens.study.scorers import BUILT_IN
+from cftokens.datasets.items import FileOptions
+from cftokens.datasets.prompt_files import SUFFIXES
+from cftokens.evaluation.arms import VARYING
+from cftokens.evaluation.gates import GateOptions
+from cftokens.scoring.scorers import BUILT_IN
 
 Given = dict[str, Any]
 

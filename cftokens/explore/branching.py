@@ -14,7 +14,7 @@ from cftokens.explore import tree
 from cftokens.explore.allowed_models import AllowedModels
 from cftokens.report.html import render
 from cftokens.report.layout import excerpt
-from cftokens.study.scorers import BUILT_IN, is_built_in
+from cftokens.scoring.scorers import BUILT_IN, is_built_in
 from cftokens.vocabulary.chat_template import strips_space
 
 _SETTINGS = {"seed", "temperature", "coupling", "max_new_tokens", "system", "prefill"}

@@ -13,8 +13,8 @@ from cftokens.core.settings import Settings
 from cftokens.core.trace import Trace, parse
 from cftokens.engine.arm import Arm, Request
 from cftokens.engine.generation import generate
-from cftokens.study.plan import BATCH_SIZE, sample_seed
-from cftokens.study.runfile import RunFile
+from cftokens.runs.plan import BATCH_SIZE, sample_seed
+from cftokens.runs.runfile import RunFile
 
 
 class Sample(NamedTuple):

@@ -14,10 +14,10 @@ from cftokens.core.comparison import Comparison, RunComparison
 from cftokens.core.errors import InputError
 from cftokens.core.explanation import Explanation
 from cftokens.core.trace import Trace
+from cftokens.evaluation.results import Evaluation, Pair
 from cftokens.report import layout, phrases
 from cftokens.report.plot import error_plot
 from cftokens.report.run_rows import RunRows
-from cftokens.study.results import Evaluation, Pair
 
 Result = Trace | Comparison | RunComparison | Evaluation | Explanation
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from cftokens.study.results import Evaluation, Pair
+    from cftokens.evaluation.results import Evaluation, Pair
 
 COLUMNS = 3
 PANEL_INCHES = (3.9, 3.4)

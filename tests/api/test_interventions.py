@@ -9,7 +9,7 @@ import torch
 import toys
 
 import cftokens
-from cftokens.study import rivals
+from cftokens.attribution import rivals
 
 PROMPTS = ["Tell me a story.", "Hi", "Once upon a time"]
 JOB = {"samples": 2, "max_new_tokens": 14}

@@ -11,10 +11,10 @@ from cftokens.core.comparison import Comparison, RunComparison
 from cftokens.core.prompt import Prompt
 from cftokens.core.settings import Settings
 from cftokens.core.trace import ModelInfo, Rival, Step, Trace
+from cftokens.datasets.items import Item
+from cftokens.evaluation.results import summarise
 from cftokens.report import layout
 from cftokens.report.html import to_html
-from cftokens.study.items import Item
-from cftokens.study.results import summarise
 
 MARKUP = '"><img src=x onerror="window.hacked=1"></script><blink>'
 

@@ -10,9 +10,9 @@ from report.test_html import HOSTILE, MARKUP, evaluated, written
 
 import cftokens
 from cftokens.core.comparison import Comparison
+from cftokens.datasets.items import Item
+from cftokens.evaluation.results import summarise
 from cftokens.report import run_rows
-from cftokens.study.items import Item
-from cftokens.study.results import summarise
 
 LONG = Comparison(written("|".join([" word"] * 512)), written("|".join([" word"] * 100 + [" other"] * 412)))
 

@@ -8,10 +8,10 @@ import pytest
 import torch
 from scipy import stats
 
+from cftokens.runs.plan import sample_seed
 from cftokens.sampling import noise
 from cftokens.sampling.couplings.clock import ClockCoupling
 from cftokens.sampling.shortlist import Shortlist
-from cftokens.study.plan import sample_seed
 from cftokens.vocabulary import entries
 
 KEYS = torch.tensor([entries.key(entries.text(b"%d" % number)) for number in range(20_000)])

@@ -1,0 +1,1 @@
+"""Finding what made the difference to a score."""

@@ -1,0 +1,1 @@
+"""Comparing arms on many prompts: the study, cross-scoring, statistics and gates."""

@@ -1,0 +1,1 @@
+"""A run: a file of rows that can be resumed, and shared between workers."""

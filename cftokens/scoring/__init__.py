@@ -1,0 +1,1 @@
+"""Scorers and judges, and the store of what they have said."""

@@ -1,0 +1,56 @@
+"""The option that a text chooses, by its letter."""
+
+import re
+
+from cftokens.scoring.answers import boxes, statements
+
+_NO_WORD_BEFORE, _NO_WORD_AFTER = r"(?<![A-Za-zÀ-ɏ\d'’\\°])", r"(?![A-Za-zÀ-ɏ\d'’])"
+_MARKUP = r"""(?:[\s:*_(\[{$"'“（【]|\\[(\[]|\\(?:text|math)(?:bf|rm)?\b|\\boxed){0,12}"""
+_CLOSING = r"""(?:[\s*_)\]}$"'”）】]|\\[)\]]){0,8}"""
+_LETTER = rf"{_NO_WORD_BEFORE}([A-Z]){_NO_WORD_AFTER}"
+_NAMED = re.compile(rf"{_MARKUP}(?i:(?:option|choice|letter) {_MARKUP})?(?:{_LETTER}|([a-z])(?=[)}}]|\.?$))")
+_HEDGE = re.compile(rf"{_CLOSING}(?:or|and|/|,|或|和){_MARKUP}(?i:option {_MARKUP})?{_LETTER}(?!{_CLOSING}[a-z])")
+_CHOSEN = re.compile(
+    r"(?i:(?<!other )(?<!wrong )(?<!incorrect )\b(?:option|choice|letter) (?:is|would be)\b"
+    r"|\b(?:correct|right|best) (?:option|choice)[*_]{0,2}:|\bI(?: would|'d| will)? (?:choose|pick|select|go with)\b)"
+    r"|(?<!不)(?:选择|選擇|选|選)(?![项項])"
+)
+_PRAISED = re.compile(rf"(?<!nor ){_LETTER}{_CLOSING}(?:is (?:the )?(?:correct|right|best|answer)|fits best|正确)")
+_LEADING = re.compile(rf"{_MARKUP}([A-Za-z])(?:[)\]:*_}}\n）。]|\\\)|\.(?!\w)|$)")
+# A and I are also words: "A cat", "I think".
+_WORD = re.compile(r"A (?!(?:is|was|because|since|and|or|as|but|which|not)\b)[a-z]|I (?!(?:is|because|since)\b)[a-z]")
+
+
+def letter_in(text: str, last: str = "J") -> str | None:
+    """The letter last called the answer, else the one that opens the text, else the one that it leaves no doubt of."""
+    declared = [(at, _named(box, False)) for at, box in boxes(text) if not re.search(r"[=+^<>]", box)]
+    declared += [(found.start(), _named(line, ":" in found[0])) for found, line in statements(text) if found[0] != "A:"]
+    declared += [
+        (found.start(), _named(text[found.end() : found.end() + 80], False)) for found in _CHOSEN.finditer(text)
+    ]
+    if letters := [
+        letter for _, letter in sorted(declared, key=lambda one: one[0]) if letter is not None and letter <= last
+    ]:
+        return letters[-1] or None
+    if praised := [letter for letter in _PRAISED.findall(text) if letter <= last]:
+        return praised[-1]
+    if (leading := _LEADING.match(text)) and (letter := leading[1].upper()) <= last:
+        lists_options = letter == "A" and re.search(rf"\n{_MARKUP}B[.):]", text)
+        if not lists_options:
+            return letter
+    lone = [found for found in re.finditer(_LETTER, text) if found[1] <= last and not _is_word(text, found.start())]
+    ends_with_one = lone and re.fullmatch(rf"{_CLOSING}[.!。]?{_CLOSING}", text[lone[-1].end() :])
+    is_hedged = lone[1:] and _HEDGE.match(text, lone[-2].end())
+    return lone[-1][1] if len({found[1] for found in lone}) == 1 or (ends_with_one and not is_hedged) else None
+
+
+def _named(rest: str, opens_sentence: bool) -> str | None:
+    """The letter that `rest` begins with. It is empty if a second is offered beside it."""
+    found = _NAMED.match(rest)
+    if not found or (found[1] and (opens_sentence or found[1] == "I") and _is_word(rest, found.start(1))):
+        return None
+    return "" if _HEDGE.match(rest, found.end()) else (found[1] or found[2]).upper()
+
+
+def _is_word(text: str, at: int) -> bool:
+    return bool(_WORD.match(text, at)) and not text[max(at - 7, 0) : at].lower().endswith(("option ", "choice "))

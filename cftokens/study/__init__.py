@@ -1,1 +1,0 @@
-"""Studies: prompt files, resumable runs, scorers and statistics."""
