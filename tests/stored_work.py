@@ -1,4 +1,4 @@
-"""Jobs that leave files behind. Release 2 ran them once, into fixtures/format-1/work, and tests run them again there."""
+"""Jobs that leave files behind. Release 2 ran them into fixtures/format-1/work, and tests resume them there."""
 
 import torch
 import toys

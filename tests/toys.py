@@ -191,7 +191,7 @@ def passes(network):
     return shapes
 
 
-def exact_law(pair, prompt, max_new_tokens, stop=(), **options):
+def exact_distribution(pair, prompt, max_new_tokens, stop=(), **options):
     """Each output of a chain, as (token ids, text), with its probability. It uses transformers' own processors."""
     network, tokenizer = pair
     start, ends, law = tokenizer.encode(prompt), network.config.eos_token_id, {}
@@ -202,7 +202,7 @@ def exact_law(pair, prompt, max_new_tokens, stop=(), **options):
         if tokens and (tokens[-1] in ends or cut is not None or len(tokens) == max_new_tokens):
             law[tuple(tokens), text[:cut]] = mass
             return
-        for token, chance in enumerate(next_law(network, start, tokens, **options).tolist()):
+        for token, chance in enumerate(next_distribution(network, start, tokens, **options).tolist()):
             if chance:
                 grow([*tokens, token], mass * chance)
 
@@ -210,7 +210,7 @@ def exact_law(pair, prompt, max_new_tokens, stop=(), **options):
     return law
 
 
-def next_law(network, start, tokens, temperature=0.7, top_k=0, repetition_penalty=1.0, presence_penalty=0):
+def next_distribution(network, start, tokens, temperature=0.7, top_k=0, repetition_penalty=1.0, presence_penalty=0):
     ids, logits = torch.tensor([start + tokens]), network.table.weight[(start + tokens)[-1]].double()[None]
     logits = transformers.RepetitionPenaltyLogitsProcessor(float(repetition_penalty))(ids, logits)
     logits[0, list(set(tokens))] -= presence_penalty

@@ -32,7 +32,7 @@ class Design:
 
 @dataclass(frozen=True)
 class Rivals:
-    """A step's law, less the token that was written."""
+    """A step's distribution, less the token that was written."""
 
     likeliest: list[tuple[int, float]]
     #: How many rivals there are.
@@ -41,14 +41,19 @@ class Rivals:
     races: list[list[int]]
 
     @classmethod
-    def of(cls, law: torch.Tensor, seed: int, step: int, tries: int) -> "Rivals":
-        count = int(law.count_nonzero())
-        places, keys = min(count, _MOST_ENUMERATED + 1), torch.arange(len(law), device=law.device)
-        top, rows = (law / law.sum()).topk(places), [noise.row_key(seed, f"explain/{n}", step) for n in range(tries)]
+    def of(cls, others: torch.Tensor, seed: int, step: int, tries: int) -> "Rivals":
+        count = int(others.count_nonzero())
+        places, keys = min(count, _MOST_ENUMERATED + 1), torch.arange(len(others), device=others.device)
+        top, rows = (
+            (others / others.sum()).topk(places),
+            [noise.row_key(seed, f"explain/{n}", step) for n in range(tries)],
+        )
         races = [
             race
             for at in range(0, tries, _RACES_AT_ONCE)
-            for race in (law / noise.exponentials(rows[at : at + _RACES_AT_ONCE], keys)).topk(places).indices.tolist()
+            for race in (others / noise.exponentials(rows[at : at + _RACES_AT_ONCE], keys))
+            .topk(places)
+            .indices.tolist()
         ]
         return cls(list(zip(top.indices.tolist(), top.values.tolist(), strict=True)), count, races)
 

@@ -51,8 +51,8 @@ class Attribution:
     def spend(self, budget: int) -> Iterator[int]:
         """Yields the tokens generated so far. Texts may come out long, so each wave leaves some for the next."""
         for at, logits in self._logits(len(self._trace.steps)):
-            if (law := self._others(at, logits)).any():
-                self._rivals[at] = Rivals.of(law, self._trace.seed, at, self._most_tries)
+            if (others := self._others(at, logits)).any():
+                self._rivals[at] = Rivals.of(others, self._trace.seed, at, self._most_tries)
         while wanted := self._wave(budget - self.spent):
             scheduler, noises, rows = Scheduler(BATCH_SIZE), self._noises({at for at, _ in wanted}), {}
             for at, token in wanted:

@@ -51,7 +51,7 @@ class Batch(Protocol):
         """
 
 
-class Order(NamedTuple):
+class LoopRequest(NamedTuple):
     """A whole text, for a backend that owns its loop. The noise is that of `step`."""
 
     prompt: Tokens
@@ -67,8 +67,8 @@ class Order(NamedTuple):
     audits: bool = False
 
 
-class Server(Protocol):
-    def steps(self, orders: Mapping[Any, Order]) -> Iterator[tuple[Any, Step]]:
+class OwnLoop(Protocol):
+    def steps(self, requests: Mapping[Any, LoopRequest]) -> Iterator[tuple[Any, Step]]:
         """The steps of one round, each with its row. A new key joins, and one that is left out is cancelled."""
 
 
@@ -110,11 +110,11 @@ class Model(abc.ABC):
     #: Whether tokens can be taken back without computing the row again.
     rolls_back: bool
     #: Whether a row's logits have the same bits in any batch and any pass.
-    keeps_bits: bool
+    batch_invariant: bool
     #: Whether its tokens at least are the same, near-ties apart.
     keeps_tokens: bool
     #: If the backend owns its loop: how many rows keep it busy.
-    served_rows: int = 0
+    own_loop_rows: int = 0
 
     def __repr__(self) -> str:
         return f"Model({self.info.label!r})"
@@ -132,8 +132,8 @@ class Model(abc.ABC):
     def invariant(self) -> Self:
         """This model for work that magnifies rounding: it keeps its bits if it can, and else not even its tokens."""
 
-    def server(self) -> Server:
-        """Only if it has `served_rows`."""
+    def own_loop(self) -> OwnLoop:
+        """Only if it has `own_loop_rows`."""
         raise NotImplementedError
 
     def prepare(self) -> None:  # noqa: B027

@@ -95,22 +95,22 @@ _OF_ONE_TEXT = {"prompt": Option(str, "")} | {
 
 Sampling = Annotated[Given, Group.of("Sampling", Settings, "sampling")]
 Decoder = Annotated[Given, Group.of("Decoder", Settings, "decoder")]
-Chat = Annotated[Given, Group.of("Prompt", ChatOptions)]
+ChatFlags = Annotated[Given, Group.of("Prompt", ChatOptions)]
 Source = Annotated[Given, Group.of("Prompt", _Source)]
 Variant = Annotated[Given, Group.of("Loading", LoadOptions, "variant")]
 Columns = Annotated[Given, Group.of("Prompt file", FileOptions)]
 SecondArm = Annotated[Given, _second_arm("The counterfactual alone", _OF_ONE_TEXT)]
 StudyArm = Annotated[Given, _second_arm("The second arm alone", VARYING)]
-Edit = Annotated[Given, Group.of("Edit", EditOptions)]
+EditFlags = Annotated[Given, Group.of("Edit", EditOptions)]
 Gates = Annotated[Given, Group.of("Gates", GateOptions)]
 Folders = Annotated[Given, Group.of("Loading", LoadOptions, "folders")]
 Loading = Annotated[Given, Group.of("Loading", LoadOptions, "device", "folders")]
 
 MODEL_HELP = "An alias, a Hub id, a folder or a .gguf file, then perhaps @REVISION and :4bit, :8bit, :bf16 or :vllm."
-Model = Annotated[str, typer.Option("--model", "--model_name", help=MODEL_HELP)]
+ModelFlag = Annotated[str, typer.Option("--model", "--model_name", help=MODEL_HELP)]
 Models = Annotated[list[str] | None, typer.Option(help="A B C, or A,B,C.")]
 SCORER = typer.Option(help=f"{BUILT_IN}module:function.")
-Scorer = Annotated[str | None, SCORER]
+ScorerFlag = Annotated[str | None, SCORER]
 BatchSize = Annotated[int, typer.Option(help="Rows at a time. It shrinks by itself if memory runs out.")]
 Shard = Annotated[str | None, typer.Option(metavar="I/N", help="Do one share of the job.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

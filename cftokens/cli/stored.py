@@ -39,7 +39,7 @@ def replay(
 def compare(
     traces: Annotated[list[str], typer.Argument(help="Traces, by file or id, or else runs.")],
     *,
-    scorer: o.Scorer = None,
+    scorer: o.ScorerFlag = None,
     prompts: Annotated[str | None, typer.Option(help="The file that made the runs, for its answers.")] = None,
     html: o.Html = None,
     json: o.Json = False,

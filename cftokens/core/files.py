@@ -17,7 +17,7 @@ PathLike = str | os.PathLike[str]
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 
 
-def reading(path: PathLike) -> BinaryIO:
+def opened(path: PathLike) -> BinaryIO:
     try:
         return Path(path).open("rb")
     except OSError as error:
@@ -25,7 +25,7 @@ def reading(path: PathLike) -> BinaryIO:
 
 
 def read_bytes(path: PathLike) -> bytes:
-    with reading(path) as file:
+    with opened(path) as file:
         return file.read()
 
 

@@ -34,7 +34,7 @@ def has_many(run: files.PathLike) -> bool:
 
 def _row_of(run: str, name: str) -> Trace:
     """ID/SAMPLE, or ID for its first sample."""
-    with files.reading(run) as file:
+    with files.opened(run) as file:
         for number, line in enumerate(file, 1):
             row = line_data(line, f"{run}, line {number}") if line.strip() and not is_torn(line) else None
             if isinstance(row, dict) and f"{row.get('id')}/{row.get('sample')}" in (name, f"{name}/0"):
@@ -62,7 +62,7 @@ def line_data(line: bytes, where: str) -> Any:
 
 def read_run(path: files.PathLike) -> Iterator[Trace]:
     """The traces of a run, one at a time. A torn last line is passed over."""
-    with files.reading(path) as file:
+    with files.opened(path) as file:
         for number, line in enumerate(file, 1):
             if line.strip() and not is_torn(line):
                 where = f"{path}, line {number}"

@@ -54,7 +54,7 @@ class PromptFile:
         if path == "-":
             data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
         else:
-            with files.reading(path) as file:
+            with files.opened(path) as file:
                 data = file.read(MAX_FILE_BYTES + 1)
         _check_size(len(data), name)
         return cls(name, _unpacked(data, name) if data.startswith(b"\x1f\x8b") else data)

@@ -39,7 +39,7 @@ def generate(
         while True:
             while len(live) < scheduler.batch_size and (taken := again.popleft() if again else next(source, None)):
                 row = taken[1].row()
-                scheduler.batch_size = max(scheduler.batch_size, row.model.served_rows * (batch_size > 1))
+                scheduler.batch_size = max(scheduler.batch_size, row.model.own_loop_rows * (batch_size > 1))
                 row.report, live[row] = listener.report, (*taken, taken[1].writer())
                 scheduler.submit(row)
             if not live:

@@ -115,8 +115,10 @@ def evidence_for(model: Model, settings: Settings, prompt_ids: Tokens, tokens: T
     probabilities = Matrix(len(tokens), columns.width)
     winners, chances, twin_ranges = [columns.leader(token) for token in tokens], [], {}
     blocks = teacher_force(model, [(prompt_ids, tokens)], not model.keeps_tokens)
-    laws = (distribution(block[part], settings) for _, block in blocks for part in parts_of(block))
-    for at, (own, p) in enumerate(row for law in laws for row in torch.stack([law, columns.merged(law)], 1).cpu()):
+    distributions = (distribution(block[part], settings) for _, block in blocks for part in parts_of(block))
+    for at, (own, p) in enumerate(
+        row for some in distributions for row in torch.stack([some, columns.merged(some)], 1).cpu()
+    ):
         token, probabilities[at] = tokens[at], p
         chances.append(float(p[winners[at]]))
         if not own[token] > 1e-280 or not (settings.temperature or own.argmax() == token):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import torch
 
-from cftokens.backends.protocol import Model, Order
+from cftokens.backends.protocol import LoopRequest, Model
 from cftokens.engine.row import Row
 from cftokens.engine.teacher_forcing import forced_text
 
@@ -16,7 +16,7 @@ class Scheduler:
     def __init__(self, batch_size: int) -> None:
         self.batch_size = batch_size
         self.waiting: deque[Row] = deque()
-        self._groups: dict[tuple[Model, str], _Group | _ServedGroup] = {}
+        self._groups: dict[tuple[Model, str], _Group | _OwnLoopGroup] = {}
 
     @property
     def running(self) -> list[Row]:
@@ -45,7 +45,7 @@ class Scheduler:
     def _admit(self, row: Row) -> bool:
         key = row.model, "speculative" if row.draft else row.sampler.settings.decoder
         if key not in self._groups:
-            self._groups[key] = _ServedGroup(row.model) if row.model.served_rows else _Group(*key)
+            self._groups[key] = _OwnLoopGroup(row.model) if row.model.own_loop_rows else _Group(*key)
         return self._groups[key].admit(row)
 
     def _remove(self, rows: list[Row]) -> None:
@@ -85,12 +85,12 @@ class _Group:
                 row.push(step)
 
 
-class _ServedGroup:
+class _OwnLoopGroup:
     """The rows of a backend that owns its loop."""
 
     def __init__(self, model: Model) -> None:
         self.rows: list[Row] = []
-        self._server, self._given = model.server(), dict[Row, int]()
+        self._loop, self._given = model.own_loop(), dict[Row, int]()
 
     def admit(self, row: Row) -> bool:
         self.rows.append(row)
@@ -98,13 +98,15 @@ class _ServedGroup:
 
     def step(self) -> list[Row]:
         self._given = {row: self._given.get(row, 0) for row in self.rows}
-        for row, step in self._server.steps({row: _order(row) for row in self.rows}):
+        for row, step in self._loop.steps({row: _loop_request(row) for row in self.rows}):
             self._given[row] += 1
             if self._given[row] > len(row.steps) and not row.finish_reason:  # a row may come with its first steps
                 row.push(step)
         return [row for row in self.rows if row.finish_reason]
 
 
-def _order(row: Row) -> Order:
+def _loop_request(row: Row) -> LoopRequest:
     sampler = row.sampler
-    return Order(row.prompt_ids, sampler.settings, row.coupling.seed, row.limit, row.forced, row.start, sampler.rivals)
+    return LoopRequest(
+        row.prompt_ids, sampler.settings, row.coupling.seed, row.limit, row.forced, row.start, sampler.rivals
+    )

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from cftokens.backends.protocol import Model, Order, Text, Tokens
+from cftokens.backends.protocol import LoopRequest, Model, Text, Tokens
 from cftokens.core.settings import Settings
 from cftokens.core.trace import Step
 
@@ -42,17 +42,17 @@ def scan(model: Model, prompt_ids: Tokens, tokens: Tokens, stepwise: bool = Fals
         yield from block
 
 
-def audit(model: Model, orders: Sequence[Order]) -> list[list[Step]]:
-    """On a backend that owns its loop, texts are forced through the race. Each order holds a whole one."""
-    server, steps = model.server(), [list[Step]() for _ in orders]
-    while left := {at: order for at, order in enumerate(orders) if len(steps[at]) < len(order.forced)}:
-        for at, step in server.steps(left):
+def audit(model: Model, requests: Sequence[LoopRequest]) -> list[list[Step]]:
+    """On a backend that owns its loop, texts are forced through the race. Each request holds a whole one."""
+    loop, steps = model.own_loop(), [list[Step]() for _ in requests]
+    while left := {at: request for at, request in enumerate(requests) if len(steps[at]) < len(request.forced)}:
+        for at, step in loop.steps(left):
             steps[at].append(step)
     return steps
 
 
-def audit_order(prompt_ids: Tokens, settings: Settings, seed: int, forced: Sequence[tuple[int, int]]) -> Order:
-    return Order(prompt_ids, settings, seed, len(forced), forced, start=0, rivals=1, audits=True)
+def audit_request(prompt_ids: Tokens, settings: Settings, seed: int, forced: Sequence[tuple[int, int]]) -> LoopRequest:
+    return LoopRequest(prompt_ids, settings, seed, len(forced), forced, start=0, rivals=1, audits=True)
 
 
 def pick_of(step: Step) -> int:

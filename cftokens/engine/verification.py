@@ -13,7 +13,7 @@ from cftokens.core.trace import Step, Trace
 from cftokens.engine.arm import Request
 from cftokens.engine.generation import generate_one
 from cftokens.engine.rounding import rounding
-from cftokens.engine.teacher_forcing import audit, audit_order, pick_of, teacher_force
+from cftokens.engine.teacher_forcing import audit, audit_request, pick_of, teacher_force
 from cftokens.sampling.coupling import Coupling
 from cftokens.sampling.filters import distribution, probability_error
 from cftokens.sampling.race import parts_of, winning_time
@@ -29,7 +29,7 @@ def verify(pairs: list[tuple[Trace, Request]]) -> list[list[Outcome]]:
     checks = [_Check(trace, request, _recorded(trace, request), request.noise()) for trace, request in pairs]
     if not arm.settings.follows_noise:
         return [[*_run_again(check), *_wrong_ending(check)] for check in checks]
-    if arm.model.served_rows:
+    if arm.model.own_loop_rows:
         return [[*outcomes, *_wrong_ending(check)] for check, outcomes in zip(checks, _audited(checks), strict=True)]
     _teacher_force(checks, stepwise=False)
     # Running clocks add up rounding. So before a text fails, that is allowed for, and the model gets its own passes.
@@ -156,13 +156,13 @@ def _teacher_force(checks: list[_Check], stepwise: bool) -> None:
 
 
 def _audited(checks: list[_Check]) -> Iterator[list[Outcome]]:
-    arm, orders = checks[0].request.arm, []
+    arm, requests = checks[0].request.arm, []
     for check in checks:
         forced = [(step.token_id, step.index) for step in check.steps]
         arm.model.check(check.request.prompt_ids, [token for token, _ in forced])
-        orders.append(audit_order(check.request.prompt_ids, arm.settings, check.request.seed, forced))
+        requests.append(audit_request(check.request.prompt_ids, arm.settings, check.request.seed, forced))
     label = arm.model.table.label
-    for check, steps in zip(checks, audit(arm.model, orders), strict=True):
+    for check, steps in zip(checks, audit(arm.model, requests), strict=True):
         outcomes: list[Outcome] = []
         for at, step in list(enumerate(steps))[len(check.request.forced) :]:
             gap, reach = -(step.margin or 0), 2 * check.slack / (arm.settings.temperature or 1)

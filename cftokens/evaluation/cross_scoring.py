@@ -13,7 +13,7 @@ from cftokens.backends.protocol import Model, Tokens
 from cftokens.core.prompt import Prompt
 from cftokens.core.serialization import from_data
 from cftokens.engine.arm import Arm, Request
-from cftokens.engine.teacher_forcing import audit, audit_order, pick_of, teacher_force
+from cftokens.engine.teacher_forcing import audit, audit_request, pick_of, teacher_force
 from cftokens.evaluation.estimators import Likelihoods
 from cftokens.runs.runner import Runner
 from cftokens.sampling.couplings.step import StepCoupling
@@ -92,7 +92,7 @@ class CrossScorer:
         while some := list(islice(readings, _TEXTS_AT_ONCE)):
             unknown = [one for one in some if not _take_from_record(arm, one)]
             texts = [(one.prompt_ids, _tokens(arm.model, one.row)[: arm.model.room(one.prompt_ids)]) for one in unknown]
-            (_audit if arm.model.served_rows else _teacher_force)(arm, unknown, texts)
+            (_audit if arm.model.own_loop_rows else _teacher_force)(arm, unknown, texts)
             for one in some:
                 logprobs = _recorded(arm, one) or one.logprobs
                 rounded = [None if value == -math.inf else round(value, 7) for value in logprobs]
@@ -194,8 +194,8 @@ def _take_from_record(arm: Arm, reading: _Reading) -> bool:
 def _audit(arm: Arm, readings: list[_Reading], texts: list[tuple[Tokens, Tokens]]) -> None:
     """Through the race of the backend's own loop, so these are the probabilities that it samples from."""
     wanted = [(one, text, seed) for one, text in zip(readings, texts, strict=True) for seed in one.picks or [0]]
-    orders = [audit_order(ids, arm.settings, seed, [*zip(tokens, count())]) for _, (ids, tokens), seed in wanted]
-    for (reading, _, seed), steps in zip(wanted, audit(arm.model, orders), strict=True):
+    requests = [audit_request(ids, arm.settings, seed, [*zip(tokens, count())]) for _, (ids, tokens), seed in wanted]
+    for (reading, _, seed), steps in zip(wanted, audit(arm.model, requests), strict=True):
         if reading.picks:
             reading.picks[seed] = [_entry(arm.model, pick_of(step)) for step in steps]
         if arm.settings.temperature:

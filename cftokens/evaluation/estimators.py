@@ -1,8 +1,9 @@
 """What two arms' probabilities of each other's texts say. Arrays are [prompts, samples].
 
-For one prompt, arm a has the law p and writes x, and arm b has the law q and writes y. A text t has the weight
-w(t) = (q - p) / (q + p). Then w(x) (f(x) - c) + w(y) (f(y) - c) has the mean sum((q - p) f), the true difference,
-for any c that does not depend on x and y and under any coupling. This is the balance heuristic of Veach and Guibas.
+For one prompt, arm a has the distribution p and writes x, and arm b has the distribution q and writes y. A text t has
+the weight w(t) = (q - p) / (q + p). Then w(x) (f(x) - c) + w(y) (f(y) - c) has the mean sum((q - p) f), the true
+difference, for any c that does not depend on x and y and under any coupling. This is the balance heuristic of Veach
+and Guibas.
 """
 
 import math
@@ -28,7 +29,7 @@ class Likelihoods:
     tokens: np.ndarray
     #: How far rounding alone can move a weight.
     rounding: float
-    #: The share of the x that their arm could hardly help writing. Agreement on those says little of the laws.
+    #: The share of the x that their arm could hardly help writing. Agreement on those says little of the distributions.
     certain: float = 0
 
 

@@ -19,7 +19,7 @@ from cftokens.scoring.scorers import Judge
 
 FORMAT = 1
 EXAMPLES = 5
-_SAME_LAW = 1e-4  # weights that rounding explains
+_SAME_DISTRIBUTION = 1e-4  # weights that rounding explains
 _ONLY_THE_FIRST = "each arm is cross-scored against the first alone"
 
 TextOf = Callable[[int, int, int], str]
@@ -244,7 +244,9 @@ def _crossed(pair: Pair, a: np.ndarray, b: np.ndarray, found: Likelihoods | str,
     kl, kl_ci = estimators.kl_estimate(found)
     pair = replace(pair, kl=kl, kl_ci=kl_ci, flip_rate=float(found.flips.sum() / found.tokens.sum()))
     cross = estimators.cross_estimate(a, b, found.weights, span, found.certain)
-    if found.certain < 0.5 and np.abs(found.weights).max() < _SAME_LAW:  # of no width, but not for want of data
+    if (
+        found.certain < 0.5 and np.abs(found.weights).max() < _SAME_DISTRIBUTION
+    ):  # of no width, but not for want of data
         if pair.identical == 1:
             return replace(pair, ci=(0, 0), cross=Cross(0, (0, 0), pair.variance_ratio))
         cross = replace(cross, difference=0, ci=(0, 0))

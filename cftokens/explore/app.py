@@ -18,7 +18,7 @@ from cftokens.core.comparison import Comparison
 from cftokens.core.errors import Error
 from cftokens.explore import tree
 from cftokens.explore.allowed_models import AllowedModels, split
-from cftokens.explore.branching import Order, Question, explain, grow
+from cftokens.explore.branching import BranchRequest, Question, explain, grow
 from cftokens.explore.choices import choice_at
 from cftokens.explore.guard import Guard, failure
 from cftokens.explore.jobs import Event, Jobs, Work
@@ -37,7 +37,7 @@ _HEADERS = [("Content-Security-Policy", _POLICY), ("X-Content-Type-Options", "no
 routes = APIRouter()
 
 
-class Server(uvicorn.Server):
+class ExplorerServer(uvicorn.Server):
     def __init__(self, allowed: AllowedModels, sources: Sources | None = None) -> None:
         self._jobs = Jobs()
         app = FastAPI(openapi_url=None, exception_handlers={Error: _explain, RequestValidationError: _explain_order})
@@ -89,8 +89,8 @@ def explain_branch(id: str, question: Question, request: Request) -> Response:
 
 
 @routes.post("/api/branches")
-def grow_branch(order: Order, request: Request) -> Response:
-    return _streamed(request, functools.partial(grow, order, request.app.state.allowed))
+def grow_branch(asked: BranchRequest, request: Request) -> Response:
+    return _streamed(request, functools.partial(grow, asked, request.app.state.allowed))
 
 
 @routes.get("/api/branches/{id}")

@@ -27,7 +27,7 @@ class Replacement(BaseModel, extra="forbid"):
     new: str
 
 
-class Order(BaseModel, extra="forbid"):
+class BranchRequest(BaseModel, extra="forbid"):
     """A root, or a branch of `parent`. Whatever a branch leaves out stays as its parent has it."""
 
     parent: str | None = None
@@ -63,47 +63,47 @@ def explain(id: str, question: Question, allowed: AllowedModels, on_text: Callab
     return {"html": render("explanation.html", results=[result])}
 
 
-def grow(order: Order, allowed: AllowedModels, on_text: Callable[[str], None]) -> dict[str, str]:
+def grow(asked: BranchRequest, allowed: AllowedModels, on_text: Callable[[str], None]) -> dict[str, str]:
     """Generate and store a branch. A cancelled one keeps its text so far."""
-    model = None if order.model is None else allowed.name(order.model, order.quantization)
-    options = {**order.model_dump(include=_SETTINGS, exclude_none=True), **allowed.options, "on_text": on_text}
-    parent = None if order.parent is None else tree.trace(order.parent)
+    model = None if asked.model is None else allowed.name(asked.model, asked.quantization)
+    options = {**asked.model_dump(include=_SETTINGS, exclude_none=True), **allowed.options, "on_text": on_text}
+    parent = None if asked.parent is None else tree.trace(asked.parent)
     if parent:
         allowed.check(parent)
     try:
-        trace = _branch(parent, order, model, options) if parent else _root(order, model, options)
+        trace = _branch(parent, asked, model, options) if parent else _root(asked, model, options)
     except Interrupted as interrupted:
         trace = interrupted.trace
-    return {"branch": tree.add(trace, describe(trace, allowed, parent, order))}
+    return {"branch": tree.add(trace, describe(trace, allowed, parent, asked))}
 
 
-def _root(order: Order, model: str | None, options: dict[str, Any]) -> Trace:
-    if order.prompt is None or model is None or order.edit:
+def _root(asked: BranchRequest, model: str | None, options: dict[str, Any]) -> Trace:
+    if asked.prompt is None or model is None or asked.edit:
         raise InputError("A new tree takes a prompt and a model, and no edit. Give both, or name a parent.")
-    if order.observed:
+    if asked.observed:
         del options["on_text"]
-        return cftokens.observe(order.prompt, order.observed, model, **options)
-    return cftokens.generate(order.prompt, model, **options)
+        return cftokens.observe(asked.prompt, asked.observed, model, **options)
+    return cftokens.generate(asked.prompt, model, **options)
 
 
-def _branch(parent: Trace, order: Order, model: str | None, options: dict[str, Any]) -> Trace:
-    if edit := order.edit:
+def _branch(parent: Trace, asked: BranchRequest, model: str | None, options: dict[str, Any]) -> Trace:
+    if edit := asked.edit:
         options = {**options, "replace": (edit.old, edit.new), "replace_at": edit.at}
-    if order.observed:
+    if asked.observed:
         raise InputError("An observed text begins a tree of its own. Choose New prompt.")
     if model == parent.model.label:  # it keeps the parent's arithmetic
         model = None
-    prompt = None if order.prompt == parent.prompt.question else order.prompt
+    prompt = None if asked.prompt == parent.prompt.question else asked.prompt
     return cftokens.counterfactual(parent, model, prompt=prompt, **options).counterfactual
 
 
 def describe(
-    trace: Trace, allowed: AllowedModels, parent: Trace | None = None, order: Order | None = None
+    trace: Trace, allowed: AllowedModels, parent: Trace | None = None, asked: BranchRequest | None = None
 ) -> tree.Branch:
     table, rivals = allowed.table(trace), {rival.token_id: rival.text for step in trace.steps for rival in step.rivals}
     return tree.Branch(
-        parent=order.parent if order else None,
-        label=_label(trace, parent, order.edit if order else None),
+        parent=asked.parent if asked else None,
+        label=_label(trace, parent, asked.edit if asked else None),
         excerpt=excerpt(trace, parent),
         not_text=sorted(
             token for token, label in rivals.items() if table and table.pieces.get(token) != label.encode()

@@ -18,14 +18,14 @@ def serve(models: list[str], port: int, traces: Sequence[str] = (), **options: A
     for package in ("fastapi", "uvicorn"):
         if not importlib.util.find_spec(package):
             raise Error(f'The explorer needs {package}, which is not installed. Run pip install ".[explore]".')
-    from cftokens.explore.app import Server
+    from cftokens.explore.app import ExplorerServer
     from cftokens.explore.sources import Sources
 
     sources = Sources(traces)
     allowed = AllowedModels(
         models or [trace.model.label for trace in sources.firsts if not trace.model.in_memory], options
     )
-    server, opened = Server(allowed, sources), [sources.open(name, allowed) for name in sources.named]
+    server, opened = ExplorerServer(allowed, sources), [sources.open(name, allowed) for name in sources.named]
     with listen(port) as listener:
         address = f"http://{HOST}:{listener.getsockname()[1]}" + "".join(f"/#{id}" for id in opened[:1])
         print(f"The explorer is at {address} (Ctrl-C stops it)", file=sys.stderr, flush=True)

@@ -48,7 +48,7 @@ class Sources:
 
     def _rows(self) -> Iterator[Listed]:
         for run in self._runs:
-            with files.reading(run) as file:
+            with files.opened(run) as file:
                 for row in (line_data(line, run) for line in file if line.strip() and not is_torn(line)):
                     try:
                         yield Listed.of_data(row, f"{run}#{row['id']}/{row['sample']}", "", run)

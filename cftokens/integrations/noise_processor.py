@@ -37,7 +37,7 @@ class NoiseProcessor(LogitsProcessor):
         if self._seen is None or not torch.equal(input_ids[:, :-1], self._seen):
             self._begin(len(input_ids))
         columns = self._arm.model.columns
-        logits = scores.to(columns.device).index_fill(1, columns.void, -torch.inf)
+        logits = scores.to(columns.device).index_fill(1, columns.unused_ids, -torch.inf)
         steps = self._arm.sampler.sample(logits, self._couplings, [self._index] * len(logits))
         self._seen, self._index = input_ids.clone(), self._index + 1
         chosen = torch.tensor([[step.token_id] for step in steps], device=scores.device)

@@ -119,7 +119,7 @@ class DeviceRace:
     ) -> torch.Tensor:
         columns, (rows, forced, draws) = self._columns, records.T
         temperature, top_k, top_p, min_p, greedy, audits, mode = settings.T[..., None]
-        p = logits.double().index_fill(1, columns.void, -torch.inf).div_(temperature).softmax(-1)
+        p = logits.double().index_fill(1, columns.unused_ids, -torch.inf).div_(temperature).softmax(-1)
         p = _filtered(p, top_k, top_p, min_p) if sorts else p
         merged, clocks = columns.merged(p), noise.exponentials(rows, columns.keys)
         if quiet:

@@ -12,8 +12,8 @@ class LogitColumns:
         self.table, self.width, self.device = table, width, device
         self.keys = self.tensor([table.keys.get(i, 0) for i in range(width)])
         self.shortlist = Shortlist(self.keys) if self.keys.is_cpu else None
-        #: LogitColumns that no token has.
-        self.void = self.tensor([i for i in range(width) if i not in table.entries])
+        #: The columns that no token has.
+        self.unused_ids = self.tensor([i for i in range(width) if i not in table.entries])
 
         groups = ([i for i in ids if i < width] for ids in table.ids_of.values() if len(ids) > 1)
         #: Ids that share an entry, by the first of them, whose column stands for all.

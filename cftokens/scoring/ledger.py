@@ -23,7 +23,7 @@ class Ledger:
         self._path = path
         self._lines: dict[str, bytes] = {}  # as text they take a fraction of the memory
         self._is_torn = False
-        with files.reading(path) if path.exists() else contextlib.nullcontext(()) as lines:
+        with files.opened(path) if path.exists() else contextlib.nullcontext(()) as lines:
             for line in lines:
                 self._is_torn = not line.endswith(b"\n")
                 with contextlib.suppress(ValueError, TypeError):

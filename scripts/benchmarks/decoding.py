@@ -81,7 +81,7 @@ def _against_bitsandbytes(name: str, repeats: int) -> None:
     with torch.inference_mode():
         logits = torch.stack(list(scan(model, ids[:1], ids[1:])))
         for count, token in enumerate(ids[:-1], 1):  # in passes of one token, both find the same outliers
-            with attention.describing(model.keeps_bits, [count]):
+            with attention.describing(model.batch_invariant, [count]):
                 step, _ = wrapped.forward(cache, input_ids=wrapped.tensor([[token]]))
             expected.append(step[0, 0])
     print(f"largest difference in a logit: {(logits - torch.stack(expected)).abs().max():.1e}")

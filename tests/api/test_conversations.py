@@ -151,7 +151,7 @@ def test_penalties_give_the_enumerated_law(more):
     texts = toys.sampled(pair, 2000, **options, **PENALTIES, **more)
 
     def fit(**penalties):
-        law = toys.exact_law(pair, "b", **options, **penalties)
+        law = toys.exact_distribution(pair, "b", **options, **penalties)
         return toys.fit(texts, {tokens: mass for (tokens, _), mass in law.items()})
 
     assert fit(**PENALTIES) > 0.001 and max(fit(repetition_penalty=5), fit(presence_penalty=0.7)) < 1e-6

@@ -71,4 +71,4 @@ class Conformance:
         model, texts = model.invariant(), [(model.encode(Prompt.of(prompt)), [*range(30, 40)]) for prompt in PROMPTS]
         alone = torch.cat([block for _, block in teacher_force(model, texts[:1], stepwise=True)])
         together = torch.cat([block for row, block in teacher_force(model, texts) if row == 0])
-        assert torch.equal(alone, together) if model.keeps_bits else self.close(alone, together)
+        assert torch.equal(alone, together) if model.batch_invariant else self.close(alone, together)

@@ -25,7 +25,9 @@ def near(amount=0.3):
 
 
 def laws(pair, options):
-    return [toys.exact_law(pair, prompt, **{"temperature": 1, "max_new_tokens": 4} | options) for prompt in PROMPTS]
+    return [
+        toys.exact_distribution(pair, prompt, **{"temperature": 1, "max_new_tokens": 4} | options) for prompt in PROMPTS
+    ]
 
 
 def mean_length(pair, options):
@@ -91,9 +93,9 @@ def test_kl_and_the_flip_rate_are_those_of_the_enumerated_laws(coupling):
     job = JOB | {"samples": 1200, "coupling": coupling}
     (pair,) = cftokens.evaluate(["b"], [a, b], scorer="length", output="e", **job).pairs
     kl = flips = tokens = 0
-    for (ids, _), mass in toys.exact_law(a, "b", 4, temperature=1).items():
+    for (ids, _), mass in toys.exact_distribution(a, "b", 4, temperature=1).items():
         for at in range(len(ids)):
-            p, q = (toys.next_law(one[0], [4], list(ids[:at]), 1) for one in (a, b))
+            p, q = (toys.next_distribution(one[0], [4], list(ids[:at]), 1) for one in (a, b))
             own = [0, 1] if ids[at] < 2 else [ids[at]]
             kl += mass * math.log(p[own].sum() / q[own].sum())
             p, q = merge(p), merge(q)

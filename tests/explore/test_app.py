@@ -11,7 +11,7 @@ import cftokens
 from cftokens.core import home
 from cftokens.explore import tree
 from cftokens.explore.allowed_models import AllowedModels
-from cftokens.explore.app import Server
+from cftokens.explore.app import ExplorerServer
 from cftokens.explore.choices import choice_at
 from cftokens.explore.guard import MAX_REQUEST_BYTES
 from cftokens.explore.server import listen, serve
@@ -23,7 +23,7 @@ PATIENCE = 60
 @contextlib.contextmanager
 def running(*models, traces=()):
     """The address of an explorer that runs in a thread."""
-    server = Server(AllowedModels(list(models), {"device": "cpu"}), Sources(traces))
+    server = ExplorerServer(AllowedModels(list(models), {"device": "cpu"}), Sources(traces))
     with listen(0) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
@@ -228,7 +228,7 @@ def test_a_stored_trace_cannot_bring_in_another_model(client, folders):
 
 def test_serve_prints_its_loopback_address(folders, monkeypatch, capsys):
     bound = []
-    monkeypatch.setattr(Server, "run", lambda _, sockets: bound.extend(sockets[0].getsockname()))
+    monkeypatch.setattr(ExplorerServer, "run", lambda _, sockets: bound.extend(sockets[0].getsockname()))
     serve([folders["a"]], 0)
     assert bound[0] == "127.0.0.1" and f"http://127.0.0.1:{bound[1]} " in capsys.readouterr().err
 

@@ -24,7 +24,7 @@ _FILE_TYPES = {
 
 
 class LlamaModel(Model):
-    has_encoder, takes_rows, keeps_bits, keeps_tokens = False, True, True, True
+    has_encoder, takes_rows, batch_invariant, keeps_tokens = False, True, True, True
     rolls_back = False  # it can, but a guess costs a whole pass
 
     def __init__(
@@ -79,7 +79,7 @@ class LlamaModel(Model):
         )
 
     def batch(self) -> Batch:
-        return SequenceBatch(self._new_context, self.together, self.columns.void)
+        return SequenceBatch(self._new_context, self.together, self.columns.unused_ids)
 
     def invariant(self) -> Self:
         return self
@@ -103,8 +103,8 @@ def _rows_that_keep_bits(new_context: Any, columns: LogitColumns, context: int) 
     lengths = [2, min(260, context), *range(3, PAGE + 1)]  # the long one makes llama.cpp pad the others' caches
     texts = [Text([tokens[(row + 7 * at) % len(tokens)] for at in range(n)], []) for row, n in enumerate(lengths)]
     alone, mixed = (
-        SequenceBatch(new_context, lambda: 1, columns.void),
-        SequenceBatch(new_context, lambda: PAGE, columns.void),
+        SequenceBatch(new_context, lambda: 1, columns.unused_ids),
+        SequenceBatch(new_context, lambda: PAGE, columns.unused_ids),
     )
     expected: dict[int, torch.Tensor] = {}
     for size in range(2, PAGE + 1):

@@ -77,7 +77,7 @@ class LaneBatch:
             logits = lane.read(list(rows.values()), [self._slots.get(key) for key in rows], last)
         self._slots |= dict(zip(rows, lane.slots, strict=True))
         logits = logits.to(self._columns.device)
-        return logits.index_fill(2, self._columns.void, -torch.inf) if len(self._columns.void) else logits
+        return logits.index_fill(2, self._columns.unused_ids, -torch.inf) if len(self._columns.unused_ids) else logits
 
     def _lanes(self, texts: Texts, rows: Rows) -> Iterator[tuple[Lane, list[Hashable]]]:
         """Each lane and its rows. Lanes merge, from the narrowest up, where that adds little padding."""
@@ -107,17 +107,17 @@ class LaneBatch:
             ):
                 yield from ((self._new_lane(texts, [key]), [key]) for key in keys)
             else:
-                yield lane, self._seated(lane, keys)
+                yield lane, self._in_lane_order(lane, keys)
 
     def _steps(self, texts: Texts, rows: Rows, keys: list[Hashable]) -> bool:
         plain = all(texts[key].last == 1 for key in keys)
         return plain and is_step([rows[key] for key in keys], [self._slots[key] for key in keys])
 
-    def _seated(self, lane: Lane, keys: list[Hashable]) -> list[Hashable]:
+    def _in_lane_order(self, lane: Lane, keys: list[Hashable]) -> list[Hashable]:
         """Rows keep their place in the lane if they can, and the others fill the gaps."""
         stay = {slot.row: key for key in keys if (slot := self._slots.get(key)) and slot.lane is lane}
-        seated = {key for place, key in stay.items() if place < len(keys)}
-        others = (key for key in keys if key not in seated)
+        staying = {key for place, key in stay.items() if place < len(keys)}
+        others = (key for key in keys if key not in staying)
         return [stay[place] if place in stay else next(others) for place in range(len(keys))]
 
     def _admit(self, texts: Texts, rows: Rows, wanted: dict[Hashable, int]) -> Iterator[tuple[Hashable, torch.Tensor]]:

@@ -23,9 +23,9 @@ class TransformersModel(Model):
         self.decoder_start = network.decoder_start
         self.takes_rows, self.rolls_back = network.merges or not network.pads, network.rewinds
         # 8-bit rounds every layer's input anew, which turns a last-bit difference into a visible one.
-        self.keeps_bits = info.quantization == "8bit" and network.can_keep_bits
+        self.batch_invariant = info.quantization == "8bit" and network.can_be_batch_invariant
         is_fine = info.dtype in ("float32", "float64") and info.quantization in (None, "4bit")
-        self.keeps_tokens = is_fine or self.keeps_bits
+        self.keeps_tokens = is_fine or self.batch_invariant
         # The race needs float64, which MPS lacks.
         device = network.device if network.device.type == "cuda" else torch.device("cpu")
         self.columns = LogitColumns(table, network.width, device)
@@ -34,7 +34,7 @@ class TransformersModel(Model):
     def batch(self) -> Batch:
         network = self.network
         widest = min(network.context, network.switch or network.context)
-        rules = Rules(self.keeps_bits, self.keeps_tokens, network.pads, network.merges, widest=widest)
+        rules = Rules(self.batch_invariant, self.keeps_tokens, network.pads, network.merges, widest=widest)
         short = LaneBatch(network, self.columns, rules)
         if not network.switch:
             return short
@@ -48,9 +48,9 @@ class TransformersModel(Model):
 
     def invariant(self) -> Self:
         self.prepare()  # kernels that changed in the middle of a text would change its bits
-        if self.keeps_bits == self.keeps_tokens == self.network.can_keep_bits:
+        if self.batch_invariant == self.keeps_tokens == self.network.can_be_batch_invariant:
             return self
         if self._invariant is None:
             self._invariant = model = copy.copy(self)
-            model.keeps_bits = model.keeps_tokens = self.network.can_keep_bits
+            model.batch_invariant = model.keeps_tokens = self.network.can_be_batch_invariant
         return self._invariant

@@ -72,7 +72,7 @@ class Network:
         self.dtype: torch.dtype = embeddings.dtype
         self.size: int = core.num_parameters()
         #: Set by tuning: whether a pass can give a row's logits the same bits in any batch.
-        self.can_keep_bits = False
+        self.can_be_batch_invariant = False
         #: Tuning that has yet to pay for itself. It is called once it will.
         self.untuned: Callable[[], None] | None = None
         self._passes = 0

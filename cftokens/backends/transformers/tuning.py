@@ -39,7 +39,7 @@ def tune(network: Network, info: ModelInfo) -> None:
     by_rows = info.quantization == "8bit" and (info.int8_outliers == "token" or not info.int8_threshold)
     unpack = (info.quantization == "4bit" or by_rows) and 8 * network.size < psutil.virtual_memory().available
     attends = attention.install(model.config)
-    network.can_keep_bits = attends and has_onednn() and (info.quantization is None or unpack or by_rows)
+    network.can_be_batch_invariant = attends and has_onednn() and (info.quantization is None or unpack or by_rows)
     network.untuned = functools.partial(_replace_kernels, model, unpack, info.int8_threshold or 0, bool(info.base))
     if info.quantization:  # stock kernels round it differently, and are slow from the first pass
         network.tune()

@@ -14,9 +14,9 @@ import torch
 import vllm
 from vllm.sampling_params import RequestOutputKind
 
-from cftokens.backends.protocol import Batch, Model, Order, Server, Texts, Tokens
+from cftokens.backends.protocol import Batch, LoopRequest, Model, OwnLoop, Texts, Tokens
 from cftokens.backends.transformers.loading import Checkpoint
-from cftokens.backends.vllm.processor import ORDER, PREFIX, SETTINGS
+from cftokens.backends.vllm.processor import OWN_REQUEST, PREFIX, SETTINGS
 from cftokens.core.errors import Error, InputError, brief
 from cftokens.core.names import VLLM, LoadOptions
 from cftokens.core.options import check_names
@@ -29,13 +29,13 @@ _POSITIONS_AT_ONCE = 32
 
 
 class VllmModel(Model):
-    has_encoder, takes_rows, rolls_back, keeps_bits = False, True, False, False
+    has_encoder, takes_rows, rolls_back, batch_invariant = False, True, False, False
 
     def __init__(self, checkpoint: Checkpoint, load: LoadOptions) -> None:
         name, given = checkpoint.name, dict(load.backend_options or {})
         self.table, self._engine = checkpoint.table(), _Engine(_arguments(checkpoint, load))
         config = self._engine.config.model_config
-        self.context, self.served_rows = config.max_model_len, 2 * self._engine.config.scheduler_config.max_num_seqs
+        self.context, self.own_loop_rows = config.max_model_len, 2 * self._engine.config.scheduler_config.max_num_seqs
         self.size = 12 * config.get_total_num_hidden_layers() * config.get_hidden_size() ** 2  # about
         self.columns = LogitColumns(self.table, config.get_vocab_size(), torch.device("cpu"))
         dtype = str(config.dtype).removeprefix("torch.")
@@ -48,7 +48,7 @@ class VllmModel(Model):
     def batch(self) -> Batch:
         return _Logits(self._engine, self.columns)
 
-    def server(self) -> Server:
+    def own_loop(self) -> OwnLoop:
         return _Requests(self._engine, self.columns)
 
     def invariant(self) -> Self:
@@ -125,11 +125,11 @@ class _Requests:
         self._counts: dict[Any, int] = defaultdict(int)
         weakref.finalize(self, lambda open: engine.abandoned.extend(id for id, _ in open.values()), self._open)
 
-    def steps(self, orders: Mapping[Any, Order]) -> Iterator[tuple[Any, Step]]:
-        for key in self._open.keys() - orders.keys():
+    def steps(self, requests: Mapping[Any, LoopRequest]) -> Iterator[tuple[Any, Step]]:
+        for key in self._open.keys() - requests.keys():
             self._engine.abandoned.append(self._open.pop(key)[0])
             self._counts.pop(key, None)
-        self._open |= {key: self._added(order) for key, order in orders.items() if key not in self._open}
+        self._open |= {key: self._added(request) for key, request in requests.items() if key not in self._open}
         if not any(self._engine.outputs[id] for id, _ in self._open.values()):
             self._engine.step()
         for key, (id, entrant) in self._open.items():
@@ -139,17 +139,17 @@ class _Requests:
                 logits = {rival: found.logprob for rival, found in top.items()}
                 yield key, entrant.step(self._counts[key] - 1, token, logits, self._columns)
 
-    def _added(self, order: Order) -> tuple[str, Entrant]:
-        settings = replace(order.settings, seed=order.seed)
-        own: dict[str, Any] = {"forced": list(order.forced), "start": order.start, "audits": order.audits}
+    def _added(self, request: LoopRequest) -> tuple[str, Entrant]:
+        settings = replace(request.settings, seed=request.seed)
+        own: dict[str, Any] = {"forced": list(request.forced), "start": request.start, "audits": request.audits}
         id = self._engine.add(
-            order.prompt,
-            max_tokens=order.limit,
-            stop_token_ids=[] if order.forced else sorted(self._columns.table.stop_ids),
-            logprobs=min(order.rivals + 1, self._columns.width),
+            request.prompt,
+            max_tokens=request.limit,
+            stop_token_ids=[] if request.forced else sorted(self._columns.table.stop_ids),
+            logprobs=min(request.rivals + 1, self._columns.width),
             repetition_penalty=settings.repetition_penalty,
             presence_penalty=settings.presence_penalty,
-            extra_args={PREFIX + name: getattr(settings, name) for name in SETTINGS} | {ORDER: orjson.dumps(own)},
+            extra_args={PREFIX + name: getattr(settings, name) for name in SETTINGS} | {OWN_REQUEST: orjson.dumps(own)},
         )
         return id, Entrant(settings, **own)
 
@@ -177,7 +177,7 @@ class _Logits:
             for (key, _), id in zip(some, ids, strict=True):
                 found, logits = engine.outputs.pop(id)[0].logprobs, torch.empty(1, self._columns.width)
                 logits[0, list(found.token_ids)] = torch.tensor(list(found.logprobs))
-                yield key, logits.index_fill_(1, self._columns.void, -torch.inf)
+                yield key, logits.index_fill_(1, self._columns.unused_ids, -torch.inf)
 
 
 @contextlib.contextmanager

@@ -19,7 +19,7 @@ from cftokens.sampling.logit_columns import LogitColumns
 PREFIX = "cf_"
 SETTINGS = ("seed", "temperature", "top_k", "top_p", "min_p", "coupling")
 #: What our own engine adds to a request. It is no JSON value, so no client of a server can send one.
-ORDER = "cftokens"
+OWN_REQUEST = "cftokens"
 
 
 class Processor(LogitsProcessor):
@@ -61,5 +61,5 @@ def _entrant(params: Any) -> Entrant | None:
         return None
     check_names((PREFIX + name for name in given), [PREFIX + name for name in SETTINGS])
     check_settings(VLLM, settings := Settings(**given))
-    order = extra.get(ORDER)
-    return Entrant(settings, reports=True, **orjson.loads(order)) if isinstance(order, bytes) else Entrant(settings)
+    request = extra.get(OWN_REQUEST)
+    return Entrant(settings, reports=True, **orjson.loads(request)) if isinstance(request, bytes) else Entrant(settings)
