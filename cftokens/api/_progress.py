@@ -12,8 +12,9 @@ from cftokens.core.errors import Error, InputError
 from cftokens.core.settings import Settings
 from cftokens.core.trace import Trace
 from cftokens.engine.arm import Request
+from cftokens.engine.batcher import Listener
 from cftokens.engine.decoders.power import Proposal
-from cftokens.engine.generation import Listener, generate_samples
+from cftokens.engine.generation import generate_samples
 from cftokens.report.progress import progress_bar
 from cftokens.runs.plan import Shard
 from cftokens.runs.runner import Runner, fill

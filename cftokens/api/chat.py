@@ -10,8 +10,9 @@ from cftokens.core.errors import InputError
 from cftokens.core.names import DEFAULT_MODEL
 from cftokens.core.prompt import ChatOptions, Prompt, PromptLike
 from cftokens.core.trace import Trace
+from cftokens.engine.batcher import Listener
 from cftokens.engine.conversation import keeping_cache, next_prompt, turn_seed
-from cftokens.engine.generation import Listener, generate_one
+from cftokens.engine.generation import generate_one
 
 #: A user's text, or messages such as a tool's results.
 Turn = PromptLike | Mapping[str, Any]

@@ -14,7 +14,7 @@ from cftokens.core.names import LoadOptions
 from cftokens.core.stored import TraceLike, as_trace
 from cftokens.core.trace import Trace
 from cftokens.engine.noise_source import joint_for
-from cftokens.engine.teacher_forcing import scan
+from cftokens.engine.teacher_forcing import scan_trace
 from cftokens.sampling.coupling import coupling_named
 from cftokens.sampling.couplings.stream import StreamCoupling
 from cftokens.sampling.logit_columns import positions
@@ -81,7 +81,7 @@ def _fill(matrix: torch.Tensor, trace: Trace, joint: JointVocabulary, load: Load
     own = noise.onto(model.columns.keys) if noise else kind(trace.seed, model.columns.keys)
     sampler, columns = Sampler(model.columns, trace.settings), positions(keys, model.columns.keys)
     idle, inside = own.onto(keys).clocks(0), columns < model.columns.width
-    for at, logits in enumerate(scan(model, trace.prompt_token_ids, trace.token_ids, not model.keeps_tokens)):
+    for at, logits in enumerate(scan_trace(model, trace)):
         if not trace.steps[at].forced:
             matrix[at] = -idle.masked_scatter(inside, own.clocks(0).cpu()[columns[inside]]).log()
             sampler.follow(logits, own, trace.steps[at])

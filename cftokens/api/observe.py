@@ -9,13 +9,13 @@ from typing import Any
 import torch
 
 from cftokens.api._session import session
-from cftokens.backends.penalties import penalized
 from cftokens.backends.pool import ModelLike, paired
 from cftokens.backends.protocol import Model, Tokens
 from cftokens.core.errors import InputError, warn
 from cftokens.core.names import DEFAULT_MODEL
 from cftokens.core.options import check_text
 from cftokens.core.prompt import ChatOptions, Prompt, PromptLike
+from cftokens.core.settings import Settings
 from cftokens.core.trace import Trace
 from cftokens.engine.arm import Arm, Request
 from cftokens.engine.noise_source import evidence_for
@@ -59,7 +59,7 @@ def observe_each(
     source, started = session.pool.get(model, setup.load), time.perf_counter()
     prompt_ids, tokens = source.encode(prompt), source.spell(text, prompt)
     if complete:
-        tokens.append(_stop_token(penalized(source, settings), prompt_ids, tokens))
+        tokens.append(_stop_token(source, settings, prompt_ids, tokens))
     if options.get("max_new_tokens") and len(tokens) > settings.max_new_tokens:
         warn(f"The observed text has {len(tokens)} tokens, which is more than --max-new-tokens.")
     arm = Arm(
@@ -86,10 +86,10 @@ def _draw(request: Request, tokens: Tokens, evidence: Evidence, reason: str, sta
 
 
 @torch.inference_mode()
-def _stop_token(model: Model, prompt_ids: Tokens, tokens: Tokens) -> int:
+def _stop_token(model: Model, settings: Settings, prompt_ids: Tokens, tokens: Tokens) -> int:
     """The stop id that the model finds likeliest after the text."""
     stops = sorted(token for token in model.table.stop_ids if token < model.columns.width)
     if not stops:
         raise InputError(f"{model.info.label} has no stop token, so it cannot have stopped. Drop --complete.")
-    (logits,) = deque(scan(model, prompt_ids, [*tokens, stops[0]]), maxlen=1)
+    (logits,) = deque(scan(model, prompt_ids, [*tokens, stops[0]], settings=settings), maxlen=1)
     return stops[int(logits[stops].argmax())]

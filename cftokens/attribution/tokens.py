@@ -4,6 +4,7 @@ import heapq
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from cftokens.core.trace import Step, Trace
 from cftokens.engine.arm import Arm, Request
 from cftokens.engine.row import Row
 from cftokens.engine.scheduler import Scheduler
-from cftokens.engine.teacher_forcing import scan
+from cftokens.engine.teacher_forcing import scan_trace
 from cftokens.evaluation import statistics
 from cftokens.runs.plan import BATCH_SIZE
 from cftokens.sampling.coupling import Coupling
@@ -83,9 +84,8 @@ class Attribution:
         return min(max(len(self._trace.steps) - at - 1, _SHORTEST), self._arm.settings.max_new_tokens - at - 1)
 
     def _logits(self, stop: int) -> Iterator[tuple[int, torch.Tensor]]:
-        trace, model = self._trace, self._arm.model
-        steps = enumerate(scan(model, trace.prompt_token_ids, trace.token_ids[:stop], not model.keeps_tokens))
-        return ((at, logits) for at, logits in steps if at >= trace.forced)
+        steps = enumerate(scan_trace(self._arm.model, self._trace, stop))
+        return islice(steps, self._trace.forced, None)
 
     def _others(self, at: int, logits: torch.Tensor) -> torch.Tensor:
         columns, written = self._arm.model.columns, self._trace.token_ids[at]

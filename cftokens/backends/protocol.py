@@ -103,8 +103,6 @@ class Model(abc.ABC):
     has_encoder: bool
     #: Then, what the decoder's text begins with.
     decoder_start: Tokens | None = None
-    #: The repetition and presence penalties that its logits hold.
-    penalties: tuple[float, float] = (1, 0)
     #: Whether a row can join a batch that is under way at no cost to the others.
     takes_rows: bool
     #: Whether tokens can be taken back without computing the row again.

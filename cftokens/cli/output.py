@@ -14,9 +14,9 @@ from rich.segment import ControlType
 
 from cftokens.core import files, home
 from cftokens.core.errors import Error, InputError, Interrupted, Note, Notice
+from cftokens.core.replies import Thought
 from cftokens.core.results import RunSummary
 from cftokens.core.stored import is_run
-from cftokens.core.thinking import Thought
 from cftokens.core.trace import Trace
 from cftokens.report.terminal import harmless, line
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from cftokens.core import files, home, thinking
+from cftokens.core import files, home, replies
 from cftokens.core.errors import InputError
 from cftokens.core.prompt import Prompt
 from cftokens.core.results import Viewable
@@ -140,7 +140,9 @@ class Trace(Viewable):
 
     def __post_init__(self) -> None:
         if self.reply is _UNSPLIT:
-            vars(self).update(zip(("reasoning", "reply"), thinking.split(self.text), strict=True))
+            parsed = replies.parse(self.text)
+            object.__setattr__(self, "reasoning", parsed.reasoning)
+            object.__setattr__(self, "reply", parsed.reply)
 
     def __repr__(self) -> str:
         return f"Trace(model={self.model.label!r}, seed={self.seed}, text={self.text!r})"
@@ -158,7 +160,7 @@ class Trace(Viewable):
     @property
     def reply_start(self) -> int:
         """Where in `text` the thinking is over."""
-        return thinking.reply_start(self.text, self.reasoning, self.reply)
+        return replies.reply_start(self.text, self.reasoning, self.reply)
 
     @property
     def offsets(self) -> list[int]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import orjson
 
-from cftokens.core import thinking
+from cftokens.core import replies
 from cftokens.core.errors import InputError
 from cftokens.core.options import Options, check_text, option
 from cftokens.core.prompt import messages_of, tools_of
@@ -57,7 +57,7 @@ class Item:
         return own[:opening] + self.shots + own[opening:]
 
     def reply_in(self, text: str) -> str:
-        return thinking.split(text)[1] if self.reply is None else self.reply
+        return replies.parse(text).reply if self.reply is None else self.reply
 
     @property
     def answer_text(self) -> str:
@@ -108,7 +108,7 @@ def item_of_record(record: Mapping[str, Any], text: str) -> Item:
     choices, answer = Choices.of(layouts.flattened(row, {}), None), record.get("answer")
     is_own = (
         isinstance(reply, str)
-        and text.endswith((reply, thinking.MARKERS.sub("", reply)))
+        and text.endswith((reply, replies.MARKERS.sub("", reply)))
         and (columns is None or "reply" not in row.value)
     )
     letter = choices.letter(answer, {}) if choices else None

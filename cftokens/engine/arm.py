@@ -8,9 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from cftokens.backends.penalties import penalized
 from cftokens.backends.protocol import Model, Tokens
-from cftokens.core import thinking
+from cftokens.core import replies
 from cftokens.core.errors import warn
 from cftokens.core.prompt import Prompt
 from cftokens.core.settings import Settings
@@ -18,6 +17,7 @@ from cftokens.core.trace import FORMAT, NOISE_VERSION, Step, Trace
 from cftokens.engine.conversation import next_prompt, turn_seed
 from cftokens.engine.drafts.lookup import FactualDraft
 from cftokens.engine.drafts.sampled import make_draft
+from cftokens.engine.processors.batch import processors_for
 from cftokens.engine.row import Row
 from cftokens.engine.text import Ending, Writer
 from cftokens.sampling.coupling import Coupling, coupling_named
@@ -37,7 +37,8 @@ class Arm:
         joint: JointVocabulary | None = None,
         rivals: int = RIVALS,
     ) -> None:
-        self.model, self.settings = penalized(model.for_coupling(settings.coupling), settings), settings
+        self.model = model.for_coupling(settings.coupling)
+        self.settings = settings
         self.sampler = Sampler(model.columns, settings, rivals)
         self.fresh_noise = coupling_named(settings.coupling).source(model.columns, joint, model.info.device)
         self.draft = make_draft(draft, model, settings) if draft else None
@@ -45,8 +46,9 @@ class Arm:
         #: Whether rows note what `step` noise would pick, which spares an evaluation a pass for its flip rate.
         self.notes_step_picks = False
         self.joint_fingerprint = joint.fingerprint if joint else None
-        for marker in (one for one in model.table.markers.values() if any(one in stop for stop in settings.stop)):
-            warn(f"{marker} is a special token of {model.info.label}. It adds no text, so --stop will not see it.")
+        for marker in model.table.markers.values():
+            if any(marker in stop for stop in settings.stop):
+                warn(f"{marker} is a special token of {model.info.label}. It adds no text, so --stop will not see it.")
 
     def request(self, prompt: Prompt, seed: int | None = None) -> "Request":
         return Request(self, prompt, self.model.encode(prompt), self.settings.seed if seed is None else seed)
@@ -91,29 +93,46 @@ class Request:
         writer = self.writer()
         writer.write([Step(token, "", index, None, None, None, None) for token, index in self.forced])
         # Forced text is whole. Only a factual's own stop string, which does not show, can end a text inside it.
-        unstoppable = len(self.forced) - (len(writer.text) > self.forced_length)
+        unstoppable = len(self.forced)
+        if len(writer.text) > self.forced_length:
+            unstoppable -= 1
         room, strips = model.room(self.prompt_ids), model.strips_space(self.prompt)
         return Ending(model.table, settings.stop, unstoppable, strips, settings.max_new_tokens, room)
 
     def writer(self) -> Writer:
         model, prefill = self.arm.model, self.prompt.prefill
-        opening = thinking.opening_of(model.table.shown(self.prompt_ids[-len(prefill.encode()) - 16 :]), prefill)
+        opening = replies.opening_of(model.table.shown(self.prompt_ids[-len(prefill.encode()) - 16 :]), prefill)
         stops = self.arm.settings.stop
         return Writer(model.table, stops, model.strips_space(self.prompt), self.forced_length, opening)
 
     def row(self) -> Row:
-        arm, ending = self.arm, self.ending()
-        limit, draft = min(ending.max_new_tokens, ending.room), arm.draft
+        arm = self.arm
+        ending = self.ending()
+        draft = arm.draft
         if self.expected and arm.settings.decoder == "plain" and arm.model.may_guess:
             draft = FactualDraft(self.expected)
-        where = (self.prompt, self.prompt_ids, ending, limit, self.forced, self.start)
-        return Row(arm.model, arm.sampler, self.noise(), *where, draft, step_picks=[] if arm.notes_step_picks else None)
+        return Row(
+            model=arm.model,
+            sampler=arm.sampler,
+            coupling=self.noise(),
+            prompt=self.prompt,
+            prompt_ids=self.prompt_ids,
+            ending=ending,
+            limit=min(ending.max_new_tokens, ending.room),
+            forced=self.forced,
+            start=self.start,
+            draft=draft,
+            processors=processors_for(arm.model, arm.settings, self.prompt_ids),
+            step_picks=[] if arm.notes_step_picks else None,
+        )
 
     def trace(self, steps: list[Step], reason: str, stats: dict[str, Any], writer: Writer | None = None) -> Trace:
         writer = writer or self.writer()
         writer.write(steps)
         writer.close(reason)
-        reasoning, reply = writer.parts()
+        parsed = writer.parsed()
+        if writer.opens_in_thought:
+            stats = stats | {"opens_in_thought": True}
         return Trace(
             format=FORMAT,
             text=writer.text,
@@ -124,7 +143,7 @@ class Request:
             settings=replace(self.arm.settings, seed=self.seed),
             noise_version=NOISE_VERSION,
             versions=dict(_versions()),
-            stats=stats | ({"opens_in_thought": True} if writer.opens_in_thought else {}),
+            stats=stats,
             prompt_token_ids=list(self.prompt_ids),
             token_ids=[step.token_id for step in writer.steps],
             steps=writer.steps,
@@ -134,8 +153,8 @@ class Request:
             draft=self.arm.draft_info,
             id=self.id,
             sample=self.sample,
-            reasoning=reasoning,
-            reply=reply,
+            reasoning=parsed.reasoning,
+            reply=parsed.reply,
             earlier=self.earlier,
             changes=self.changes,
         )

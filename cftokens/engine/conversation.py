@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from cftokens.backends.protocol import Batch, Model, Texts
-from cftokens.core import thinking
+from cftokens.core import replies
 from cftokens.core.prompt import Message, Prompt, PromptLike, messages_of
 from cftokens.core.trace import Trace
 
@@ -22,8 +22,10 @@ def turn_seed(seed: int, turn: int) -> int:
 def next_prompt(trace: Trace, message: PromptLike) -> Prompt:
     """The model's turn goes into the history without its thinking, as the makers of such models advise."""
     prompt = trace.prompt
-    thought, begun = thinking.split(prompt.prefill)
-    said = (begun if trace.reasoning is None or thought is not None else "") + trace.reply
+    prefill = replies.parse(prompt.prefill)
+    said = trace.reply
+    if trace.reasoning is None or prefill.reasoning is not None:  # otherwise the prefill was part of the thought
+        said = prefill.reply + said
     return replace(prompt, messages=(*prompt.messages, Message("assistant", said), *messages_of(message)))
 
 

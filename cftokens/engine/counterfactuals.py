@@ -19,6 +19,7 @@ from cftokens.core.trace import Trace
 from cftokens.engine.arm import RIVALS, Request
 from cftokens.engine.edits import Edit, NoMatch
 from cftokens.engine.noise_source import origin_for
+from cftokens.engine.processors.batch import batch_for
 from cftokens.engine.session import Session, Setup
 from cftokens.sampling import noise
 from cftokens.sampling.filters import distribution
@@ -130,7 +131,7 @@ def _random_tokens(model: Model, factuals: Sequence[Trace]) -> list[tuple[int, i
         [token for token, piece in model.table.pieces.items() if not piece and token < columns.width]
     )
     texts = {at: Text(one.prompt_token_ids, one.token_ids[: steps[at]]) for at, one in enumerate(factuals)}
-    for at, logits in model.batch().read(texts):
+    for at, logits in batch_for(model, factuals[0].settings, texts).read(texts):
         factual, written = factuals[at], factuals[at].token_ids[steps[at]]
         twins = columns.tensor(columns.twins.get(columns.leader(written), [written]))
         others = logits.index_fill(1, no_text, -torch.inf).index_fill_(1, twins, -torch.inf)

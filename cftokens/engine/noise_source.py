@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import torch
 
-from cftokens.backends.penalties import penalized
 from cftokens.backends.pool import ModelPool
 from cftokens.backends.protocol import Model, Tokens
 from cftokens.core.errors import InputError
@@ -12,7 +11,7 @@ from cftokens.core.names import LoadOptions
 from cftokens.core.settings import Settings
 from cftokens.core.trace import Trace
 from cftokens.engine.rounding import still_writes
-from cftokens.engine.teacher_forcing import scan, teacher_force
+from cftokens.engine.teacher_forcing import scan_trace, teacher_force
 from cftokens.sampling.coupling import Coupling, coupling_named
 from cftokens.sampling.filters import distribution
 from cftokens.sampling.hindsight import Evidence, Matrix
@@ -46,17 +45,15 @@ class NoiseSource:
         model = self.writer(origin, load)
         coupling = coupling.onto(model.columns.keys) if coupling else kind(origin.seed, model.columns.keys)
         used = [step for step in origin.steps if step.forced or step.index < start]
-        sampler, tokens = Sampler(model.columns, origin.settings), origin.token_ids[: len(used)]
-        for logits, step in zip(
-            scan(model, origin.prompt_token_ids, tokens, not model.keeps_tokens), used, strict=True
-        ):
+        sampler = Sampler(model.columns, origin.settings)
+        for logits, step in zip(scan_trace(model, origin, len(used)), used, strict=True):
             sampler.follow(logits, coupling, step)
         return coupling
 
     def writer(self, trace: Trace, load: LoadOptions) -> Model:
         """The model as it was when it wrote the trace, whatever the options change for the work at hand."""
         load = replace(load.without_variant(), int8_threshold=None)
-        model = penalized(self._pool.get(trace.model, load).for_coupling(trace.settings.coupling), trace.settings)
+        model = self._pool.get(trace.model, load).for_coupling(trace.settings.coupling)
         if not still_writes(model, trace):
             raise InputError(
                 f"This noise must be worked out from {trace.model.label} as it was for the factual, and that object has"
@@ -114,7 +111,7 @@ def evidence_for(model: Model, settings: Settings, prompt_ids: Tokens, tokens: T
     columns = model.columns
     probabilities = Matrix(len(tokens), columns.width)
     winners, chances, twin_ranges = [columns.leader(token) for token in tokens], [], {}
-    blocks = teacher_force(model, [(prompt_ids, tokens)], not model.keeps_tokens)
+    blocks = teacher_force(model, [(prompt_ids, tokens)], not model.keeps_tokens, settings=settings)
     distributions = (distribution(block[part], settings) for _, block in blocks for part in parts_of(block))
     for at, (own, p) in enumerate(
         row for some in distributions for row in torch.stack([some, columns.merged(some)], 1).cpu()

@@ -4,7 +4,6 @@ import math
 
 import torch
 
-from cftokens.backends.penalties import penalized
 from cftokens.backends.protocol import Model
 from cftokens.core.names import LLAMA_CPP
 from cftokens.core.trace import Step, Trace
@@ -36,7 +35,7 @@ def still_writes(model: Model, trace: Trace, whatever_its_kind: bool = False) ->
     if not (model.info.in_memory or whatever_its_kind):
         return True
     sampler, now = Sampler(model.columns, trace.settings), list[Step]()
-    for _, block in teacher_force(penalized(model, trace.settings), [(trace.prompt_token_ids, trace.token_ids)]):
+    for _, block in teacher_force(model, [(trace.prompt_token_ids, trace.token_ids)], settings=trace.settings):
         now += sampler.force(block, trace.token_ids[len(now) :][: len(block)], [0] * len(block))
     pairs = [(then.logprob, again.logprob) for then, again in zip(trace.steps, now, strict=True)]
     gaps = [math.inf if again is None else abs(again - then) for then, again in pairs if then is not None]

@@ -11,6 +11,7 @@ import torch
 from cftokens.backends.protocol import Model, Text, Tokens
 from cftokens.core.prompt import Prompt
 from cftokens.core.trace import Step
+from cftokens.engine.processors.base import Processor
 from cftokens.sampling.coupling import Coupling
 from cftokens.sampling.couplings.step import StepCoupling
 from cftokens.sampling.race import Sampler
@@ -51,6 +52,8 @@ class Row:
     #: The noise index of the first sampled token.
     start: int = 0
     draft: Draft | None = None
+    #: What its text does to its next logits, such as a penalty.
+    processors: Sequence[Processor] = ()
     #: Gets whatever a decoder has to tell besides tokens.
     report: Callable[[Any], object] | None = None
     #: If they are wanted: the tokens that `step` noise would have picked along this text.

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import torch
 
 from cftokens.backends.protocol import LoopRequest, Model
+from cftokens.engine.processors.batch import ProcessedBatch
 from cftokens.engine.row import Row
 from cftokens.engine.teacher_forcing import forced_text
 
@@ -49,7 +50,9 @@ class Scheduler:
         return self._groups[key].admit(row)
 
     def _remove(self, rows: list[Row]) -> None:
-        for key, group in list(self._groups.items()) if rows else ():
+        if not rows:
+            return
+        for key, group in list(self._groups.items()):
             group.rows[:] = (row for row in group.rows if row not in rows)
             if not group.rows:
                 del self._groups[key]
@@ -61,7 +64,9 @@ class _Group:
     def __init__(self, model: Model, decoder: str) -> None:
         module = importlib.import_module(f"cftokens.engine.decoders.{decoder}")
         self.rows: list[Row] = []
-        self._model, self._batch, self._is_open = model, model.batch(), True
+        self._model = model
+        self._batch = ProcessedBatch(model, lambda row: row.processors)
+        self._is_open = True
         self._one_at_a_time = getattr(module, "ONE_AT_A_TIME", False)
         self._rounds: Iterator[list[Row]] = module.decode(self._batch, self.rows)
 

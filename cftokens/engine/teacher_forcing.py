@@ -6,9 +6,11 @@ import torch
 
 from cftokens.backends.protocol import LoopRequest, Model, Text, Tokens
 from cftokens.core.settings import Settings
-from cftokens.core.trace import Step
+from cftokens.core.trace import Step, Trace
+from cftokens.engine.processors.batch import batch_for
 
 _CACHED_TOKENS = 8192  # among so many, rows share their prefixes and their passes
+_NO_PROCESSORS = Settings()
 
 
 def forced_text(model: Model, prompt_ids: Tokens, tokens: Tokens) -> Text:
@@ -17,29 +19,44 @@ def forced_text(model: Model, prompt_ids: Tokens, tokens: Tokens) -> Text:
 
 
 def teacher_force(
-    model: Model, texts: Sequence[tuple[Tokens, Tokens]], stepwise: bool = False, checked: bool = True
+    model: Model,
+    texts: Sequence[tuple[Tokens, Tokens]],
+    stepwise: bool = False,
+    checked: bool = True,
+    *,
+    settings: Settings = _NO_PROCESSORS,
 ) -> Iterator[tuple[int, torch.Tensor]]:
     """For prompts and their replies: a text's number, and [steps, width] for its next steps, until all are given.
 
-    `stepwise` makes the very passes that plain decoding makes, and so rounds as it does. Unless `checked`, a last token
-    may lie just past the context, since it is never read.
+    The logits have been through the processors of `settings`. `stepwise` makes the very passes that plain decoding
+    makes, and so rounds as it does. Unless `checked`, a last token may lie just past the context: it is never read.
     """
     window: dict[int, Text] = {}
     size = 0
     for number, (prompt_ids, tokens) in enumerate(texts):
         if tokens:
-            whole = Text(prompt_ids, tokens[:-1], len(tokens))
-            window[number] = forced_text(model, prompt_ids, tokens) if checked else whole
+            if checked:
+                model.check(prompt_ids, tokens)
+            window[number] = Text(prompt_ids, tokens[:-1], len(tokens))
             size += len(prompt_ids) + len(tokens)
         if size >= _CACHED_TOKENS or number == len(texts) - 1:
-            yield from model.batch().read(window, stepwise)
-            window, size = {}, 0
+            yield from batch_for(model, settings, window).read(window, stepwise)
+            window = {}
+            size = 0
 
 
-def scan(model: Model, prompt_ids: Tokens, tokens: Tokens, stepwise: bool = False) -> Iterator[torch.Tensor]:
+def scan(
+    model: Model, prompt_ids: Tokens, tokens: Tokens, stepwise: bool = False, *, settings: Settings = _NO_PROCESSORS
+) -> Iterator[torch.Tensor]:
     """The logits of one text, a step at a time."""
-    for _, block in teacher_force(model, [(prompt_ids, tokens)], stepwise):
+    for _, block in teacher_force(model, [(prompt_ids, tokens)], stepwise, settings=settings):
         yield from block
+
+
+def scan_trace(model: Model, trace: Trace, steps: int | None = None) -> Iterator[torch.Tensor]:
+    """The logits that a trace's first steps were drawn from, rounded as they were then."""
+    stepwise = not model.keeps_tokens
+    return scan(model, trace.prompt_token_ids, trace.token_ids[:steps], stepwise, settings=trace.settings)
 
 
 def audit(model: Model, requests: Sequence[LoopRequest]) -> list[list[Step]]:

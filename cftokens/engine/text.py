@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from cftokens.core import thinking
+from cftokens.core import replies
 from cftokens.core.trace import Step
 from cftokens.vocabulary.table import TextStream, TokenTable
 
@@ -47,7 +47,7 @@ class Writer:
         self, table: TokenTable, stops: tuple[str, ...], strip_space: bool, forced_length: int, opening: str = ""
     ) -> None:
         self._forced_length, self._opening = forced_length, opening
-        self.opens_in_thought = not thinking.split("?", opening)[1]
+        self.opens_in_thought = not replies.parse("?", opening).reply
         self._table, self._stops, self._stream = table, stops, TextStream(strip_space)
         self.steps: list[Step] = []
         self.text = self._marked = ""  # the second has the markers that are special tokens
@@ -61,9 +61,9 @@ class Writer:
             self.text += text
             self._marked += text or self._table.markers.get(step.token_id, "")
 
-    def parts(self) -> tuple[str | None, str]:
-        """The reasoning and the reply so far."""
-        return thinking.split(self._marked, self._opening)
+    def parsed(self) -> replies.Parsed:
+        """The output so far."""
+        return replies.parse(self._marked, self._opening)
 
     def close(self, finish_reason: str) -> None:
         if finish_reason == "stop_string":

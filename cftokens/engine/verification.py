@@ -12,6 +12,7 @@ from cftokens.core.results import Mismatch
 from cftokens.core.trace import Step, Trace
 from cftokens.engine.arm import Request
 from cftokens.engine.generation import generate_one
+from cftokens.engine.processors.batch import batch_for
 from cftokens.engine.rounding import rounding
 from cftokens.engine.teacher_forcing import audit, audit_request, pick_of, teacher_force
 from cftokens.sampling.coupling import Coupling
@@ -33,10 +34,12 @@ def verify(pairs: list[tuple[Trace, Request]]) -> list[list[Outcome]]:
         return [[*outcomes, *_wrong_ending(check)] for check, outcomes in zip(checks, _audited(checks), strict=True)]
     _teacher_force(checks, stepwise=False)
     # Running clocks add up rounding. So before a text fails, that is allowed for, and the model gets its own passes.
-    for stepwise in (False, True)[: 2 - arm.model.keeps_tokens] if checks[0].coupling.has_memory else ():
+    if checks[0].coupling.has_memory:
         for check in checks:
             if any(map(_is_real, check.outcomes)):
-                check.again(stepwise)
+                check.again(stepwise=False)
+            if any(map(_is_real, check.outcomes)) and not arm.model.keeps_tokens:
+                check.again(stepwise=True)
     return [check.outcomes + _wrong_ending(check) for check in checks]
 
 
@@ -76,8 +79,10 @@ class _Check:
 
     def looked_at_again(self, at: int, audited: Step) -> Mismatch:
         """Whether rounding took a token across a filter's edge shows only in all the logits."""
-        text = Text(self.request.prompt_ids, [step.token_id for step in self.steps[:at]])
-        logits, rival = self.request.arm.model.batch().logits({0: text})[0], audited.runner_up
+        arm = self.request.arm
+        texts = {0: Text(self.request.prompt_ids, [step.token_id for step in self.steps[:at]])}
+        logits = batch_for(arm.model, arm.settings, texts).logits(texts)[0]
+        rival = audited.runner_up
         assert rival
         again = replace(audited, token_id=rival.token_id, logprob=rival.logprob, noise=rival.noise)
         return self._mismatch(logits, at, again, self.coupling, None)
@@ -151,7 +156,8 @@ class _Favouring(Coupling):
 
 def _teacher_force(checks: list[_Check], stepwise: bool) -> None:
     texts = [(check.request.prompt_ids, [step.token_id for step in check.steps]) for check in checks]
-    for number, logits in teacher_force(checks[0].request.arm.model, texts, stepwise):
+    arm = checks[0].request.arm
+    for number, logits in teacher_force(arm.model, texts, stepwise, settings=arm.settings):
         checks[number].take(logits)
 
 

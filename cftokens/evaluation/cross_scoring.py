@@ -205,7 +205,7 @@ def _audit(arm: Arm, readings: list[_Reading], texts: list[tuple[Tokens, Tokens]
 
 
 def _teacher_force(arm: Arm, readings: list[_Reading], texts: list[tuple[Tokens, Tokens]]) -> None:
-    for number, block in teacher_force(arm.model, texts):
+    for number, block in teacher_force(arm.model, texts, settings=arm.settings):
         _take_logits(arm, readings[number], texts[number][1], block)
 
 

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from cftokens.core.errors import Error, brief
-from cftokens.core.thinking import Thought
+from cftokens.core.replies import Thought
 from cftokens.explore.messages import in_the_pages_words
 
 #: Takes a listener for text, and returns what the last event says: the `branch` that it made, or some `html`.

@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from cftokens.core import thinking
+from cftokens.core import replies
 from cftokens.core.changes import changes_of
 from cftokens.core.comparison import Comparison, RunComparison
 from cftokens.core.errors import InputError
@@ -65,7 +65,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.globals.update(layout=layout, phrases=phrases, plot_address=_plot_address, reach=_reach)
-    templates.globals.update(changes_of=changes_of, run_tables=_run_tables, split=thinking.split, folds=False)
+    templates.globals.update(changes_of=changes_of, run_tables=_run_tables, parse_output=replies.parse, folds=False)
     return templates
 
 

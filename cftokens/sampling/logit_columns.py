@@ -57,7 +57,7 @@ class LogitColumns:
     def leaders_of(self, tokens: torch.Tensor) -> torch.Tensor:
         return self._first[tokens]
 
-    def tensor(self, ids: list) -> torch.Tensor:
+    def tensor(self, ids: list | np.ndarray) -> torch.Tensor:
         return torch.tensor(ids, dtype=torch.long).to(self.device, non_blocking=self.device.type == "cuda")
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from cftokens.backends.protocol import Model
-from cftokens.core import thinking
+from cftokens.core import replies
 from cftokens.core.errors import Error, InputError, warn
 from cftokens.core.prompt import Prompt
 from cftokens.datasets.items import Item
@@ -99,7 +99,7 @@ def _spellings(judge: Model, letter: str) -> list[int]:
 
 def _question(judge: Model, item: Item, a: str, b: str) -> list[int]:
     reference = f"[Right answer]\n{item.answer_text}\n\n" if item.answer_text else ""
-    a, b = (thinking.split(text)[1] for text in (a, b))
+    a, b = (replies.parse(text).reply for text in (a, b))
     question = _QUESTION.format(request=item.prompt_text, reference=reference, a=a, b=b)
     thinks = "enable_thinking" in str(judge.table.tokenizer.chat_template)
     try:

@@ -9,7 +9,7 @@ from typing import Any
 
 import jinja2
 
-from cftokens.core import thinking
+from cftokens.core import replies
 from cftokens.core.errors import InputError, brief, warn
 from cftokens.core.prompt import Message, Prompt
 from cftokens.vocabulary.table import TokenTable
@@ -93,7 +93,7 @@ def _dated(template: str, date: str) -> str:
 
 def _disguise(table: TokenTable, prompt: Prompt, typed: list[str]) -> Prompt:
     pattern = re.compile("|".join(map(re.escape, sorted(typed, key=len, reverse=True))))
-    markers = {spelling for spelling in table.markers.values() if thinking.MARKERS.fullmatch(spelling)}
+    markers = {spelling for spelling in table.markers.values() if replies.MARKERS.fullmatch(spelling)}
 
     def hidden(value: Any, is_models: bool = False) -> Any:
         def stand_in(found: re.Match[str]) -> str:
@@ -128,7 +128,7 @@ def _warn_of_losses(table: TokenTable, prompt: Prompt, ids: list[int]) -> None:
     kept = letters(table.join(ids).decode(errors="replace") + ("".join(controls) if prompt.raw else ""))
     # A template may well leave out what the model once thought.
     text = "".join(one.content or "" for one in prompt.messages if one.role != "assistant")
-    text += thinking.MARKERS.sub("", prompt.prefill)
+    text += replies.MARKERS.sub("", prompt.prefill)
     text = text.replace(table.tokenizer.unk_token or "", "") if prompt.raw else text
     if lost := sorted(char for char in set(text) if not char.isspace() and not letters(char) <= kept):
         listed = ", ".join(map(repr, lost[:12])) + (" and more" if lost[12:] else "")

@@ -10,7 +10,7 @@ import torch
 import toys
 
 import cftokens
-from cftokens.core import thinking
+from cftokens.core import replies
 from cftokens.core.prompt import Prompt
 
 FILES = Path(__file__).parents[1] / "fixtures/prompt-files"
@@ -109,7 +109,7 @@ HARMONY = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>
     ],
 )
 def test_thinking_is_split_off(opening, output, parts):
-    assert thinking.split(output, opening) == parts
+    assert replies.parse(output, opening) == replies.Parsed(*parts)
 
 
 @pytest.mark.parametrize("special", [(), ("<think>", "</think>", "<tool_call>")])
@@ -118,8 +118,8 @@ def test_markers_are_found_whether_or_not_they_are_special(special):
     pieces = []
     trace = cftokens.generate("Q", pair, on_text=pieces.append)
     assert (trace.reasoning, trace.reply) == ("4", "<tool_call>5") and ("<think>" in trace.text) != bool(special)
-    assert trace.text[thinking.reply_start(trace.text, trace.reasoning, trace.reply) :].endswith("5")
-    assert [isinstance(piece, thinking.Thought) for piece in pieces if piece.isdigit()] == [True, False]
+    assert trace.text[replies.reply_start(trace.text, trace.reasoning, trace.reply) :].endswith("5")
+    assert [isinstance(piece, replies.Thought) for piece in pieces if piece.isdigit()] == [True, False]
     cut = cftokens.generate("Q", pair, max_new_tokens=2)
     assert (cut.reasoning, cut.reply) == ("4", "")
 

@@ -14,6 +14,7 @@ from cftokens.engine.drafts import rejection
 from cftokens.engine.drafts.lookahead import COUNTING_PRIOR, MODEL_PRIOR, AutoLookahead, Lookahead
 from cftokens.engine.drafts.lookup import LookupDraft
 from cftokens.engine.drafts.models import Bigrams, Translator
+from cftokens.engine.processors.base import Stretch, process
 from cftokens.engine.row import Draft, Guess, Row
 from cftokens.sampling.filters import distribution
 
@@ -41,6 +42,10 @@ def make_draft(source: Model | str, target: Model, settings: Settings) -> Draft:
     return SampledDraft(Translator(source, target).logits, lookahead(MODEL_PRIOR, source.size / target.size))
 
 
+def _next_stretch(row: Row, tokens: Tokens) -> Stretch:
+    return Stretch(row.processors, tokens, range(len(tokens), len(tokens) + 1))
+
+
 class SampledDraft:
     """For rows with the same settings. `logits` gives [rows, width] over the target's tokens, after their texts."""
 
@@ -56,6 +61,8 @@ class SampledDraft:
         while going := self._lookahead.wanted({row: guesses[row] for row in going if len(guesses[row]) + 1 < row.room}):
             started = time.perf_counter()
             logits = self._logits(texts)[sampler.columns.tensor([places[row] for row in going])]
+            if not rejects:  # under rejection the draft's own distribution is part of what a seed means
+                logits = process(logits, [_next_stretch(row, texts[row]) for row in going], sampler.columns)
             q = distribution(logits, sampler.settings)
             indices = [row.index + len(guesses[row]) for row in going]
             steps = sampler.race(q, [couplings[row] for row in going], indices)

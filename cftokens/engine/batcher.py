@@ -1,0 +1,135 @@
+"""Requests on their way through a scheduler: each becomes a row, and then a trace."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from cftokens.backends.pool import release_memory
+from cftokens.core.errors import Error, OutOfMemory, warn
+from cftokens.core.replies import Thought
+from cftokens.core.trace import Trace
+from cftokens.engine.arm import Request, stats_of
+from cftokens.engine.row import Row
+from cftokens.engine.scheduler import Scheduler
+
+
+@dataclass(frozen=True)
+class Listener:
+    #: Gets the text, piece by piece.
+    text: Callable[[str], object] | None = None
+    #: Gets what a decoder reports.
+    report: Callable[[Any], object] | None = None
+
+
+class Job:
+    """One request, from its submission to its trace. A conversation is one job, with a row for each turn."""
+
+    def __init__(self, request: Request, listener: Listener | None = None) -> None:
+        self.request = request
+        self.listener = listener or Listener()
+        #: Set once it has finished.
+        self.trace: Trace | None = None
+        self._streamed = ""
+
+    def start(self) -> Row:
+        """Begin with a new row. A job that starts again writes the same text, and does not stream it twice."""
+        self.row = self.request.row()
+        self.row.report = self.listener.report
+        self.writer = self.request.writer()
+        self._settled = ""
+        return self.row
+
+    def stream(self) -> None:
+        """Tell the listener what the row has written since the last call."""
+        if self.listener.text is None:
+            return
+        if self.request.arm.settings.decoder == "power" and self.trace is None:
+            return  # a chain rewrites its text until it ends
+        self.writer.write(self.row.steps)
+        self._settled += self.writer.unsent_text()
+        if not (self._settled.startswith(self._streamed) or self._streamed.startswith(self._settled)):
+            raise Error("The text had to start again, and rounding made it come out differently. Ask again.")
+        piece = self._settled[len(self._streamed) :]
+        if piece:
+            self._streamed = self._settled
+            self.listener.text(Thought(piece) if self.writer.parsed().is_thinking else piece)
+
+    def finish_turn(self) -> None:
+        """The row has ended. So has the job, unless the user has more to say."""
+        trace = self.request.trace(self.row.steps, self.row.finish_reason or "length", stats_of(self.row), self.writer)
+        if self.request.later:
+            self.request = self.request.next_turn(trace)
+        else:
+            self.trace = trace
+
+    def trace_so_far(self) -> Trace:
+        return self.request.trace(self.row.steps, "interrupted", stats_of(self.row))
+
+
+class Batcher:
+    """Runs jobs together, in the thread that calls it."""
+
+    def __init__(self, batch_size: int) -> None:
+        self._may_widen = batch_size > 1
+        self._scheduler = Scheduler(batch_size)
+        self._waiting: deque[Job] = deque()
+        self._started: dict[Row, Job] = {}
+
+    @property
+    def started(self) -> list[Job]:
+        return list(self._started.values())
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [*self._started.values(), *self._waiting]
+
+    @property
+    def has_room(self) -> bool:
+        """Whether a new job would start at once."""
+        return len(self._started) + len(self._waiting) < self._scheduler.batch_size
+
+    def add(self, job: Job) -> None:
+        if job.request.arm.model.own_loop_rows and self._may_widen:
+            self._scheduler.batch_size = max(self._scheduler.batch_size, job.request.arm.model.own_loop_rows)
+        self._waiting.append(job)
+
+    def cancel(self, job: Job) -> None:
+        if job in self._waiting:
+            self._waiting.remove(job)
+        elif job in self._started.values():
+            del self._started[job.row]
+            self._scheduler.cancel(job.row)
+
+    def start_waiting(self) -> None:
+        """Give the free places to waiting jobs. One that fails to start stays first in the queue."""
+        while self._waiting and len(self._started) < self._scheduler.batch_size:
+            row = self._waiting[0].start()
+            self._started[row] = self._waiting.popleft()
+            self._scheduler.submit(row)
+
+    def step(self) -> list[Job]:
+        """Take the started jobs a round further, and return those whose row has ended.
+
+        If memory runs out, they start again in smaller batches.
+        """
+        try:
+            return [self._started[row] for row in self._scheduler.step()]
+        except OutOfMemory:
+            if len(self._scheduler.running) < 2:
+                raise
+        self._scheduler = Scheduler(len(self._scheduler.running) // 2)
+        self._waiting.extendleft(reversed(self.started))
+        self._started.clear()
+        release_memory()
+        warn(f"Out of memory: going on with batches of {self._scheduler.batch_size}.")
+        return []
+
+    def retire(self, job: Job) -> None:
+        """Free the place of a job whose row has ended. If it has another turn, that comes before any new job."""
+        job.finish_turn()
+        if job.trace is not None:
+            job.stream()
+        del self._started[job.row]
+        if job.trace is None:
+            self._waiting.appendleft(job)

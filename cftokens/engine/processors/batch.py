@@ -1,0 +1,51 @@
+"""Which processors a row gets, and a batch whose logits have been through them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from cftokens.backends.protocol import Model, Text, Texts, Tokens
+from cftokens.core.settings import Settings
+from cftokens.engine.processors.base import Processor, Stretch, process
+from cftokens.engine.processors.penalties import Penalties
+
+
+def processors_for(model: Model, settings: Settings, prompt_ids: Tokens) -> list[Processor]:
+    """New ones, for a text that has no token yet."""
+    processors: list[Processor] = []
+    if settings.repetition_penalty != 1 or settings.presence_penalty:
+        seen = model.decoder_start or prompt_ids  # an encoder's tokens are not penalised
+        processors.append(Penalties(settings.repetition_penalty, settings.presence_penalty, seen))
+    return processors
+
+
+class ProcessedBatch:
+    """A new `Batch` of the model. `processors_of` gives the processors of the row that a key stands for."""
+
+    def __init__(self, model: Model, processors_of: Callable[[Any], Sequence[Processor]]) -> None:
+        self._batch = model.batch()
+        self._columns = model.columns
+        self._processors_of = processors_of
+
+    def logits(self, texts: Texts) -> torch.Tensor:
+        stretches = [Stretch(self._processors_of(key), text.tokens, _lengths(text)) for key, text in texts.items()]
+        return process(self._batch.logits(texts), stretches, self._columns)
+
+    def read(self, texts: Texts, stepwise: bool = False) -> Iterator[tuple[Any, torch.Tensor]]:
+        to_come = {key: _lengths(text) for key, text in texts.items()}
+        for key, block in self._batch.read(texts, stepwise):
+            stretch = Stretch(self._processors_of(key), texts[key].tokens, to_come[key][: len(block)])
+            to_come[key] = to_come[key][len(block) :]
+            yield key, process(block, [stretch], self._columns)
+
+
+def batch_for(model: Model, settings: Settings, texts: Texts) -> ProcessedBatch:
+    """A batch for these texts, which belong to no row."""
+    processors = {key: processors_for(model, settings, text.prompt) for key, text in texts.items()}
+    return ProcessedBatch(model, processors.__getitem__)
+
+
+def _lengths(text: Text) -> range:
+    """How many of a text's tokens come before each of the logits that are wanted."""
+    return range(len(text.tokens) - text.last + 1, len(text.tokens) + 1)
