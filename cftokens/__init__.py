@@ -60,10 +60,12 @@ __all__ = list(_HOMES)
 Viewable.view = lambda result: importlib.import_module("cftokens.report.html").notebook_view(result)
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'cftokens' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"cftokens.{_HOMES[name]}"), name)
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'cftokens' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"cftokens.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -19,9 +19,9 @@ import torch
 import transformers
 
 import cftokens
-from cftokens.api import evaluate
 from cftokens.core.names import ALIASES
 from cftokens.evaluation import estimators, statistics
+from cftokens.evaluation import study as study_module
 
 
 def rounded_copy(folder: Path) -> str:
@@ -60,7 +60,7 @@ def main() -> None:
         job |= {"models": models, "scorer": keywords, "max_new_tokens": 64}
 
     times = [time.perf_counter()]
-    with mock.patch.object(evaluate, "summarise", wraps=evaluate.summarise) as summarise:
+    with mock.patch.object(study_module, "summarise", wraps=study_module.summarise) as summarise:
         for no_cross in (True, False):
             result = cftokens.evaluate(prompts, no_cross=no_cross, **job)
             times.append(time.perf_counter())

@@ -3,46 +3,19 @@
 import csv
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import astuple, fields
 from pathlib import Path
 
 from cftokens.core import files
 from cftokens.core.errors import Error, InputError
+from cftokens.core.progress import progress_bar
 from cftokens.core.settings import Settings
 from cftokens.core.trace import Trace
 from cftokens.engine.arm import Request
 from cftokens.engine.batcher import Listener
 from cftokens.engine.decoders.power import Proposal
 from cftokens.engine.generation import generate_samples
-from cftokens.report.progress import progress_bar
-from cftokens.runs.plan import Shard
-from cftokens.runs.runner import Runner, fill
-
-
-def fill_with_progress(runners: Sequence[Runner], shard: Shard, progress: bool) -> int:
-    """Generate the missing rows of `shard` for arms that share a model, and return how many those were."""
-    generated = 0
-    if missing := [(runner, numbers) for runner in runners if (numbers := runner.missing(shard))]:
-        model = missing[0][0].model()  # while it is held, the arms get the very same one
-        work = [(runner, runner.arm(), numbers) for runner, numbers in missing]
-
-        def done() -> int:
-            return sum(runner.file.done for runner in runners)
-
-        label, total = model.info.label, sum(runner.plan.rows for runner in runners)
-        with progress_bar(label, total, progress, done()) as meter:
-            for generated, _ in enumerate(fill(work, shard), 1):
-                (meter.count if generated % runners[0].batch_size else meter.update)(done())
-    for runner in runners:
-        runner.finish()
-    return generated
-
-
-def show_progress(label: str, total: int, counts: Iterator[int], progress: bool) -> None:
-    with progress_bar(label, total, progress) as meter:
-        for done in counts:
-            meter.update(done)
 
 
 def check_log(settings: Settings, log: files.PathLike | None) -> None:

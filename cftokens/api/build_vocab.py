@@ -1,9 +1,10 @@
 """Building the joint vocabulary's files."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from cftokens.api._session import session
+from cftokens.api.keywords import LoadKeywords
 from cftokens.backends.pool import ModelLike
 from cftokens.core.errors import Error, InputError, warn
 from cftokens.core.names import DEFAULT_MODELS, LoadOptions, read_models_file
@@ -11,7 +12,7 @@ from cftokens.vocabulary.joint import FORMAT, MATCHES, JointVocabulary
 
 
 def build_vocab(
-    models: Sequence[ModelLike] | None = None, *, match: str | None = None, **options: Any
+    models: Sequence[ModelLike] | None = None, *, match: str | None = None, **options: Unpack[LoadKeywords]
 ) -> dict[str, Any]:
     """Add the models' tokens to the vocabulary folder, and return what vocab_info.json then holds.
 

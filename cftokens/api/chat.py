@@ -2,9 +2,10 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Unpack
 
 from cftokens.api._session import session
+from cftokens.api.keywords import ChatKeywords, RawKeywords
 from cftokens.backends.pool import ModelLike, paired
 from cftokens.core.errors import InputError
 from cftokens.core.names import DEFAULT_MODEL
@@ -21,7 +22,9 @@ Turn = PromptLike | Mapping[str, Any]
 class Chat:
     """Each turn has noise of its own, which comes from the seed and the turn's number. `options` are `generate`'s."""
 
-    def __init__(self, model: ModelLike = DEFAULT_MODEL, tokenizer: Any = None, **options: Any) -> None:
+    def __init__(
+        self, model: ModelLike = DEFAULT_MODEL, tokenizer: Any = None, **options: Unpack[ChatKeywords]
+    ) -> None:
         setup = session.setup(options, ChatOptions)
         self._options, self._model = options, session.pool.get(paired(model, tokenizer), setup.load)
         self._arm = session.arm(self._model, setup)
@@ -52,7 +55,7 @@ class Chat:
         system: str | None = None,
         turn: int | None = None,
         message: Turn | None = None,
-        **options: Any,
+        **options: Unpack[RawKeywords],
     ) -> "Chat":
         """The conversation under the same noise, with things changed. `message` replaces `turn`, counted from 0."""
         sent: list[Turn] = list(self._sent)
@@ -62,12 +65,16 @@ class Chat:
             if not (isinstance(turn, int) and -len(sent) <= turn < len(sent)):
                 raise InputError(f"There is no turn {turn!r}. The conversation has {len(sent)}, counted from 0.")
             sent[turn] = message
-        options |= {} if system is None else {"system": system}
-        kept = {name: value for name, value in self._options.items() if name not in ("quantize", "dtype")}
-        own = self._model.info if options.keys() & {"quantize", "dtype"} else self._model
-        other = Chat(own if model is None else model, **kept | options)
-        other._opening = self._opening.changed(**ChatOptions.among(options))
-        if model is None and not options and turn is not None and not self._model.info.in_memory:
+        changes: dict[str, Any] = dict(options)
+        if system is not None:
+            changes["system"] = system
+        kept: dict[str, Any] = {
+            name: value for name, value in self._options.items() if name not in ("quantize", "dtype")
+        }
+        own = self._model.info if changes.keys() & {"quantize", "dtype"} else self._model
+        other = Chat(own if model is None else model, **kept | changes)
+        other._opening = self._opening.changed(**ChatOptions.among(changes))
+        if model is None and not changes and turn is not None and not self._model.info.in_memory:
             other.traces, other._sent = self.traces[:turn], self._sent[:turn]
         for again in sent[len(other.traces) :]:
             other.send(again)

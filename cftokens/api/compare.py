@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack, overload
 
+from cftokens.api.keywords import FileKeywords
 from cftokens.core.comparison import Comparison, RunComparison
 from cftokens.core.errors import InputError
 from cftokens.core.files import PathLike
@@ -17,14 +18,49 @@ from cftokens.scoring.scorers import make_scorer
 Compared = Comparison | RunComparison
 
 
+@overload
+def compare(
+    a: Trace,
+    b: TraceLike,
+    *,
+    scorer: str | Callable[..., Any] | None = None,
+    prompts: PathLike | Iterable[Any] | None = None,
+    **options: Unpack[FileKeywords],
+) -> Comparison: ...
+
+
+@overload
+def compare(
+    a: PathLike,
+    b: TraceLike,
+    *,
+    scorer: str | Callable[..., Any] | None = None,
+    prompts: PathLike | Iterable[Any] | None = None,
+    **options: Unpack[FileKeywords],
+) -> Compared: ...
+
+
+@overload
+def compare(
+    a: TraceLike,
+    b: TraceLike,
+    third: TraceLike,
+    /,
+    *more: TraceLike,
+    scorer: str | Callable[..., Any] | None = None,
+    prompts: PathLike | Iterable[Any] | None = None,
+    **options: Unpack[FileKeywords],
+) -> list[Compared]: ...
+
+
 def compare(
     a: TraceLike,
     b: TraceLike,
     *more: TraceLike,
     scorer: str | Callable[..., Any] | None = None,
     prompts: PathLike | Iterable[Any] | None = None,
-    **options: Any,
-) -> Any:
+    **options: Unpack[FileKeywords],
+) -> Compared | list[Compared]:
     """Compare two traces, or two whole runs row by row. More than two give a list, each against the first.
 
     Runs can be scored. `prompts` gives the scorer their answers, and `options` say how to read it.
@@ -46,7 +82,7 @@ def _compared(a: TraceLike, b: TraceLike, score: Callable[[Trace, str, str], flo
     return Comparison(as_trace(a), as_trace(b))
 
 
-def _scoring(scorer: Any, prompts: Any, options: dict[str, Any]) -> Callable[[Trace, str, str], float]:
+def _scoring(scorer: Any, prompts: Any, options: FileKeywords) -> Callable[[Trace, str, str], float]:
     items = {} if prompts is None else {str(item.id): item for item in read_prompts(prompts, **options)}
     score = make_scorer(scorer, list(items.values()))
 

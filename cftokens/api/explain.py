@@ -2,21 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
-from cftokens.api._progress import show_progress
 from cftokens.api._session import session
+from cftokens.api.keywords import LoadKeywords
 from cftokens.attribution.tokens import Attribution
 from cftokens.backends.pool import ModelLike, paired
 from cftokens.core.errors import InputError, Interrupted
 from cftokens.core.explanation import Explanation
 from cftokens.core.names import LoadOptions
+from cftokens.core.options import check_count
+from cftokens.core.progress import show_progress
 from cftokens.core.stored import TraceLike, as_trace
 from cftokens.core.trace import Trace
 from cftokens.datasets.items import Item
 from cftokens.engine.rounding import still_writes
 from cftokens.engine.session import Setup
-from cftokens.runs.plan import check_count
 from cftokens.scoring.scorers import looks_for_answer, make_scorer
 
 SAMPLES = 8
@@ -33,7 +34,7 @@ def explain(
     samples: int = SAMPLES,
     budget: int | None = None,
     progress: bool | Callable[[int, int], object] = False,
-    **options: Any,
+    **options: Unpack[LoadKeywords],
 ) -> Explanation:
     """Try up to `samples` other tokens at the steps that were most in doubt, and go on with the trace's own noise.
 

@@ -1,12 +1,13 @@
 """The whole noise of a trace, as a matrix of steps by joint vocabulary."""
 
-from typing import Any
+from typing import Any, Unpack
 
 import orjson
 import safetensors.torch
 import torch
 
 from cftokens.api._session import session
+from cftokens.api.keywords import LoadKeywords
 from cftokens.backends.pool import ModelLike, paired
 from cftokens.core import files
 from cftokens.core.errors import InputError
@@ -28,7 +29,7 @@ def export_noise(
     output: files.PathLike | None = None,
     model: ModelLike = None,
     tokenizer: Any = None,
-    **options: Any,
+    **options: Unpack[LoadKeywords],
 ) -> tuple[torch.Tensor, list[str]]:
     """The Gumbel noise [steps, entries] in float32, and the entries' spellings. Forced steps are NaN.
 

@@ -1,10 +1,11 @@
 """Sampling a text."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from cftokens.api._progress import check_log, generate_with_progress
 from cftokens.api._session import session
+from cftokens.api.keywords import GenerateKeywords
 from cftokens.backends.pool import ModelLike, paired
 from cftokens.core.files import PathLike
 from cftokens.core.names import DEFAULT_MODEL
@@ -23,7 +24,7 @@ def generate(
     on_text: Callable[[str], object] | None = None,
     log: PathLike | None = None,
     progress: bool = False,
-    **options: Any,
+    **options: Unpack[GenerateKeywords],
 ) -> Trace:
     """Sample a text from `model`, exactly, with noise that depends on the seed alone.
 

@@ -4,11 +4,12 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 
 from cftokens.api._session import session
+from cftokens.api.keywords import GenerateKeywords
 from cftokens.backends.pool import ModelLike, paired
 from cftokens.backends.protocol import Model, Tokens
 from cftokens.core.errors import InputError, warn
@@ -33,7 +34,7 @@ def observe(
     system: str | None = None,
     raw: bool | None = None,
     complete: bool = False,
-    **options: Any,
+    **options: Unpack[GenerateKeywords],
 ) -> Trace:
     """A trace of `text`, with noise drawn from its posterior given that `model` wrote it.
 

@@ -5,9 +5,10 @@ from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby, islice
-from typing import Any
+from typing import Any, Unpack
 
 from cftokens.api._session import session
+from cftokens.api.keywords import LoadKeywords
 from cftokens.backends.pool import ModelLike, paired
 from cftokens.core.errors import warn
 from cftokens.core.names import LoadOptions
@@ -25,7 +26,7 @@ _LISTED = 1000
 _TRACES_AT_ONCE = 128
 
 
-def replay(trace: TraceLike, model: ModelLike = None, tokenizer: Any = None, **options: Any) -> Replay:
+def replay(trace: TraceLike, model: ModelLike = None, tokenizer: Any = None, **options: Unpack[LoadKeywords]) -> Replay:
     """Check a trace, or every trace of a run. With another `model`, audit whether that one wrote it."""
     load, model = LoadOptions.of(options), paired(model, tokenizer)
     traces = read_run(trace) if not isinstance(trace, Trace) and is_run(trace) else [as_trace(trace)]

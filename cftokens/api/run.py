@@ -2,20 +2,23 @@
 
 import time
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Unpack
 
-from cftokens.api._progress import fill_with_progress
 from cftokens.api._session import session
+from cftokens.api.keywords import RunKeywords
 from cftokens.backends.pool import ModelLike, paired
 from cftokens.core.files import PathLike
 from cftokens.core.names import DEFAULT_MODEL
+from cftokens.core.options import check_count
 from cftokens.core.prompt import ChatOptions
 from cftokens.core.results import RunSummary
+from cftokens.core.settings import BATCH_SIZE
 from cftokens.core.stored import coupling_of_runs
 from cftokens.datasets.items import FileOptions
-from cftokens.runs.plan import BATCH_SIZE, Plan, Shard
-from cftokens.runs.readings import Reader, runners_for
-from cftokens.runs.runner import Runner
+from cftokens.runs.prompt_plan import PromptPlan
+from cftokens.runs.readings import PromptRun, Reader, open_runs
+from cftokens.runs.run import Run, fill
+from cftokens.runs.shards import Shard
 
 
 def run(
@@ -29,23 +32,25 @@ def run(
     shard: str | None = None,
     prune: bool = False,
     progress: bool = False,
-    **options: Any,
+    **options: Unpack[RunKeywords],
 ) -> RunSummary:
     """Append to `output` a trace for each prompt and sample that it lacks.
 
     A row's seed comes from the base seed, the prompt's id and the sample number, and from nothing else.
     """
-    started, share = time.perf_counter(), Shard.of(shard)
+    started = time.perf_counter()
+    own_share = Shard.of(shard)
+    check_count(batch_size, "batch_size")
     options["coupling"] = options.get("coupling") or coupling_of_runs([output])
-    setup = session.setup(options, ChatOptions, FileOptions)
+    session.setup(options, ChatOptions, FileOptions)  # a bad option is named before the prompts are read
 
-    def make(read: Reader, prune: bool) -> list[Runner]:
-        plan = Plan(read(options), samples, setup.settings, options)
-        return [Runner(session, plan, paired(model, tokenizer), setup, output, batch_size, prune)]
+    def open_run(reader: Reader, prunes: bool) -> list[PromptRun]:
+        plan = PromptPlan(session, paired(model, tokenizer), reader.read(options), samples, options)
+        return [Run(plan, output, prunes)]
 
-    (runner,) = runners_for(prompts, make, prune)
-    plan = runner.plan
-    if runner.file.done < plan.rows:
-        runner.check_prompts(shows_first=progress or bool(plan.notes))
-    generated = fill_with_progress([runner], share, progress)
-    return RunSummary(str(output), plan.rows, runner.file.done, generated, round(time.perf_counter() - started, 3))
+    (job,) = open_runs(prompts, open_run, prune)
+    if job.file.done < job.plan.size:
+        job.plan.check_prompts(shows_first=progress or bool(job.plan.notes))
+    generated = fill([(job, job.missing(shard=own_share))], batch_size, job.plan.label, progress)
+    job.finish()
+    return RunSummary(str(output), job.plan.size, job.file.done, generated, round(time.perf_counter() - started, 3))

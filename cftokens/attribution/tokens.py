@@ -11,13 +11,13 @@ import torch
 
 from cftokens.attribution.rivals import Design, Rivals
 from cftokens.core.explanation import ExplainedStep, Explanation
+from cftokens.core.settings import BATCH_SIZE
 from cftokens.core.trace import Step, Trace
 from cftokens.engine.arm import Arm, Request
 from cftokens.engine.row import Row
 from cftokens.engine.scheduler import Scheduler
 from cftokens.engine.teacher_forcing import scan_trace
 from cftokens.evaluation import statistics
-from cftokens.runs.plan import BATCH_SIZE
 from cftokens.sampling.coupling import Coupling
 from cftokens.sampling.filters import distribution
 

@@ -33,11 +33,10 @@ from cftokens.core.edit_options import EditOptions
 from cftokens.core.errors import InputError
 from cftokens.core.names import DEFAULT_MODEL, DEFAULT_VOCAB_DIR, parse_name, with_variant
 from cftokens.core.prompt import ChatOptions, Prompt
-from cftokens.core.settings import Settings, split_options
+from cftokens.core.settings import BATCH_SIZE, Settings, split_options
 from cftokens.core.stored import as_trace, has_many, is_run
 from cftokens.core.trace import Trace
 from cftokens.report.terminal import comparison_view, line
-from cftokens.runs.plan import BATCH_SIZE
 
 
 def counterfactual(
@@ -87,14 +86,16 @@ def counterfactual(
         *map(second.get, ("to_draft", "to_tools")),
     ]
     if trace and is_run(trace) and (has_many(trace) or (output and output.suffix == ".jsonl")):
-        _refuse({"A run's counterfactual is a run. Name its file with -o.": not output})
+        if not output:
+            raise InputError("A run's counterfactual is a run. Name its file with -o.")
         check_outputs(html, inputs=[*inputs, output])
         changes = {name.removeprefix("to_"): value for name, value in second.items()}
-        job: o.Given = {"output": output, "batch_size": batch_size, "shard": shard, "log": log, "progress": leads()}
+        job: o.Given = {"batch_size": batch_size, "shard": shard, "log": log, "progress": leads()}
+        options = chat | sampling | decoder | loading | edit | changes | job
         with resumable():
-            summary = cftokens.counterfactual(trace, to, **chat | sampling | decoder | loading | edit | changes | job)
+            summary = cftokens.counterfactual(trace, to, output=output, **options)
         show_summary(summary, json)
-        if html and output and leads():
+        if html and leads():
             write_page(html, cftokens.compare(trace, output))
         return
     _refuse({"--shard divides a run. Give --trace RUN.jsonl, or drop it.": shard})

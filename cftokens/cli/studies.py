@@ -9,8 +9,8 @@ import cftokens
 from cftokens.cli import options as o
 from cftokens.cli.output import check_outputs, leads, note, resumable, show, show_json, show_summary, write_page
 from cftokens.core.names import DEFAULT_MODEL
+from cftokens.core.settings import BATCH_SIZE
 from cftokens.report.terminal import evaluation_view
-from cftokens.runs.plan import BATCH_SIZE
 
 Prompts = Annotated[str, typer.Argument(help="A JSONL, JSON, CSV, TSV, Parquet or text file, or - for standard input.")]
 Samples = Annotated[int, typer.Option(help="Texts for each prompt.")]

@@ -94,6 +94,12 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-").replace("-options", "-option")
 
 
+def check_count(value: Any, name: str) -> int:
+    if not isinstance(value, Integral) or int(value) < 1:
+        raise InputError(f"{flag(name)} must be a whole number, 1 or more, not {value!r}.")
+    return int(value)
+
+
 def check_text(text: object, what: str) -> str:
     if not isinstance(text, str):
         raise InputError(f"{what} must be text, not {type(text).__name__}.")

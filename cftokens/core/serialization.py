@@ -1,21 +1,13 @@
-"""Frozen dataclasses to and from plain JSON data. Reading checks every type and runs no code."""
+"""Frozen dataclasses as plain JSON data. msgspec reads them back, but has no way to leave their fields out."""
 
 import dataclasses
 import functools
-import types
-import typing
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
-
-#: Field metadata: left out of the JSON while it is None or empty.
+#: Field metadata: left out of the JSON while it has its default.
 SPARSE = {"sparse": True}
-#: Field metadata: means something in this process only, so it is never written or read.
+#: Field metadata: means something in this process only, so it is never written.
 TRANSIENT = {"transient": True}
-
-
-class Malformed(ValueError):
-    """The data does not have the shape of the record."""
 
 
 def to_data(value: Any) -> Any:
@@ -25,42 +17,14 @@ def to_data(value: Any) -> Any:
         return {key: to_data(item) for key, item in value.items()}
     if not hasattr(value, "__dataclass_fields__"):
         return value
-    return {
-        field.name: to_data(item)
-        for field, _ in _stored_fields(value.__class__)
-        if (item := getattr(value, field.name)) != field.default or "sparse" not in field.metadata
-    }
-
-
-def from_data(kind: type[T], data: Any) -> T:
-    """Unknown keys are ignored, so a file may carry notes of its user's own."""
-    return _read(kind, data, kind.__name__.lower())
+    data = {}
+    for field in _stored_fields(value.__class__):
+        item = getattr(value, field.name)
+        if "sparse" not in field.metadata or item != field.default:
+            data[field.name] = to_data(item)
+    return data
 
 
 @functools.cache
-def _stored_fields(kind: type) -> list[tuple[dataclasses.Field, Any]]:
-    hints = typing.get_type_hints(kind)
-    return [(f, hints[f.name]) for f in dataclasses.fields(kind) if "transient" not in f.metadata]
-
-
-def _read(kind: Any, data: Any, name: str) -> Any:
-    if kind is Any or type(data) is kind:
-        return data
-    if kind is float and type(data) is int:
-        return float(data)
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union):
-        return data if type(data) in arguments else _read(arguments[0], data, name)
-    if origin in (list, tuple) and type(data) is list:
-        return origin(_read(arguments[0], item, name) for item in data)
-    if origin is dict and type(data) is dict:
-        return {key: _read(arguments[1], item, key) for key, item in data.items()}
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and type(data) is dict:
-        values = {}
-        for field, hint in _stored_fields(kind):
-            if field.name in data:
-                values[field.name] = _read(hint, data[field.name], field.name)
-            elif field.default is dataclasses.MISSING:
-                raise Malformed(f"{field.name!r} is missing")
-        return kind(**values)
-    raise Malformed(f"{name!r} has the wrong type")
+def _stored_fields(kind: type) -> list[dataclasses.Field]:
+    return [field for field in dataclasses.fields(kind) if "transient" not in field.metadata]

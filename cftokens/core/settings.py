@@ -8,6 +8,9 @@ from typing import Any
 from cftokens.core.errors import InputError
 from cftokens.core.options import Options, check_text, file_names, flag, option
 
+#: Rows at a time, unless --batch-size says otherwise.
+BATCH_SIZE = 32
+
 _sampling, _decoder = partial(option, group="sampling"), partial(option, group="decoder")
 _filter = partial(_sampling, never="power", varies=True)
 _speculative, _power = partial(_decoder, only="speculative"), partial(_decoder, only="power")

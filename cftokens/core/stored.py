@@ -62,11 +62,25 @@ def line_data(line: bytes, where: str) -> Any:
 
 def read_run(path: files.PathLike) -> Iterator[Trace]:
     """The traces of a run, one at a time. A torn last line is passed over."""
+    for _, trace in located_rows(path):
+        yield trace
+
+
+def located_rows(path: files.PathLike) -> Iterator[tuple[int, Trace]]:
+    """Each trace of a run, with the offset at which its line starts."""
+    offset = 0
     with files.opened(path) as file:
         for number, line in enumerate(file, 1):
             if line.strip() and not is_torn(line):
                 where = f"{path}, line {number}"
-                yield parse(line_data(line, where), where)
+                yield offset, parse(line_data(line, where), where)
+            offset += len(line)
+
+
+def row_at(path: files.PathLike, offset: int) -> Trace:
+    with files.opened(path) as file:
+        file.seek(offset)
+        return parse(line_data(file.readline(), str(path)), str(path))
 
 
 def is_torn(line: bytes) -> bool:

@@ -4,13 +4,14 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
+import msgspec
 import orjson
 
 from cftokens.core import files, home, replies
 from cftokens.core.errors import InputError
 from cftokens.core.prompt import Prompt
 from cftokens.core.results import Viewable
-from cftokens.core.serialization import SPARSE, TRANSIENT, Malformed, from_data
+from cftokens.core.serialization import SPARSE, TRANSIENT
 from cftokens.core.settings import Settings
 
 FORMAT = 1
@@ -58,6 +59,10 @@ class Step:
         return (self.runner_up, *self.others) if self.runner_up else ()
 
 
+class Handle(int):
+    """Stands for a caller's model object in this process. No file can hold one."""
+
+
 @dataclass(frozen=True)
 class ModelInfo:
     """Which model wrote a text, exactly."""
@@ -86,7 +91,7 @@ class ModelInfo:
     #: llama.cpp or vllm, and those of its options that change the model. None is transformers.
     backend: str | None = field(default=None, metadata=SPARSE)
     backend_options: dict[str, Any] | None = field(default=None, hash=False, metadata=SPARSE)
-    handle: int | None = field(default=None, compare=False, repr=False, metadata=TRANSIENT)
+    handle: Handle | None = field(default=None, compare=False, repr=False, metadata=TRANSIENT)
 
     @property
     def is_exact(self) -> bool:
@@ -184,9 +189,9 @@ def parse(data: Any, where: str) -> Trace:
     if data["format"] > FORMAT or (type(noise_version) is int and noise_version > NOISE_VERSION):
         raise InputError(f"{where} was written by a newer cftokens. Upgrade cftokens to open it.")
     try:
-        trace = from_data(Trace, data)
+        trace = msgspec.convert(data, Trace)  # it ignores unknown keys, so a file may carry its user's notes
         _check(trace)
-    except (Malformed, InputError, RecursionError) as error:
+    except (msgspec.ValidationError, InputError, RecursionError) as error:
         cause = str(error).rstrip(".")
         raise InputError(f"{where} is damaged: {cause}. Restore the file, or generate it again.") from None
     return trace
@@ -209,6 +214,6 @@ def _check(trace: Trace) -> None:
     }
     for fault, found in faults.items():
         if found:
-            raise Malformed(fault)
+            raise InputError(fault)
     for inner in filter(None, (trace.origin, *trace.earlier)):
         _check(inner)

@@ -113,6 +113,7 @@ class Engine:
             if task is None:
                 return False
             task()
+            del task  # while the worker waits, it holds no model
         return True
 
     def _take(self, submission: Submission) -> None:

@@ -9,12 +9,12 @@ from typing import Any
 
 from cftokens.core import files
 from cftokens.core.errors import InputError
+from cftokens.core.keys import key_of
 from cftokens.core.names import DEFAULT_MODEL, LoadOptions
 from cftokens.core.options import Option, check_names, flag
 from cftokens.core.prompt import ChatOptions
 from cftokens.core.settings import Settings, split_options
 from cftokens.datasets.items import FileOptions
-from cftokens.scoring.ledger import key_of
 
 Models = Sequence[Any] | dict[str, Any]
 Arms = Mapping[str, Mapping[str, Any]] | files.PathLike

@@ -12,11 +12,11 @@ from rapidfuzz.distance import Levenshtein, Prefix
 from cftokens.core.comparison import RowDifference, RunComparison
 from cftokens.core.errors import InputError, warn
 from cftokens.core.files import PathLike
+from cftokens.core.keys import key_of
 from cftokens.core.serialization import to_data
 from cftokens.core.stored import read_run
 from cftokens.core.trace import Trace
 from cftokens.evaluation.statistics import Interval, difference_interval, limits_of
-from cftokens.scoring.ledger import key_of
 
 _LISTED = 20
 _UNLIKE = (

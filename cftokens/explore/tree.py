@@ -5,11 +5,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 import orjson
 
 from cftokens.core import files, home
 from cftokens.core.errors import InputError
-from cftokens.core.serialization import Malformed, from_data, to_data
+from cftokens.core.serialization import to_data
 from cftokens.core.trace import Trace
 
 _ID = re.compile(r"[0-9a-f-]{1,64}")
@@ -63,8 +64,8 @@ def branches() -> dict[str, Branch]:
 def branch(id: str) -> Branch:
     path = home.branch_file(trace_path(id))
     try:
-        return from_data(Branch, files.read_json(path))
-    except Malformed as error:
+        return msgspec.convert(files.read_json(path), Branch)
+    except msgspec.ValidationError as error:
         raise InputError(f"{path} is damaged: {error}. Delete it.") from None
 
 

@@ -1,20 +1,25 @@
 """Generating for an evaluation harness: seeds by sample, and a run file."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from cftokens.api._session import session
 from cftokens.backends.pool import ModelLike
-from cftokens.core.errors import InputError
+from cftokens.backends.protocol import Model
 from cftokens.core.files import PathLike
+from cftokens.core.names import LoadOptions
 from cftokens.core.prompt import ChatOptions, Prompt
-from cftokens.core.settings import Settings
-from cftokens.core.trace import Trace, parse
+from cftokens.core.settings import BATCH_SIZE, Settings
+from cftokens.core.trace import Trace
 from cftokens.engine.arm import Arm, Request
 from cftokens.engine.generation import generate
-from cftokens.runs.plan import BATCH_SIZE, sample_seed
-from cftokens.runs.runfile import RunFile
+from cftokens.engine.worker import Engine
+from cftokens.runs.plan import Plan
+from cftokens.runs.provenance import Difference, Provenance
+from cftokens.runs.rows import StoredRow
+from cftokens.runs.run import Run
+from cftokens.runs.seeds import sample_seed
 
 
 class Sample(NamedTuple):
@@ -27,30 +32,76 @@ class Sample(NamedTuple):
     answer: Any = None
 
 
+class _OpenPlan(Plan):
+    """A harness asks for its rows as it goes, so none is planned. Each gets its position when it is first met."""
+
+    size = 0
+
+    def __init__(self, model: Model, load: LoadOptions) -> None:
+        self.provenances = [Provenance(session.pool, load, lambda: model)]
+        self._positions: dict[tuple[str, int], int] = {}
+
+    def position(self, id: str, repeat: int) -> int:
+        return self._positions.setdefault((id, repeat), len(self._positions))
+
+    def position_of(self, row: StoredRow) -> int:
+        return self.position(str(row.id), row.sample)
+
+    def requests(self, positions: list[int], is_missing: Callable[[int], bool]) -> Iterator[tuple[int, Request]]:
+        return iter(())
+
+
 class Harness:
+    """Rows that the run holds already are not made again. Traces come without their steps: a task can be large."""
+
     def __init__(self, model: ModelLike, run: PathLike | None, batch_size: Any, options: dict[str, Any]) -> None:
-        self._options, self._run = options, run
-        self._batch_size = int(batch_size) if str(batch_size).isdecimal() and int(batch_size) else BATCH_SIZE
-        self._slots: dict[tuple[str, int], int] = {}
-        self._file = RunFile(run, 0, self._place) if run else None
+        self._options = options
+        self.batch_size = int(batch_size) if str(batch_size).isdecimal() and int(batch_size) else BATCH_SIZE
         setup = session.setup(options, ChatOptions)
         session.check(model, setup)
-        self.model, self._arms = session.pool.get(model, setup.load), dict[Settings, Arm]()
+        self.model = session.pool.get(model, setup.load)
+        self._arms: dict[Settings, Arm] = {}
+        self._run = Run(_OpenPlan(self.model, setup.load), run) if run else None
+        if self._run:
+            self._run.confirm_model()
 
     def generate(self, samples: Sequence[Sample]) -> list[Trace]:
-        """Rows that the run holds already are not made again."""
-        if self._file:
-            self._file.refresh()
-        requests = list(map(self._request, samples))
-        traces = {number: trace for number, request in enumerate(requests) if (trace := self._stored(request))}
-        missing = [number for number in range(len(samples)) if number not in traces]
-        for at, trace in generate((requests[number] for number in missing), self._batch_size):
-            sample = samples[missing[at]]
-            answer = {"answer": sample.answer} if isinstance(sample.answer, str | int | float | list) else {}
-            traces[missing[at]] = replace(trace, steps=[])  # a harness has no use for them, and a task can be large
-            if self._file:
-                self._file.append(self._slot(sample.id, sample.repeat), replace(trace, stats=trace.stats | answer))
+        """For a harness that has all its samples at once."""
+        traces = {}
+        missing = []
+        for number, sample in enumerate(samples):
+            found = self._stored_or_request(sample)
+            if isinstance(found, Trace):
+                traces[number] = found
+            else:
+                missing.append((number, found))
+        for at, trace in generate((request for _, request in missing), self.batch_size):
+            number = missing[at][0]
+            traces[number] = self._keep(samples[number], trace)
         return [traces[number] for number in range(len(samples))]
+
+    def answer(self, sample: Sample, engine: Engine) -> Trace:
+        """For a harness that asks from many threads. Their samples share the engine's batch."""
+        found = engine.call(lambda: self._stored_or_request(sample)).result()
+        if isinstance(found, Trace):
+            return found
+        trace = engine.submit(found).result()
+        return engine.call(lambda: self._keep(sample, trace)).result()
+
+    def _stored_or_request(self, sample: Sample) -> Trace | Request:
+        request = self._request(sample)
+        if self._run is None:
+            return request
+        position = self._run.plan.position(sample.id, sample.repeat)
+        if self._run.missing([position]):
+            return request
+        trace = self._run.file.row(position).trace()
+        with self._run.checking():
+            if trace.settings != replace(request.arm.settings, seed=request.seed):
+                raise Difference(f"its row {sample.id} has another seed or other settings")
+            if not trace.prompt.asks_the_same(request.prompt):
+                raise Difference(f"its row {sample.id} has another prompt")
+        return replace(trace, steps=[])
 
     def _request(self, sample: Sample) -> Request:
         setup = session.setup(sample.settings | self._options, ChatOptions)
@@ -60,27 +111,9 @@ class Harness:
         request = self._arms[setup.settings].request(prompt, sample_seed(setup.settings.seed, sample.id, sample.repeat))
         return replace(request, id=sample.id, sample=sample.repeat)
 
-    def _stored(self, request: Request) -> Trace | None:
-        slot = self._slot(str(request.id), request.sample or 0)
-        if not (self._file and self._file.has(slot)):
-            return None
-        trace = parse(self._file.row(slot), str(self._run))
-        alike = {
-            "model": trace.model == self.model.info,
-            "seed or settings": trace.settings == replace(request.arm.settings, seed=request.seed),
-            "prompt": trace.prompt.asks_the_same(request.prompt),
-        }
-        for part in (part for part, is_same in alike.items() if not is_same):
-            raise InputError(
-                f"Cannot resume {self._run}: its row {request.id} has another {part}. Give another run=FILE."
-            )
+    def _keep(self, sample: Sample, trace: Trace) -> Trace:
+        if self._run:
+            answer = {"answer": sample.answer} if isinstance(sample.answer, str | int | float | list) else {}
+            position = self._run.plan.position(sample.id, sample.repeat)
+            self._run.append(position, replace(trace, stats=trace.stats | answer))
         return replace(trace, steps=[])
-
-    def _slot(self, id: str, repeat: int) -> int:
-        return self._slots.setdefault((id, repeat), len(self._slots))
-
-    def _place(self, row: Any, where: str) -> int:
-        trace = parse(row, where)
-        if (trace.model.name, trace.model.label) != (self.model.info.name, self.model.info.label):
-            raise InputError(f"Cannot resume {self._run}: it holds rows of {trace.model.label}. Give another run=FILE.")
-        return self._slot(str(trace.id), trace.sample or 0)

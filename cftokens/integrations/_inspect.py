@@ -1,11 +1,10 @@
 """The model provider `cftokens/MODEL` of Inspect, which imports this module whenever it starts."""
 
-import re
+import weakref
 from collections import Counter
 from typing import Any
 
 import anyio
-import orjson
 from inspect_ai.log._samples import sample_active
 from inspect_ai.model import (
     ChatCompletionChoice,
@@ -20,15 +19,14 @@ from inspect_ai.model import (
 )
 from inspect_ai.tool import ToolCall
 
-from cftokens.core.errors import Error, InputError
+from cftokens.core.errors import InputError
 from cftokens.core.prompt import Prompt
+from cftokens.core.replies import Parsed
 from cftokens.core.trace import Trace
 
 _SAME_NAMES = ("seed", "temperature", "top_k", "top_p", "presence_penalty")
-_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
 _REASONS: dict[str, Any] = {"length": "max_tokens", "context": "model_length"}
 _CALLS_AT_ONCE = 64
-_GATHERING_SECONDS = 0.05
 
 
 @modelapi(name="cftokens")
@@ -43,13 +41,15 @@ class Provider(ModelAPI):
         config: GenerateConfig | None = None,
         **options: Any,
     ) -> None:
+        from cftokens.engine.worker import Engine
         from cftokens.integrations._harness import Harness
 
         super().__init__(model_name, base_url, api_key, [], config or GenerateConfig())
         self._harness = Harness(model_name, options.pop("run", None), options.pop("batch_size", None), options)
         self._calls = Counter[str]()
-        self._waiting: list[list[Any]] = []  # each a sample, and then its trace or its error
-        self._turn = anyio.Lock()
+        self._threads = anyio.CapacityLimiter(_CALLS_AT_ONCE)
+        self._engine = Engine(self._harness.batch_size)
+        weakref.finalize(self, self._engine.close)
 
     def max_connections(self) -> int:
         return _CALLS_AT_ONCE
@@ -57,29 +57,10 @@ class Provider(ModelAPI):
     async def generate(
         self, input: list[Any], tools: list[Any], tool_choice: Any, config: GenerateConfig
     ) -> ModelOutput:
-        """Calls that come together are one batch."""
-        self._waiting.append(call := [self._sample(input, tools if tool_choice != "none" else [], config)])
-        async with self._turn:
-            if not call[1:]:
-                await anyio.sleep(_GATHERING_SECONDS)
-                calls, self._waiting = self._waiting, []
-                with anyio.CancelScope(shield=True):
-                    await anyio.to_thread.run_sync(self._answer, calls)
-        if isinstance(call[1], Exception):
-            raise call[1]
-        return self._output(call[1], bool(tools))
-
-    def _answer(self, calls: list[list[Any]]) -> None:
-        try:
-            outcomes: list[Any] = self._harness.generate([call[0] for call in calls])
-        except Exception as error:
-            if calls[1:] and isinstance(error, Error):  # one sample's fault must not be the others'
-                for call in calls:
-                    self._answer([call])
-                return
-            outcomes = [error] * len(calls)
-        for call, outcome in zip(calls, outcomes, strict=True):
-            call.append(outcome)
+        """Calls share the engine's running batch."""
+        sample = self._sample(input, tools if tool_choice != "none" else [], config)
+        trace = await anyio.to_thread.run_sync(self._harness.answer, sample, self._engine, limiter=self._threads)
+        return self._output(trace, bool(tools))
 
     def _sample(self, messages: list[Any], tools: list[Any], config: GenerateConfig) -> Any:
         from cftokens.integrations._harness import Sample
@@ -100,8 +81,12 @@ class Provider(ModelAPI):
         return Sample(id, active.epoch - 1 if active else 0, prompt, settings, active and active.sample.target)
 
     def _output(self, trace: Trace, has_tools: bool) -> ModelOutput:
-        found = [_tool_call(body, f"{trace.seed}-{n}") for n, body in enumerate(_CALL.findall(trace.reply))] * has_tools
-        reply = _CALL.sub("", trace.reply) if found else trace.reply
+        parsed = Parsed(trace.reasoning, trace.reply)
+        found = [
+            ToolCall(f"{trace.seed}-{number}", call.name, call.arguments, parse_error=call.error)
+            for number, call in enumerate(parsed.tool_calls if has_tools else ())
+        ]
+        reply = parsed.content if found else parsed.reply
         content = [ContentReasoning(reasoning=trace.reasoning), ContentText(text=reply)] if trace.reasoning else reply
         message = ChatMessageAssistant(
             content=content, tool_calls=found or None, model=self.model_name, source="generate"
@@ -123,11 +108,3 @@ def _message(message: Any) -> dict[str, Any]:
     ]
     failure = getattr(message, "error", None)
     return {"role": message.role, "content": failure.message if failure else message.text, "tool_calls": calls or None}
-
-
-def _tool_call(body: str, id: str) -> ToolCall:
-    try:
-        call = orjson.loads(body)
-        return ToolCall(id, str(call["name"]), dict(call.get("arguments", {})))
-    except (ValueError, KeyError, TypeError, AttributeError):
-        return ToolCall(id, "unknown", {}, parse_error='A call is JSON like {"name": ..., "arguments": {...}}.')

@@ -1,11 +1,12 @@
 """Our noise inside transformers' own `generate`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 
 from cftokens.api._session import session
+from cftokens.api.keywords import NoiseKeywords
 from cftokens.backends.pool import paired
 from cftokens.backends.transformers import LogitsProcessor
 from cftokens.core.errors import InputError
@@ -22,7 +23,7 @@ class NoiseProcessor(LogitsProcessor):
     """
 
     def __init__(
-        self, model: Any, tokenizer: Any = None, *, seeds: Sequence[int] | None = None, **options: Any
+        self, model: Any, tokenizer: Any = None, *, seeds: Sequence[int] | None = None, **options: Unpack[NoiseKeywords]
     ) -> None:
         setup = session.setup(options)
         if foreign := [name for name in Settings.among(options) if name not in _TAKEN]:

@@ -1,48 +1,73 @@
 """Release 1 misread some prompt files. A run that was begun on such a reading goes on with it."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from cftokens.core.errors import InputError, warn
 from cftokens.datasets.items import FileOptions
 from cftokens.datasets.prompts import Prompts, Source, opened, read_prompts
-from cftokens.runs.runner import Runner
+from cftokens.runs.prompt_plan import PromptPlan
+from cftokens.runs.run import Run
 
-#: From keyword options to the prompts.
-Reader = Callable[[dict[str, Any]], Prompts]
+PromptRun = Run[PromptPlan]
 
 
-def runners_for(source: Source, make: Callable[[Reader, bool], list[Runner]], prune: bool) -> list[Runner]:
-    """`make` takes a way to read the prompts, and whether to prune."""
-    source, notes = opened(source), list[str]()
+class Reader:
+    """Reads one source of prompts. Arms mostly read it alike, so each result is kept."""
 
-    def reader(as_release_1: bool) -> Reader:
-        known: list[tuple[dict[str, Any], Prompts]] = []  # arms mostly read alike
+    def __init__(self, source: Source, as_release_1: bool) -> None:
+        self._source = source
+        self._as_release_1 = as_release_1
+        self._known: list[tuple[dict[str, Any], Prompts]] = []
 
-        def read(options: dict[str, Any]) -> Prompts:
-            own = FileOptions.among(options)
-            if not (prompts := next((prompts for given, prompts in known if given == own), None)):
-                known.append((own, prompts := read_prompts(source, as_release_1, **own)))
-                notes.extend(prompts.notes)
-            return prompts
+    @property
+    def notes(self) -> list[str]:
+        """What was inferred, each thing once."""
+        return list(dict.fromkeys(note for _, prompts in self._known for note in prompts.notes))
 
-        return read
+    def read(self, options: Mapping[str, Any]) -> Prompts:
+        file_options = FileOptions.among(options)
+        for given, prompts in self._known:
+            if given == file_options:
+                return prompts
+        prompts = read_prompts(self._source, self._as_release_1, **file_options)
+        self._known.append((file_options, prompts))
+        return prompts
 
+
+def open_runs(source: Source, make: Callable[[Reader, bool], list[PromptRun]], prune: bool) -> list[PromptRun]:
+    """`make` takes a reader, and whether its runs are to be pruned. That waits until all have passed their checks."""
+    source = opened(source)
+    reader = Reader(source, as_release_1=False)
     try:
-        return make(reader(False), prune)
-    except InputError as error:
-        refusal, now = error, "; ".join(dict.fromkeys(notes))
+        runs = make(reader, prune)
+    except InputError as refusal:
+        return _with_earlier_reading(source, make, refusal, reader.notes)
+    if any(run.has_stale_rows for run in runs):
+        for run in runs:
+            run.confirm_model()
+        for run in runs:
+            run.prune()
+    return runs
+
+
+def _with_earlier_reading(
+    source: Source, make: Callable[[Reader, bool], list[PromptRun]], refusal: InputError, notes: list[str]
+) -> list[PromptRun]:
     try:
         with warnings.catch_warnings(action="ignore"):
-            runners = make(reader(True), False)
+            runs = make(Reader(source, as_release_1=True), False)
     except InputError:
         raise refusal from None
-    if not any(runner.file.done for runner in runners):
+    if not any(run.file.done for run in runs):
         raise refusal
-    lacking = f"that {now}" if now else f"what today's reading finds. {str(refusal).partition('. Undo')[0]}"
+    if notes:
+        lacking = f"that {'; '.join(notes)}"
+    else:
+        lacking = f"what today's reading finds. {str(refusal).partition('. Undo')[0]}"
     warn(
         "The stored rows come from an earlier reading of the prompts, and the work goes on with it. It leaves out"
         f" {lacking.rstrip('.')}. For today's reading, choose another output."
     )
-    return runners
+    return runs

@@ -1,19 +1,15 @@
 """What was costly to find out, kept in a file under a hash of all that it depends on."""
 
 import contextlib
-import hashlib
 from pathlib import Path
 from typing import Any
 
-import orjson
+import msgspec
 
 from cftokens.core import files
 from cftokens.core.errors import Error
 
-
-def key_of(*facts: Any) -> str:
-    data = orjson.dumps(facts, default=repr, option=orjson.OPT_SORT_KEYS | orjson.OPT_NON_STR_KEYS)
-    return hashlib.blake2b(data, digest_size=12).hexdigest()
+_LINE = msgspec.json.Decoder(tuple[str, msgspec.Raw])
 
 
 class Ledger:
@@ -21,26 +17,33 @@ class Ledger:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._lines: dict[str, bytes] = {}  # as text they take a fraction of the memory
+        self._values: dict[str, bytes] = {}  # as JSON they take a fraction of the memory
         self._is_torn = False
-        with files.opened(path) if path.exists() else contextlib.nullcontext(()) as lines:
+        if not path.exists():
+            return
+        with files.opened(path) as lines:
             for line in lines:
                 self._is_torn = not line.endswith(b"\n")
-                with contextlib.suppress(ValueError, TypeError):
-                    key, _ = orjson.loads(line)
-                    self._lines[key] = line
+                with contextlib.suppress(msgspec.DecodeError, ValueError):
+                    key, value = _LINE.decode(line)
+                    self._values[key] = bytes(value)
 
     def __contains__(self, key: str) -> bool:
-        return key in self._lines
+        return key in self._values
 
     def __getitem__(self, key: str) -> Any:
-        return orjson.loads(self._lines[key])[1]
+        return msgspec.json.decode(self._values[key])
+
+    def get(self, key: str) -> Any:
+        return self[key] if key in self else None  # noqa: SIM401
 
     def __setitem__(self, key: str, value: Any) -> None:
-        line = orjson.dumps([key, value], option=orjson.OPT_APPEND_NEWLINE)
+        encoded = msgspec.json.encode(value)
+        line = msgspec.json.encode([key, msgspec.Raw(encoded)]) + b"\n"
         try:
             with self._path.open("ab") as file:
-                file.write(b"\n" * self._is_torn + line)
+                file.write(b"\n" + line if self._is_torn else line)
         except OSError as error:
             raise Error(f"Cannot write {self._path}: {error.strerror}. Make room, and run again to resume.") from None
-        self._lines[key], self._is_torn = line, False
+        self._values[key] = encoded
+        self._is_torn = False

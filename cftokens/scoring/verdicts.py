@@ -10,10 +10,11 @@ import torch
 from cftokens.backends.protocol import Model
 from cftokens.core import replies
 from cftokens.core.errors import Error, InputError, warn
+from cftokens.core.keys import key_of
 from cftokens.core.prompt import Prompt
 from cftokens.datasets.items import Item
 from cftokens.engine.teacher_forcing import teacher_force
-from cftokens.scoring.ledger import Ledger, key_of
+from cftokens.scoring.ledger import Ledger
 
 #: A prompt, and the text or the two texts to give a number for.
 Case = tuple[Item, tuple[str, ...]]
@@ -29,8 +30,8 @@ _QUESTION = (
 )
 
 
-class Verdicts:
-    """Those of one function or model, which `identity` stands for."""
+class KeptAnswers:
+    """The scores or the verdicts of one function or model, which `identity` stands for."""
 
     def __init__(self, ledger: Ledger, identity: str) -> None:
         self._ledger, self._identity = ledger, identity
@@ -49,9 +50,11 @@ class Verdicts:
             outcome = _tried(function, *texts, item)
             if isinstance(outcome, Error):
                 failures.append(outcome)
+                in_a_row += 1
             else:
                 self._ledger[self._key((item, texts))] = outcome
-            if (in_a_row := (in_a_row + 1) * isinstance(outcome, Error)) == _FAILURES_IN_A_ROW:
+                in_a_row = 0
+            if in_a_row == _FAILURES_IN_A_ROW:
                 break
         if failures:
             others = f", as did {len(failures) - 1} more" if failures[1:] else ""
@@ -73,7 +76,8 @@ class Verdicts:
             for case, first, swapped in zip(some, says_a[::2], says_a[1::2], strict=True):
                 lead = (first - swapped) / 2
                 self._ledger[self._key(case)] = 0 if abs(lead) <= _TIE else math.copysign(1, lead)
-            yield (done := done + len(some))
+            done += len(some)
+            yield done
 
     def _key(self, case: Case) -> str:
         item, texts = case

@@ -197,9 +197,12 @@ def test_help_and_compare_import_no_torch(cli):
 
 
 def test_sigterm_keeps_what_ctrl_c_keeps(cli, monkeypatch):
-    monkeypatch.setattr(
-        Writer, "unsent_text", lambda self: len(self.steps) == 3 and signal.raise_signal(signal.SIGTERM)
-    )
+    def unsent_text(self):
+        if len(self.steps) == 3:
+            signal.raise_signal(signal.SIGTERM)
+        return ""
+
+    monkeypatch.setattr(Writer, "unsent_text", unsent_text)
     cli(f"{GENERATE} Hi -o t.json", status=130)
     assert len(cftokens.Trace.load("t.json").token_ids) == len(cftokens.Trace.load("last").token_ids) == 3
 

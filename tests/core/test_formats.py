@@ -102,10 +102,10 @@ def test_stored_scores_and_verdicts_still_count():
     [
         ({"format": 2}, "Upgrade"),
         ({"noise_version": 2}, "Upgrade"),
-        ({"seed": "42"}, "'seed' has the wrong type"),
+        ({"seed": "42"}, "Expected `int`, got `str` - at `..seed`"),
         ({"token_ids": []}, "damaged"),
         ({"settings": {"temperature": -1}}, "damaged: --temperature"),
-        ({"model": {}}, "is missing"),
+        ({"model": {}}, "missing required field `label`"),
     ],
 )
 def test_a_newer_or_damaged_trace_is_refused(change, message):

@@ -16,7 +16,7 @@ from lm_eval.tasks import TaskManager
 
 import cftokens
 import cftokens.integrations.lm_eval
-from cftokens.runs.plan import sample_seed
+from cftokens.runs.seeds import sample_seed
 
 RECORDS = [
     {"question": f"Tell me story {n}.", "choices": ["the sea", "a storm", "Lyra"], "label": n % 3, "answer": "e"}

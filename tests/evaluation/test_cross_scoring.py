@@ -9,9 +9,9 @@ import torch
 import toys
 
 import cftokens
-from cftokens.api import evaluate
 from cftokens.backends.transformers import weights
-from cftokens.evaluation import cross_scoring, estimators
+from cftokens.evaluation import estimators, text_logprobs
+from cftokens.evaluation import study as study_module
 
 PROMPTS = ["a", "b"]
 JOB = {"temperature": 1, "max_new_tokens": 4, "batch_size": 256}
@@ -37,13 +37,13 @@ def mean_length(pair, options):
 @pytest.fixture
 def found(monkeypatch):
     """The scores and the likelihoods of the last study."""
-    seen, summarise = {}, evaluate.summarise
+    seen, summarise = {}, study_module.summarise
 
     def spy(names, items, scores, *rest, likelihoods, **more):
         seen.update(scores=scores, likelihoods=likelihoods)
         return summarise(names, items, scores, *rest, likelihoods=likelihoods, **more)
 
-    monkeypatch.setattr(evaluate, "summarise", spy)
+    monkeypatch.setattr(study_module, "summarise", spy)
     return seen
 
 
@@ -114,12 +114,12 @@ def test_kl_is_finite_under_filters_and_null_when_greedy():
 
 
 def test_probabilities_that_did_not_write_the_texts_are_noticed(monkeypatch):
-    distribution = cross_scoring.distribution
+    distribution = text_logprobs.distribution
 
     def hotter(logits, settings):
         return distribution(logits, dataclasses.replace(settings, temperature=3) if settings.top_k else settings)
 
-    monkeypatch.setattr(cross_scoring, "distribution", hotter)
+    monkeypatch.setattr(text_logprobs, "distribution", hotter)
     with pytest.warns(UserWarning, match="is withdrawn"):
         job = JOB | {"samples": 300, "temperature": 0.4}
         (pair,) = cftokens.evaluate(PROMPTS, [toys.chain()], to_top_k=5, scorer="length", output="e", **job).pairs

@@ -8,7 +8,7 @@ import pytest
 import torch
 from scipy import stats
 
-from cftokens.runs.plan import sample_seed
+from cftokens.runs.seeds import sample_seed
 from cftokens.sampling import noise
 from cftokens.sampling.couplings.clock import ClockCoupling
 from cftokens.sampling.shortlist import Shortlist

@@ -15,7 +15,7 @@ from cftokens.backends.transformers.network import Network, context_of, unwrappe
 from cftokens.backends.transformers.tuning import tune
 from cftokens.core.errors import InputError, warn
 from cftokens.core.names import LoadOptions, ModelName
-from cftokens.core.trace import ModelInfo
+from cftokens.core.trace import Handle, ModelInfo
 from cftokens.vocabulary.table import TokenTable
 
 
@@ -97,7 +97,7 @@ class Borrowed:
     """Callers' own models, which are used as they are and never altered, nor kept alive."""
 
     def __init__(self) -> None:
-        self._known: weakref.WeakKeyDictionary[Any, tuple[int, TokenTable, Any]] = weakref.WeakKeyDictionary()
+        self._known: weakref.WeakKeyDictionary[Any, tuple[Handle, TokenTable, Any]] = weakref.WeakKeyDictionary()
         self._handles = itertools.count()
         self._in_use: weakref.WeakValueDictionary[tuple, TransformersModel] = weakref.WeakValueDictionary()
 
@@ -111,7 +111,7 @@ class Borrowed:
         state = (id(tokenizer), len(tokenizer), tokenizer.eos_token_id, repr(stop_ids))
         if module not in self._known or self._known[module][2] != state:
             self._known[module] = (
-                next(self._handles),
+                Handle(next(self._handles)),
                 TokenTable(tokenizer, stop_ids, core.config.is_encoder_decoder),
                 state,
             )

@@ -6,69 +6,74 @@ from array import array
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import filelock
 import orjson
 
 from cftokens.core import files
 from cftokens.core.errors import Error
-from cftokens.core.stored import is_torn, line_data
+from cftokens.core.stored import is_torn
 from cftokens.core.trace import Trace
+from cftokens.runs.rows import StoredRow, decode_row
 
 
 class RunFile:
-    """Each planned row has a slot. All that is kept of a finished row is where its line starts."""
+    """Each planned row has a position. All that is kept of a finished row is where its line starts."""
 
-    def __init__(self, path: files.PathLike, slots: int, place: Callable[[Any, str], int | None]) -> None:
-        """`place` gives the slot of a row's JSON, or None if it is not wanted now, and refuses a foreign row."""
+    def __init__(self, path: files.PathLike, size: int, check_row: Callable[[StoredRow], int | None]) -> None:
+        """`check_row` gives a row's position, or None if it is not wanted now. It refuses a foreign row."""
         files.check_writable(path)
-        self.path, self._slots, self._place = Path(path).resolve(), slots, place
+        self.path = Path(path).resolve()
+        self._size = size
+        self._check_row = check_row
         self._lock = filelock.FileLock(self.path.with_name(f".{self.path.name}.lock"))
         self._inode: int | None = None
         self._forget(None)
 
-    def has(self, slot: int) -> bool:
-        """A run whose size is not known ahead may use slots past the planned ones."""
-        self._offsets.extend([-1] * (slot + 1 - len(self._offsets)))
-        return self._offsets[slot] >= 0
+    def has(self, position: int) -> bool:
+        """A run whose size is not known ahead may use positions past the planned ones."""
+        self._offsets.extend([-1] * (position + 1 - len(self._offsets)))
+        return self._offsets[position] >= 0
 
     def refresh(self) -> None:
         with self._locked():
             self._catch_up()
 
-    def append(self, slot: int, trace: Trace) -> None:
+    def append(self, position: int, trace: Trace) -> None:
         line = orjson.dumps(trace.to_dict(), option=orjson.OPT_APPEND_NEWLINE)
         with self._locked():
             self._catch_up()
-            if self.has(slot):  # another worker was quicker
+            if self.has(position):  # another worker was quicker
                 return
             with self.path.open("ab") as file:
                 file.write(line)
                 file.flush()
                 self._inode = os.fstat(file.fileno()).st_ino
-            self._note(slot, line)
+            self._note(position, line)
 
-    def row(self, slot: int) -> Any:
-        """Its JSON."""
+    def row(self, position: int) -> StoredRow:
         with self.path.open("rb") as file:
             if os.fstat(file.fileno()).st_ino == self._inode:
-                file.seek(self._offsets[slot])
-                return orjson.loads(file.readline())
+                file.seek(self._offsets[position])
+                return decode_row(file.readline(), str(self.path))
         self.refresh()  # another worker has sorted the file
-        return self.row(slot)
+        return self.row(position)
 
-    def prune(self, is_stale: Callable[[Any], bool]) -> int:
+    def prune(self, is_stale: Callable[[StoredRow], bool]) -> int:
         """Move the rows that `is_stale` picks to a file beside this one, and return how many they were."""
         with self._locked():
             kept, stale = list[bytes](), list[bytes]()
             for number, line in enumerate(self.path.read_bytes().splitlines(True) if self.path.exists() else (), 1):
-                is_row = line.strip() and not is_torn(line)
-                (stale if is_row and is_stale(line_data(line, f"{self.path}, line {number}")) else kept).append(line)
+                if line.strip() and not is_torn(line) and is_stale(decode_row(line, f"{self.path}, line {number}")):
+                    stale.append(line)
+                else:
+                    kept.append(line)
             if stale:
                 with self.path.with_name(self.path.name + ".pruned").open("ab") as file:
                     file.writelines(line.rstrip(b"\n") + b"\n" for line in stale)
                 files.write_atomically(self.path, kept)
+                self._forget(None)
+                self._catch_up()
         return len(stale)
 
     def sort(self) -> None:
@@ -77,8 +82,8 @@ class RunFile:
             self._catch_up()
             draft = self.path.with_name(f".{self.path.name}.tmp")
             draft.unlink(missing_ok=True)  # of a sort that was killed
-            is_tidy = self._lines == self._slots and all(a < b for a, b in pairwise(self._offsets))
-            if self.done == self._slots and not self._has_others and not is_tidy:
+            is_tidy = self._lines == self._size and all(a < b for a, b in pairwise(self._offsets))
+            if self.done == self._size and not self._has_others and not is_tidy:
                 with contextlib.suppress(Error):  # without room for a copy, the run is whole as it is
                     files.write_atomically(self.path, self._lines_in_order(), draft)
 
@@ -101,23 +106,24 @@ class RunFile:
                 if is_torn(line):
                     file.truncate(self._end)
                     return
-                where = f"{self.path}, line {self._lines + 1}"
-                slot = self._place(line_data(line, where), where) if line.strip() else None
-                self._has_others |= slot is None and bool(line.strip())
+                position = None
+                if line.strip():
+                    position = self._check_row(decode_row(line, f"{self.path}, line {self._lines + 1}"))
+                    self._has_others |= position is None
                 if not line.endswith(b"\n"):
                     file.write(b"\n")
                     line += b"\n"
-                self._note(slot, line)
+                self._note(position, line)
 
-    def _note(self, slot: int | None, line: bytes) -> None:
-        if slot is not None and not self.has(slot):
-            self._offsets[slot] = self._end
+    def _note(self, position: int | None, line: bytes) -> None:
+        if position is not None and not self.has(position):
+            self._offsets[position] = self._end
             self.done += 1
         self._end += len(line)
         self._lines += 1
 
     def _forget(self, inode: int | None) -> None:
-        self._inode, self._offsets = inode, array("q", [-1]) * self._slots
+        self._inode, self._offsets = inode, array("q", [-1]) * self._size
         self.done = self._end = self._lines = 0
         self._has_others = False  # rows that are not wanted now, and must be kept
 

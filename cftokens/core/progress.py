@@ -51,6 +51,13 @@ def progress_bar(label: str, total: int, shown: bool, done: int = 0) -> Iterator
         yield Meter(bar, label, total, done, logs=shown and not console.is_terminal)
 
 
+def show_progress(label: str, total: int, counts: Iterator[int], shown: bool) -> None:
+    """Do some work, which yields how much of it is done."""
+    with progress_bar(label, total, shown) as meter:
+        for done in counts:
+            meter.update(done)
+
+
 def _time_left(seconds: float) -> str:
     hours, minutes = divmod(math.ceil(seconds / 60), 60)
     return f"about {hours} h {minutes} min left" if hours else f"about {minutes} min left"

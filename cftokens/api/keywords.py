@@ -1,0 +1,110 @@
+"""The keyword options of the public functions, for type checkers. None stands for an option's default.
+
+Each option is declared, explained and checked in an `Options` class. tests/api/test_types.py holds these in step.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypedDict
+
+from cftokens.core.files import PathLike
+from cftokens.core.prompt import Tools
+
+
+class LoadKeywords(TypedDict, total=False):
+    device: str | None
+    vocab_dir: PathLike | None
+    cache_dir: PathLike | None
+    trust_remote_code: bool | None
+    int8_threshold: float | None
+    backend_options: Mapping[str, Any] | None
+    quantize: int | None
+    dtype: str | None
+
+
+class NoiseKeywords(LoadKeywords, total=False):
+    """All that picking one token needs."""
+
+    seed: int | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    coupling: str | None
+
+
+class GenerateKeywords(NoiseKeywords, total=False):
+    """`system` and `raw` are left out, since most functions name them."""
+
+    repetition_penalty: float | None
+    presence_penalty: float | None
+    max_new_tokens: int | None
+    stop: str | Sequence[str] | None
+    decoder: str | None
+    #: A name, or a model in any of its forms.
+    draft: Any
+    lookahead: int | str | None
+    accept: str | None
+    alpha: float | None
+    block_size: int | None
+    mcmc_steps: int | None
+    token_metric: str | None
+    prefill: str | None
+    tools: Tools | None
+    chat_options: Mapping[str, Any] | None
+
+
+class RawKeywords(GenerateKeywords, total=False):
+    raw: bool | None
+
+
+class ChatKeywords(RawKeywords, total=False):
+    system: str | None
+
+
+class CounterfactualKeywords(GenerateKeywords, total=False):
+    whole_word: bool | None
+    regex: bool | None
+    replace_token: tuple[int, int] | str | None
+
+
+class FileKeywords(TypedDict, total=False):
+    limit: int | None
+    prompt_column: str | None
+    template: str | None
+    id_column: str | None
+    answer_column: str | None
+    choices_column: str | None
+    columns: str | Sequence[str] | None
+    shots: int | None
+    shots_from: PathLike | Iterable[Any] | None
+
+
+class RunKeywords(ChatKeywords, FileKeywords, total=False):
+    pass
+
+
+class SecondArmKeywords(TypedDict, total=False):
+    to_template: str | None
+    to_shots: int | None
+    to_system: str | None
+    to_prefill: str | None
+    to_tools: Tools | None
+    to_chat_options: Mapping[str, Any] | None
+    to_seed: int | None
+    to_temperature: float | None
+    to_top_k: int | None
+    to_top_p: float | None
+    to_min_p: float | None
+    to_repetition_penalty: float | None
+    to_presence_penalty: float | None
+    to_decoder: str | None
+    to_draft: Any
+
+
+class GateKeywords(TypedDict, total=False):
+    max_drop: float | None
+    max_kl: float | None
+
+
+class EvaluateKeywords(RunKeywords, SecondArmKeywords, GateKeywords, total=False):
+    pass

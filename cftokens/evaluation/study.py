@@ -1,0 +1,159 @@
+"""A study: the arms' runs in one folder, their scores, and what these say."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import combinations
+from pathlib import Path
+
+import filelock
+import numpy as np
+
+from cftokens.core.changes import changes_of
+from cftokens.core.comparison import check_same_prompt
+from cftokens.core.options import check_count
+from cftokens.core.settings import BATCH_SIZE
+from cftokens.datasets.prompts import Source
+from cftokens.engine.session import Session
+from cftokens.evaluation.arm_runs import arm_runs
+from cftokens.evaluation.arms import ArmPlan
+from cftokens.evaluation.cross_scoring import cross_score
+from cftokens.evaluation.results import EXAMPLES, CutOff, Evaluation, summarise
+from cftokens.evaluation.selection import Selection
+from cftokens.runs.readings import PromptRun, open_runs
+from cftokens.runs.run import fill
+from cftokens.runs.shards import WHOLE, Shard
+from cftokens.scoring.grader import Grader
+from cftokens.scoring.ledger import Ledger
+from cftokens.scoring.scorers import looks_for_answer
+from cftokens.scoring.verdicts import Case
+
+
+@dataclass(frozen=True)
+class StudyPlan:
+    #: The first is the baseline.
+    arms: Sequence[ArmPlan]
+    folder: Path
+    #: The most samples of a prompt.
+    samples: int
+    batch_size: int = BATCH_SIZE
+    cross_scores: bool = True
+    prune: bool = False
+    progress: bool = False
+
+
+class Study:
+    """Making one checks the folder and the prompts, and loads no weights. Nothing that it holds is made again."""
+
+    def __init__(self, session: Session, prompts: Source, plan: StudyPlan, grader: Grader) -> None:
+        self.plan = plan
+        self._grader = grader
+        self._scores: dict[Selection, np.ndarray] = {}
+        check_count(plan.batch_size, "batch_size")
+        self.runs = open_runs(prompts, partial(arm_runs, session, plan.arms, plan.samples, plan.folder), plan.prune)
+        baseline = self.runs[0].plan
+        #: Every prompt, and every sample.
+        self.whole = Selection(range(len(baseline.items)), baseline.samples)
+        #: Of several workers, the first to come scores the rows, and the others find that done.
+        self.lock = filelock.FileLock(plan.folder / ".lock")
+        grader.check(baseline.items)
+        # A mistyped last model, or a prompt that it cannot take, should not wait for the first one's night of work.
+        for run in self.runs:
+            if run.file.done < run.plan.size:
+                run.plan.check_prompts(shows_first=run.plan is baseline and (plan.progress or bool(baseline.notes)))
+
+    def extend(self, selection: Selection) -> None:
+        """Make the rows that these prompts and samples lack, with one model in memory at a time."""
+        for runs in self._runs_by_model():
+            # One of several workers does its own share, and then helps with whatever is left.
+            for shard in dict.fromkeys((Shard.of(None), WHOLE)):
+                missing = [(run, run.missing(selection.positions(run), shard)) for run in runs]
+                fill(missing, self.plan.batch_size, runs[0].plan.label, self.plan.progress)
+            for run in runs:
+                run.finish()
+        self._check_same_prompts(selection)
+
+    def summarise(self, selection: Selection) -> Evaluation:
+        """Score these rows, which `extend` has made, and compare the arms on them."""
+        plan = self.plan
+        scores = self.scores(selection)
+        with self.lock:
+            likelihoods = None
+            if plan.cross_scores:
+                likelihoods = cross_score(self.runs, selection, Ledger(plan.folder / "logprobs.jsonl"), plan.progress)
+            judge = self._grader.judge(partial(self._pairs_to_judge, selection), self._kept_answers(), plan.progress)
+        evaluation = summarise(
+            [arm.label for arm in plan.arms],
+            selection.items(self.runs[0]),
+            np.nan_to_num(scores),
+            lambda arm, prompt, sample: selection.row(self.runs[arm], prompt, sample).text,
+            scorer=self._grader.scorer_name,
+            coupling=self.runs[0].plan.settings.coupling,
+            judge=judge,
+            likelihoods=likelihoods,
+        )
+        return self._with_shortfalls(evaluation, selection, scores)
+
+    def scores(self, selection: Selection) -> np.ndarray:
+        """[arms, prompts, samples], with NaN where an output has no answer."""
+        if selection not in self._scores:
+            with self.lock:
+                scores = self._grader.scores(partial(self._texts_to_score, selection), self._kept_answers())
+            self._scores[selection] = np.array(scores, dtype=float).reshape(len(self.runs), -1, selection.samples)
+        return self._scores[selection]
+
+    def score_sheet(self, selection: Selection) -> Iterator[tuple[str, str | int, int, float, str]]:
+        """For each row: its arm, its prompt's id, its sample, its score and its text."""
+        for arm, run, scores in zip(self.plan.arms, self.runs, np.nan_to_num(self.scores(selection)), strict=True):
+            for prompt, item in enumerate(selection.items(run)):
+                for row in selection.rows(run, prompt):
+                    yield arm.label, item.id, row.sample, float(scores[prompt, row.sample]), row.text
+
+    def _kept_answers(self) -> Ledger:
+        """It is read anew under the lock, since another worker may have added to it."""
+        return Ledger(self.plan.folder / "verdicts.jsonl")
+
+    def _runs_by_model(self) -> list[list[PromptRun]]:
+        groups: list[list[PromptRun]] = []
+        for run in self.runs:
+            group = next((group for group in groups if run.plan.shares_model(group[0].plan)), None)
+            if group is None:
+                groups.append([run])
+            else:
+                group.append(run)
+        return groups
+
+    def _check_same_prompts(self, selection: Selection) -> None:
+        first, *others = (selection.row(run) for run in self.runs)
+        for other in others:
+            if first.prompt == other.prompt and first.model.vocabulary == other.model.vocabulary:
+                labels = first.model.label, other.model.label
+                check_same_prompt(labels, (first.prompt_token_ids, other.prompt_token_ids))
+
+    def _texts_to_score(self, selection: Selection) -> Iterator[Case]:
+        """Every arm's scorer gets the first arm's record, so one text has one score."""
+        for run in self.runs:
+            for prompt, item in enumerate(selection.items(self.runs[0])):
+                for row in selection.rows(run, prompt):
+                    yield replace(item, reply=row.reply), (row.text,)
+
+    def _pairs_to_judge(self, selection: Selection) -> Iterator[Case]:
+        for prompt, item in enumerate(selection.items(self.runs[0])):
+            for sample in range(selection.samples):
+                texts = [selection.row(run, prompt, sample).text for run in self.runs]
+                yield from ((item, (a, b)) for a, b in combinations(texts, 2) if a != b)
+
+    def _with_shortfalls(self, evaluation: Evaluation, selection: Selection, scores: np.ndarray) -> Evaluation:
+        """Add how each arm differs from the first, and how many of its outputs were cut off or hold no answer."""
+        traces = [selection.row(run).trace() for run in self.runs]
+        first_turns = [trace.earlier[0] if trace.earlier else trace for trace in traces]
+        models = []
+        examples = []
+        for model, run, own_scores, first_turn in zip(evaluation.models, self.runs, scores, first_turns, strict=True):
+            cut = [position for position in selection.positions(run) if run.file.row(position).is_cut_off]
+            for row in map(run.file.row, cut[:EXAMPLES]):
+                examples.append(CutOff(model.name, row.id or 0, row.sample, row.text))
+            unanswered = float(np.isnan(own_scores).mean()) if looks_for_answer(evaluation.scorer) else None
+            changes = changes_of(first_turns[0], first_turn)
+            models.append(replace(model, truncated=len(cut) / own_scores.size, unanswered=unanswered, changes=changes))
+        return replace(evaluation, models=tuple(models), cut_off=tuple(examples))

@@ -1,0 +1,132 @@
+"""The probability that an arm gives to each token of a text, whoever wrote it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import count
+
+import torch
+
+from cftokens.backends.protocol import Model, Tokens
+from cftokens.engine.arm import Arm, Request
+from cftokens.engine.teacher_forcing import audit, audit_request, pick_of, teacher_force
+from cftokens.runs.rows import StoredRow
+from cftokens.sampling.couplings.step import StepCoupling
+from cftokens.sampling.filters import distribution
+from cftokens.sampling.race import parts_of
+
+_END = -1  # any stop token
+
+
+@dataclass
+class TextToScore:
+    """One text for one prompt, as one arm sees it."""
+
+    #: What the result is kept under.
+    key: str
+    #: The prompt as this arm reads it.
+    prompt_ids: Tokens
+    row: StoredRow
+    #: Whether this arm wrote the row.
+    is_own: bool
+    #: The seeds under whose `step` noise the arm's picks are wanted, and then those picks.
+    picks: dict[int, list[int]] = field(default_factory=dict)
+    #: The picks that the arm noted while it wrote this very text.
+    noted_picks: dict[int, Tokens] = field(default_factory=dict)
+    logprobs: list[float] = field(default_factory=list)
+
+
+@torch.inference_mode()
+def score_texts(arm: Arm, texts: Sequence[TextToScore]) -> None:
+    """Fill in their `logprobs` and `picks`. A text of the arm's own often needs no pass."""
+    unknown = []
+    for text in texts:
+        if _recorded_logprobs(arm, text) and text.picks.keys() <= text.noted_picks.keys():
+            text.picks = {seed: [_entry(arm.model, token) for token in text.noted_picks[seed]] for seed in text.picks}
+        else:
+            unknown.append(text)
+    if arm.model.own_loop_rows:
+        _audit(arm, unknown)
+    else:
+        _teacher_force(arm, unknown)
+    for text in texts:
+        text.logprobs = _recorded_logprobs(arm, text) or text.logprobs
+
+
+def ends_there(arm: Arm, text: TextToScore) -> bool:
+    """Whether the arm would end the text at its last token, and no sooner."""
+    tokens = _tokens(arm.model, text.row)
+    ending = Request(arm, text.row.prompt, text.prompt_ids, seed=0).ending()
+    if len(tokens) > min(ending.max_new_tokens, ending.room) or arm.model.table.stop_ids.intersection(tokens[:-1]):
+        return False
+    reason = ending(tokens)
+    return reason is not None and (reason == "stop") == (text.row.finish_reason == "stop")
+
+
+def _tokens(model: Model, row: StoredRow) -> Tokens:
+    """A text that stopped did so with any of the model's stop tokens."""
+    stops = sorted(token for token in model.table.stop_ids if token < model.columns.width)
+    if row.finish_reason == "stop" and stops:
+        return [*row.token_ids[:-1], stops[0]]
+    return row.token_ids
+
+
+def _tokens_that_fit(model: Model, text: TextToScore) -> Tokens:
+    return _tokens(model, text.row)[: model.room(text.prompt_ids)]
+
+
+def _entry(model: Model, token: int) -> int:
+    return _END if token in model.table.stop_ids else model.columns.leader(token)
+
+
+def _recorded_logprobs(arm: Arm, text: TextToScore) -> list[float] | None:
+    """Those that wrote the text. A step records its entry's, which is its id's unless the id has twins."""
+    if not text.is_own:
+        return None
+    if not arm.settings.temperature:
+        return [0.0] * len(text.row.steps)
+    columns = arm.model.columns
+    for token in text.row.token_ids:
+        if token not in arm.model.table.stop_ids and columns.leader(token) in columns.twins:
+            return None
+    return [-math.inf if step.logprob is None else step.logprob for step in text.row.steps]
+
+
+def _audit(arm: Arm, texts: list[TextToScore]) -> None:
+    """Through the race of the backend's own loop, so these are the probabilities that it samples from."""
+    wanted = [(text, seed) for text in texts for seed in text.picks or [0]]
+    requests = []
+    for text, seed in wanted:
+        forced = list(zip(_tokens_that_fit(arm.model, text), count()))
+        requests.append(audit_request(text.prompt_ids, arm.settings, seed, forced))
+    for (text, seed), steps in zip(wanted, audit(arm.model, requests), strict=True):
+        if text.picks:
+            text.picks[seed] = [_entry(arm.model, pick_of(step)) for step in steps]
+        if arm.settings.temperature:
+            text.logprobs = [-math.inf if step.logprob is None else step.logprob for step in steps]
+        else:
+            text.logprobs = [0 if pick_of(step) == step.token_id else -math.inf for step in steps]
+
+
+def _teacher_force(arm: Arm, texts: list[TextToScore]) -> None:
+    forced = [(text.prompt_ids, _tokens_that_fit(arm.model, text)) for text in texts]
+    for number, block in teacher_force(arm.model, forced, settings=arm.settings):
+        for part in parts_of(block):
+            _take_logits(arm, texts[number], forced[number][1], block[part])
+
+
+def _take_logits(arm: Arm, text: TextToScore, tokens: Tokens, logits: torch.Tensor) -> None:
+    """`logits` are those of the text's next steps."""
+    model, columns = arm.model, arm.model.columns
+    p = distribution(logits, arm.settings)
+    indices = range(len(text.logprobs), len(text.logprobs) + len(p))
+    for seed, picks in text.picks.items():
+        steps = arm.sampler.race(p, [StepCoupling(seed, columns.keys)] * len(p), indices)
+        picks += [_entry(model, step.token_id) for step in steps]
+    if not arm.settings.temperature:
+        p = torch.zeros_like(p).scatter_(1, p.argmax(1, keepdim=True), 1)
+    written = [tokens[index] for index in indices]
+    chances = p.gather(1, columns.tensor(written)[:, None])[:, 0]
+    if written[-1] in model.table.stop_ids:
+        chances[-1] = columns.merged(p[-1:])[0, columns.leader(written[-1])]
+    text.logprobs += chances.log().tolist()

@@ -1,0 +1,148 @@
+"""The plan of a run that holds the counterfactual of every row of another."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
+
+from cftokens.backends.protocol import Model
+from cftokens.core.edit_options import EditOptions
+from cftokens.core.errors import InputError
+from cftokens.core.files import PathLike
+from cftokens.core.keys import key_of
+from cftokens.core.prompt import ChatOptions, Prompt
+from cftokens.core.serialization import to_data
+from cftokens.core.stored import located_rows, row_at
+from cftokens.core.trace import Trace
+from cftokens.engine.arm import Request
+from cftokens.engine.conversation import turn_seed
+from cftokens.engine.counterfactuals import Change
+from cftokens.engine.edits import NoMatch
+from cftokens.runs.plan import Plan
+from cftokens.runs.provenance import Difference, Provenance
+from cftokens.runs.rows import StoredRow
+from cftokens.runs.seeds import sample_seed
+
+_ROWS_A_WAVE = 512  # their noise is worked out together, which may need the factual's model
+
+
+@dataclass(frozen=True)
+class _Factual:
+    """What is remembered of a row of the source."""
+
+    id: str | int | None
+    sample: int | None
+    #: Where its line starts.
+    offset: int
+    #: Which arm made it. A source that was joined from several runs has several.
+    arm: int
+    #: The keys that its counterfactual's stats hold.
+    counterfactual_of: str
+    factual_noise: str
+
+
+class EditPlan(Plan):
+    """Rows that the edit does not match are left out. The others keep their order."""
+
+    def __init__(self, source: PathLike, change: Change) -> None:
+        self._source = source
+        self._change = change
+        self._factuals: list[_Factual] = []
+        self._positions: dict[tuple[str, int | None], int] = {}
+        self._arms: dict[tuple, int] = {}
+        self._asked: tuple | None = None
+        self.provenances = []
+
+        unmatched: dict[tuple[str, int | None], str] = {}
+        for offset, factual in located_rows(source):
+            self._asked = self._asked or _described(change, factual)
+            name = str(factual.id), factual.sample
+            try:
+                change.check_match(factual)
+            except NoMatch as error:
+                unmatched[name] = str(error)
+                continue
+            if name not in self._positions:
+                self._positions[name] = len(self._factuals)
+                self._factuals.append(self._remembered(factual, offset))
+        if not self._factuals:
+            raise InputError(f"The edit matches no row of {source}. In the first, {next(iter(unmatched.values()))}")
+        self.size = len(self._factuals)
+        self.left_out = len(unmatched)
+
+    def position_of(self, row: StoredRow) -> int:
+        position = self._positions.get((str(row.id), row.sample))
+        if position is not None:
+            factual = self._factuals[position]
+            same_noise = row.stats.factual_noise in (None, factual.factual_noise)  # release 2 did not store it
+            if same_noise and row.stats.counterfactual_of == factual.counterfactual_of:
+                return position
+        raise Difference("it was made from another run, or with other changes")
+
+    def provenance_of(self, row: StoredRow) -> Provenance:
+        return self.provenances[self._factuals[self.position_of(row)].arm]
+
+    def check_without_weights(self) -> None:
+        """The rows' keys cover a named model. Only an object can have changed in a way that they do not show."""
+        for provenance in self.provenances:
+            provenance.is_confirmed = not (provenance.info and provenance.info.in_memory)
+
+    def waves(self, positions: list[int]) -> list[list[int]]:
+        waves = []
+        for _, group in groupby(positions, lambda position: self._factuals[position].arm):
+            of_one_arm = list(group)
+            waves += [of_one_arm[at : at + _ROWS_A_WAVE] for at in range(0, len(of_one_arm), _ROWS_A_WAVE)]
+        return waves
+
+    def requests(self, positions: list[int], is_missing: Callable[[int], bool]) -> Iterator[tuple[int, Request]]:
+        factuals = [row_at(self._source, self._factuals[position].offset) for position in positions]
+        requests = self._change.requests(factuals, list(map(self._seed, factuals)), rivals=1)
+        self.provenances[self._factuals[positions[0]].arm].checked(requests[0].arm.model)
+        return (pair for pair in zip(positions, requests, strict=True) if is_missing(pair[0]))
+
+    def to_store(self, position: int, trace: Trace) -> Trace:
+        factual = self._factuals[position]
+        keys = {"counterfactual_of": factual.counterfactual_of, "factual_noise": factual.factual_noise}
+        return replace(trace, id=factual.id, sample=factual.sample, stats=trace.stats | keys)
+
+    def _remembered(self, factual: Trace, offset: int) -> _Factual:
+        arm = factual.model, factual.draft, replace(factual.settings, seed=0)
+        if arm not in self._arms:
+            self._arms[arm] = len(self._arms)
+            self.provenances.append(self._provenance_for(factual))
+        made_by = to_data(factual.model), factual.settings.options(), factual.prompt_token_ids
+        text_key = key_of(self._asked, made_by, factual.token_ids)
+        return _Factual(factual.id, factual.sample, offset, self._arms[arm], text_key, key_of(_noise_facts(factual)))
+
+    def _provenance_for(self, factual: Trace) -> Provenance:
+        pool = self._change.session.pool
+        load = self._change.setup(factual).load
+
+        def load_model() -> Model:
+            return pool.again(factual.model, self._change.model, load, keep_dtype=False)
+
+        return Provenance(pool, load, load_model)
+
+    def _seed(self, factual: Trace) -> int:
+        """With a new base seed, it is the seed that a run with that base gives this row."""
+        base = self._change.options.get("seed")
+        if base is None:
+            return factual.seed
+        return turn_seed(sample_seed(base, factual.id or 0, factual.sample or 0), len(factual.earlier))
+
+
+def _described(change: Change, factual: Trace) -> tuple:
+    """The change, in a form that is the same whenever the change is."""
+    setup = change.setup(factual)
+    model = change.model is not None and change.session.pool.identity(change.model, setup.load)
+    chat_options = ChatOptions.among(change.options)
+    prompt = to_data(Prompt.of(change.prompt or "", **chat_options)) | {"date": None}
+    loading = setup.load.quantize, setup.load.dtype, setup.load.int8_threshold
+    settings = setup.settings.options() | {"seed": change.options.get("seed")}
+    return model, (sorted(chat_options), prompt), loading, settings, EditOptions.among(vars(change.edit))
+
+
+def _noise_facts(trace: Trace) -> list[Any]:
+    """Two rows with the same tokens can still differ in these, as when one was edited into that text."""
+    origin = None if trace.origin is None else [trace.origin.token_ids, _noise_facts(trace.origin)]
+    return [trace.start, trace.forced, trace.observed, origin]

@@ -1,0 +1,208 @@
+"""The plan of a run whose rows are one model's answers to a file of prompts."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+from cftokens.backends.pool import ModelLike, is_name
+from cftokens.backends.protocol import Model
+from cftokens.core.errors import InputError, Note, warn
+from cftokens.core.options import check_count, flag
+from cftokens.core.prompt import ChatOptions, Prompt, tools_of
+from cftokens.core.settings import Settings
+from cftokens.datasets.items import FileOptions, filled_prefill
+from cftokens.datasets.prompts import Prompts
+from cftokens.engine.arm import Arm, Request
+from cftokens.engine.session import Session
+from cftokens.runs.plan import Plan, StaleRow
+from cftokens.runs.provenance import Difference, Provenance
+from cftokens.runs.rows import StoredRow
+from cftokens.runs.seeds import sample_seed
+from cftokens.vocabulary.chat_template import encode_prompt
+
+T = TypeVar("T")
+
+_MOST_ROWS = 10**8
+_SHOWN = 600  # characters from each end of a prompt
+
+
+class PromptPlan(Plan):
+    """Prompts have numbers, from 0. Sample `s` of prompt `n` has the position `n * samples + s`."""
+
+    def __init__(
+        self, session: Session, model: ModelLike, items: Prompts, samples: int, options: Mapping[str, Any]
+    ) -> None:
+        """`options` are all the keywords of the run. Prompts past their limit are known, but not wanted now."""
+        self._session = session
+        self._model = model
+        self._setup = session.setup(options, ChatOptions, FileOptions)
+        session.check(model, self._setup)
+        self.settings = self._setup.settings
+        self.items = items[: options.get("limit")]
+        self.notes = items.notes
+        self.samples = check_count(samples, "samples")
+        self.size = len(self.items) * self.samples
+        if self.size > _MOST_ROWS:
+            raise InputError(f"That makes {self.size:,} rows, and a run holds {_MOST_ROWS:,}. Lower --samples.")
+        self.provenance = Provenance(session.pool, self._setup.load, self._load_model)
+        self.provenances = [self.provenance]
+        #: Whether it is the first arm of an evaluation.
+        self.is_baseline = False
+        #: The day of the first row, which a run that goes on tomorrow keeps.
+        self.date: str | None = None
+
+        self._all_items = items
+        self._numbers = {str(item.id): number for number, item in enumerate(items)}
+        self._chat = ChatOptions.among(options)
+        if "tools" in self._chat:
+            self._chat["tools"] = tools_of(self._chat["tools"])
+        self._prompts: dict[int, Prompt] = {}
+        self._today = self._undated_prompt(0).date
+        self._records_have_system = any("system" in item.chat or item.messages[0]["role"] == "system" for item in items)
+        self._records_have_tools = any("tools" in item.chat for item in items)
+
+    @property
+    def label(self) -> str:
+        """What the user calls the model."""
+        return str(self._model) if is_name(self._model) else self._load_model().info.label
+
+    def position(self, number: int, sample: int) -> int:
+        return number * self.samples + sample
+
+    def prompt(self, number: int) -> Prompt:
+        return replace(self._undated_prompt(number), date=self.date or self._today)
+
+    def seed(self, number: int, sample: int) -> int:
+        return sample_seed(self.settings.seed, self._all_items[number].id, sample)
+
+    def worker_of(self, position: int, workers: int) -> int:
+        """A prompt's samples stay together, to share its prefill, unless there are too few prompts."""
+        if len(self.items) < workers:
+            return position % workers
+        return position // self.samples % workers
+
+    def shares_model(self, other: "PromptPlan") -> bool:
+        same = self._model == other._model if is_name(self._model) else self._model is other._model
+        return same and self._setup.load == other._setup.load
+
+    def arm(self) -> Arm:
+        """The model is loaded, and checked against the stored rows."""
+        model = self.provenance.checked(self._load_model())
+        arm = self._session.arm(model, self._setup, rivals=1, joint_fingerprint=self.provenance.joint_fingerprint)
+        # On a GPU that pass is cheap, and a second race a step would be a second wait.
+        arm.notes_step_picks = self.is_baseline and arm.settings.coupling != "step" and model.columns.keys.is_cpu
+        return arm
+
+    def requests(self, positions: list[int], is_missing: Callable[[int], bool]) -> Iterator[tuple[int, Request]]:
+        """The longest prompts come first."""
+        by_prompt = defaultdict(list)
+        for position in positions:
+            by_prompt[position // self.samples].append(position)
+
+        def planned(arm: Arm, held: Model) -> Iterator[tuple[int, Request]]:
+            """While the model is held, other arms get the very same one, and so share its batch."""
+            for number in sorted(by_prompt, key=lambda number: -len(self._request(arm, number).prompt_ids)):
+                request = self._request(arm, number)
+                for position in filter(is_missing, by_prompt[number]):
+                    sample = position % self.samples
+                    yield position, replace(request, seed=self.seed(number, sample), sample=sample)
+
+        held = self._load_model()
+        return planned(self.arm(), held)
+
+    def check_prompts(self, shows_first: bool = False) -> None:
+        """Name every prompt that the model cannot take. No weights are read."""
+        label, table, most = self._session.pool.prompt_limit(self._model_as_stored(), self._setup.load)
+        too_long = []
+        for number, item in enumerate(self.items):
+            length = len(self._naming_prompt(number, partial(encode_prompt, table)))
+            if length > most:
+                too_long.append(f"{item.id!r} ({length:,})")
+        if too_long:
+            raise InputError(
+                f"{label} takes prompts of up to {most:,} tokens. These have more: {', '.join(too_long)}."
+                " Shorten or drop them."
+            )
+        if shows_first:
+            first = table.shown(encode_prompt(table, self.prompt(0)))
+            if len(first) > 2 * _SHOWN:
+                first = f"{first[:_SHOWN]} […] {first[-_SHOWN:]}"
+            count = "1 prompt" if len(self.items) == 1 else f"{len(self.items):,} prompts"
+            warn(f"Read {'; '.join([count, *self.notes])}. {label} sees the first as {first!r}", Note)
+
+    def check_without_weights(self) -> None:
+        if is_name(self._model):
+            self.provenance.check_name(str(self._model))
+
+    def position_of(self, row: StoredRow) -> int | None:
+        _check_settings(row.settings, self.settings)
+        self.date = self.date or row.prompt.date
+        number = self._numbers.get(str(row.id))
+        if number is None:
+            raise StaleRow(f"it has a prompt with the id {row.id!r}, which the prompts now lack")
+        self._check_prompt(row, number)
+        first = row.turns[0]
+        if first.seed != self.seed(number, row.sample):
+            raise Difference("it was made with another --seed")
+        if number >= len(self.items):
+            return None
+        if row.prompt.date == self.date:  # a shard of another day may have been told another date
+            self.provenance.add_prompt(self.items[number].id, self.prompt(number), first.prompt_token_ids)
+        return self.position(number, row.sample) if row.sample < self.samples else None
+
+    def _check_prompt(self, row: StoredRow, number: int) -> None:
+        """A change that comes from the row's own record makes the row stale. One from an option spoils the run."""
+        first, *later = row.turns
+        then, now = first.prompt, self._undated_prompt(number)
+        stale = StaleRow(f"the prompt with the id {row.id!r} has changed")
+        from_record = {
+            "system": self._records_have_system and "system" not in self._chat,
+            "tools": self._records_have_tools and "tools" not in self._chat,
+            "prefill": now.prefill != self._chat.get("prefill", ""),
+        }
+        for name in ("raw", "prefill", "tools", "chat_options", "system"):
+            if (getattr(then, name) or None) == (getattr(now, name) or None):
+                continue
+            if from_record.get(name):
+                raise stale
+            raise Difference(f"it was made with another {flag(name)}")
+        later_messages = tuple(turn.prompt.messages[-1].content for turn in later)
+        if then.messages != now.messages or later_messages != self._all_items[number].later:
+            raise stale
+
+    def _undated_prompt(self, number: int) -> Prompt:
+        if number not in self._prompts:
+            item = self._all_items[number]
+            chat = item.chat | self._chat
+            if chat.get("prefill"):
+                chat["prefill"] = filled_prefill(chat["prefill"], item)
+            self._prompts[number] = Prompt.of(item.messages, **chat)
+        return self._prompts[number]
+
+    def _model_as_stored(self) -> ModelLike:
+        return self.provenance.name(str(self._model)) if is_name(self._model) else self._model
+
+    def _load_model(self) -> Model:
+        return self._session.pool.get(self._model_as_stored(), self._setup.load)
+
+    def _request(self, arm: Arm, number: int) -> Request:
+        item = self.items[number]
+        request = self._naming_prompt(number, arm.request)
+        self.provenance.add_prompt(item.id, request.prompt, request.prompt_ids)
+        return replace(request, id=item.id, later=item.later)
+
+    def _naming_prompt(self, number: int, use: Callable[[Prompt], T]) -> T:
+        try:
+            return use(self.prompt(number))
+        except InputError as error:
+            raise InputError(f"Prompt {self.items[number].id!r}: {error}") from None
+
+
+def _check_settings(stored: Settings, planned: Settings) -> None:
+    # These two come first, because they change other settings in turn.
+    for name in ("decoder", "alpha", *vars(planned)):
+        old, new = getattr(stored, name), getattr(planned, name)
+        if name != "seed" and old != new:
+            raise Difference(f"it was made with {flag(name)} {old}, not {new}")

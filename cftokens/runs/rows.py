@@ -1,0 +1,84 @@
+"""A line of a run, typed. It leaves out the rivals of each step, which are most of a trace."""
+
+from typing import Any
+
+import msgspec
+
+from cftokens.core.errors import InputError
+from cftokens.core.prompt import Prompt
+from cftokens.core.settings import Settings
+from cftokens.core.stored import line_data
+from cftokens.core.trace import FORMAT, NOISE_VERSION, ModelInfo, Trace, parse
+
+
+class StoredStep(msgspec.Struct):
+    logprob: float | None
+
+
+class StoredStats(msgspec.Struct):
+    #: Whether the prompt ended inside a thought.
+    opens_in_thought: bool = False
+    #: In an evaluation's first arm: the tokens that `step` noise would have picked.
+    step_picks: list[int] | None = None
+    #: In a run's counterfactual: a key for the change and the factual's text, and one for the factual's noise.
+    counterfactual_of: str | None = None
+    factual_noise: str | None = None
+
+
+class StoredRow(msgspec.Struct, kw_only=True):
+    """The fields mean what they mean in a `Trace`."""
+
+    format: int
+    noise_version: int
+    text: str
+    finish_reason: str
+    seed: int
+    model: ModelInfo
+    prompt: Prompt
+    settings: Settings
+    stats: StoredStats
+    prompt_token_ids: list[int]
+    token_ids: list[int]
+    steps: list[StoredStep]
+    joint_vocabulary: str | None = None
+    id: str | int | None = None
+    #: It is negative in a trace that is no row of a run.
+    sample: int = -1
+    #: None in a row that release 1 wrote.
+    reply: str | None = None
+    earlier: list["StoredRow"] = []
+    #: The line that it was read from, and that line's place, for messages.
+    line: bytes = b""
+    where: str = ""
+
+    @property
+    def turns(self) -> list["StoredRow"]:
+        """All the turns of its conversation, of which it is the last."""
+        return [*self.earlier, self]
+
+    @property
+    def is_cut_off(self) -> bool:
+        return self.finish_reason in ("length", "context")
+
+    def as_written(self) -> dict[str, Any]:
+        """Its JSON, without the defaults of fields that were added later. Keys of stored results are made of this."""
+        return line_data(self.line, self.where)
+
+    def trace(self) -> Trace:
+        return parse(self.as_written(), self.where)
+
+
+_DECODER = msgspec.json.Decoder(StoredRow)
+
+
+def decode_row(line: bytes, where: str) -> StoredRow:
+    try:
+        row = _DECODER.decode(line)
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        parse(line_data(line, where), where)  # it knows best what is wrong with a trace
+        raise InputError(f"{where} is no row of a run ({error}). Remove the line, and run again.") from None
+    row.line = line
+    row.where = where
+    if row.format > FORMAT or row.noise_version > NOISE_VERSION:
+        row.trace()  # it asks for an upgrade
+    return row
