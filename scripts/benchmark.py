@@ -7,7 +7,7 @@ It prints the tables of docs/performance.md. `shapes` is meant for a GPU, and is
 
 import argparse
 
-from benchmarks import decoders, decoding, engines, llama_cpp, memory, scheduler, shapes
+from benchmarks import decoders, decoding, engines, first_text, llama_cpp, memory, scheduler, shapes
 
 SECTIONS = {
     "single": decoding.single,
@@ -20,6 +20,8 @@ SECTIONS = {
     "long-prompt": scheduler.long_prompt,
     "release": scheduler.against_release,
     "process": scheduler.process,
+    "first-text": first_text.stream,
+    "busy-core": first_text.busy_core,
     "run-edit": scheduler.run_edit,
     "gguf": engines.gguf,
     "vllm-processor": engines.vllm_processor,

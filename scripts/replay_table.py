@@ -13,7 +13,7 @@ import torch
 
 import cftokens
 from cftokens.backends.protocol import common_length
-from cftokens.backends.transformers import attention, cpu_kernels, network
+from cftokens.backends.transformers import attention, cpu_kernels, network, tuning
 from cftokens.engine import rounding
 
 PROMPTS = [json.loads(line) for line in (Path(__file__).parent / "data/coupling-prompts.jsonl").open(encoding="utf-8")]
@@ -38,7 +38,7 @@ def emulate_gpu() -> None:
 
     A GPU's own order of summation is not modelled. 4-bit layers are rounded too, which on a GPU they are not.
     """
-    packed = cpu_kernels._packed
+    packed = cpu_kernels._product
 
     def two_terms(*layer: object) -> object:
         product = packed(*layer)
@@ -49,9 +49,10 @@ def emulate_gpu() -> None:
 
         return forward
 
-    cpu_kernels._packed = two_terms
+    cpu_kernels._product = two_terms
     attention.install = lambda config: False
-    network._PASSES_UNTUNED = 0
+    network._PASSES_BEFORE_PACKING = 0
+    tuning._WEIGHTS_A_STEP = 2**62
     rounding._ROUNDING["float32"] = rounding._SPLIT
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from cftokens.attribution.rivals import Design, Rivals
+from cftokens.backends.cores import sharing_cores
 from cftokens.core.explanation import ExplainedStep, Explanation
 from cftokens.core.settings import BATCH_SIZE
 from cftokens.core.trace import Step, Trace
@@ -70,7 +71,8 @@ class Attribution:
                     )
                     continue
                 before = {row: len(row.tokens) for row in (*scheduler.running, *scheduler.waiting)}
-                finished = scheduler.step()
+                with sharing_cores():
+                    finished = scheduler.step()
                 self.spent += sum(len(row.tokens) - length for row, length in before.items())
                 for row in finished:
                     self._finish(row, *rows[row])

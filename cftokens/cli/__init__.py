@@ -1,5 +1,7 @@
 """The command line. It parses, calls and prints, and imports torch only when a model is needed."""
 
+import atexit
+import gc
 import importlib.metadata
 import os
 import signal
@@ -61,6 +63,11 @@ def _about(
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if arguments is None:  # the process is ours
+        # torch and transformers make a million objects that live to the end. Looking through them for garbage again
+        # and again, and once more at exit, takes longer than a short text.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):  # a narrow locale must not lose a result
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from cftokens.backends.cores import sharing_cores
 from cftokens.core.errors import Interrupted
 from cftokens.core.trace import Trace
 from cftokens.engine.arm import Request
@@ -19,24 +20,9 @@ def generate(
     The listener gets the first request's text, and the reports of all. Ctrl-C raises `Interrupted`.
     """
     batcher = Batcher(batch_size)
-    source = enumerate(requests)
-    numbers: dict[Job, int] = {}
     try:
-        while True:
-            while batcher.has_room and (taken := next(source, None)):
-                number, request = taken
-                job = Job(request, replace(listener, text=None) if listener and number else listener)
-                numbers[job] = number
-                batcher.add(job)
-            batcher.start_waiting()
-            if not batcher.started:
-                return
-            for job in batcher.step():
-                batcher.retire(job)
-                if job.trace is not None:
-                    yield numbers.pop(job), job.trace
-            for job in batcher.started:
-                job.stream()
+        with sharing_cores():
+            yield from _finished(batcher, requests, listener)
     except KeyboardInterrupt:
         begun = [job for job in batcher.started if job.row.steps] or batcher.started[:1]
         if not begun:
@@ -45,6 +31,26 @@ def generate(
         interrupted = Interrupted(traces[0])
         interrupted.traces = traces
         raise interrupted from None
+
+
+def _finished(batcher: Batcher, requests: Iterable[Request], listener: Listener | None) -> Iterator[tuple[int, Trace]]:
+    source = enumerate(requests)
+    numbers: dict[Job, int] = {}
+    while True:
+        while batcher.has_room and (taken := next(source, None)):
+            number, request = taken
+            job = Job(request, replace(listener, text=None) if listener and number else listener)
+            numbers[job] = number
+            batcher.add(job)
+        batcher.start_waiting()
+        if not batcher.started:
+            return
+        for job in batcher.step():
+            batcher.retire(job)
+            if job.trace is not None:
+                yield numbers.pop(job), job.trace
+        for job in batcher.started:
+            job.stream()
 
 
 def generate_samples(requests: list[Request], listener: Listener | None = None) -> Iterator[tuple[int, Trace]]:

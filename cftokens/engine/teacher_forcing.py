@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
+from cftokens.backends.cores import sharing_cores
 from cftokens.backends.protocol import LoopRequest, Model, Text, Tokens
 from cftokens.core.settings import Settings
 from cftokens.core.trace import Step, Trace
@@ -40,7 +41,8 @@ def teacher_force(
             window[number] = Text(prompt_ids, tokens[:-1], len(tokens))
             size += len(prompt_ids) + len(tokens)
         if size >= _CACHED_TOKENS or number == len(texts) - 1:
-            yield from batch_for(model, settings, window).read(window, stepwise)
+            with sharing_cores():
+                yield from batch_for(model, settings, window).read(window, stepwise)
             window = {}
             size = 0
 

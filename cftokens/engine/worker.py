@@ -7,6 +7,7 @@ from concurrent.futures import CancelledError, Future
 from functools import partial
 from typing import Self, TypeVar
 
+from cftokens.backends.cores import dismiss_idle_threads, sharing_cores
 from cftokens.core.errors import Error
 from cftokens.core.trace import Trace
 from cftokens.engine.arm import Request
@@ -52,6 +53,7 @@ class Engine:
         self._batchers = [Batcher(batch_size)]
         self._submissions: dict[Job, Submission] = {}
         self._thread = threading.Thread(target=self._work, name="cftokens-engine", daemon=True)
+        dismiss_idle_threads()
         self._thread.start()
 
     def __enter__(self) -> Self:
@@ -98,6 +100,7 @@ class Engine:
                 raise Error("The engine has been closed. Start another.")
             self._inbox.put(task)
 
+    @sharing_cores()
     def _work(self) -> None:
         while self._read_inbox():
             for batcher in list(self._batchers):

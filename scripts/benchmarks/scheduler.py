@@ -1,6 +1,6 @@
-"""The scheduler against release 1, and a whole command against a bare script. Each side has a process of its own.
+"""The scheduler against earlier releases, and a command against a bare script. Each side has a process of its own.
 
-Release 1 comes from this repository's history. Both sides are driven through the public functions alone.
+Releases come from this repository's history. Both sides are driven through the public functions alone.
 """
 
 import contextlib
@@ -28,6 +28,7 @@ from cftokens.engine.scheduler import Scheduler
 
 ROOT = Path(__file__).parents[2]
 RELEASE_1 = "6ba494c"
+RELEASE_2 = "20e9d54"
 MODEL = "smol-135m"
 
 _WORKER = """
@@ -78,13 +79,19 @@ class Side:
 
 
 @contextlib.contextmanager
+def checked_out(commit: str) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=True).stdout
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        yield Path(folder)
+
+
+@contextlib.contextmanager
 def sides(*commits: str | None) -> Iterator[list[Side]]:
     """None is the working tree."""
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        for commit in filter(None, commits):
-            archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=True).stdout
-            subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        made = [Side(Path(folder) if commit else ROOT, Path(folder)) for commit in commits]
+        sources = [stack.enter_context(checked_out(commit)) if commit else ROOT for commit in commits]
+        made = [Side(source, Path(folder)) for source in sources]
         for side in made:
             stack.enter_context(side.process)
         yield made
@@ -130,7 +137,7 @@ def long_prompt(repeats: int) -> None:
 
 
 def against_release(repeats: int) -> None:
-    with sides(RELEASE_1, None) as both:
+    with sides(RELEASE_2, None) as both:
         both[1].run(numbered(64), samples=4, max_new_tokens=12)
         stored = str(both[1].output)
         works = {

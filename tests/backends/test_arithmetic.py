@@ -63,7 +63,7 @@ def test_8_bit_is_bitsandbytes_in_a_pass_of_one_token(stock, kind, threshold):
     layers = [layer for layer in model.network.core.modules() if type(layer).__name__ == "Linear8bitLt"]
     for layer in layers[:4]:
         x = torch.randn(2, 4, layer.in_features) * torch.tensor([1e-4, 1, 3, 30])[:, None]
-        ours = [layer(x), cpu_kernels.kernel_for([layer], threshold)(x)]
+        ours = [layer(x), cpu_kernels.Packer().kernels([[layer]], threshold)[0](x)]
         expected = torch.cat([type(layer).forward(layer, token) for token in x.view(8, 1, -1)]).view(2, 4, -1)
         for one in ours:
             assert torch.allclose(one, expected, rtol=1e-5, atol=1e-4) if threshold else torch.equal(one, expected)

@@ -203,8 +203,8 @@ def test_a_model_too_large_for_memory_is_refused_before_loading(tmp_path):
 
 def test_weights_are_packed_only_once_that_pays():
     folder = toys.saved(toys.tiny(), "m")
-    short = cftokens.generate("Hi", folder, max_new_tokens=16, device="cpu")
+    short = cftokens.generate("Hi", folder, max_new_tokens=8, device="cpu")
     network = session.pool.get(folder, LoadOptions(device="cpu")).network
-    assert network.untuned
+    assert network.tuning
     long = cftokens.generate("Hi", folder, max_new_tokens=150, device="cpu")
-    assert not network.untuned and long.token_ids[:16] == short.token_ids
+    assert not network.tuning and long.token_ids[:8] == short.token_ids

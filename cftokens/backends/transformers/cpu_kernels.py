@@ -1,52 +1,95 @@
 """Matrix products on a CPU, with weights packed once and float32 arithmetic."""
 
-import contextlib
 import functools
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import torch
 from transformers.pytorch_utils import Conv1D
 
+from cftokens.backends.cores import use_no_helpers
 from cftokens.backends.transformers import attention
 from cftokens.backends.transformers.arithmetic import stored
 from cftokens.backends.transformers.quantization import Kernel, int8_kernel
 
+#: A larger layer, such as the head, is packed in blocks of about so many weights. That bounds the memory of packing.
+_BLOCK = 2**23
+_ROWS_CHECKED_AT_ONCE = 1024
+_MOST_THREADS = 4
 
-def kernel_for(layers: list[Any], threshold: float = 0) -> Kernel:
-    """One product that gives the outputs of layers of one kind, side by side, from its own copy of their weights."""
-    weights = [_dense_weight(layer) for layer in layers]
-    weight = torch.cat(weights) if weights[1:] else weights[0]
-    bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
-    if layers[0].weight.dtype != torch.int8:
-        return _packed(weight, bias)
-    return int8_kernel(_packed(weight, None), torch.cat([layer.weight.SCB for layer in layers]), bias, threshold)
+
+class Packer:
+    """Packs layers in several threads, since FBGEMM uses only one. The threads and their buffers go with it."""
+
+    def __init__(self) -> None:
+        self._threads = ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_THREADS), initializer=use_no_helpers)
+        self._buffers = _Buffers()
+
+    def kernels(self, groups: list[list[Any]], threshold: float = 0) -> list[Kernel]:
+        """For each group of layers of one kind, a product that gives their outputs side by side."""
+        weights = [[_dense_weight(layer) for layer in layers] for layers in groups]
+        # An 8-bit layer adds its bias later, after it has scaled the product of its integers.
+        biases = [None if layers[0].weight.dtype == torch.int8 else _joined_bias(layers) for layers in groups]
+        packings = [self._submit(parts, bias) for parts, bias in zip(weights, biases, strict=True)]
+        kernels = []
+        for layers, parts, bias, blocks in zip(groups, weights, biases, packings, strict=True):
+            kernel = _product([block.result() for block in blocks], parts, bias)
+            if layers[0].weight.dtype == torch.int8:
+                scales = torch.cat([layer.weight.SCB for layer in layers])
+                kernel = int8_kernel(kernel, scales, _joined_bias(layers), threshold)
+            kernels.append(kernel)
+        return kernels
+
+    def _submit(self, parts: list[torch.Tensor], bias: torch.Tensor | None) -> list[Future[Kernel | None]]:
+        if sum(part.numel() for part in parts) <= _BLOCK:
+            return [self._threads.submit(_half_stored, parts, bias, self._buffers)]
+        weight = _joined(parts)
+        rows = max(_BLOCK // weight.shape[1] // _ROWS_CHECKED_AT_ONCE, 1) * _ROWS_CHECKED_AT_ONCE
+        blocks = [slice(at, at + rows) for at in range(0, len(weight), rows)]
+        return [
+            self._threads.submit(_half_stored, [weight[block]], None if bias is None else bias[block], self._buffers)
+            for block in blocks
+        ]
+
+
+class _Buffers(threading.local):
+    """Each thread's scratch memory. Getting fresh pages from the system would take longer than the packing."""
+
+    def get(self, name: str, rows: int, columns: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+        if name not in vars(self) or len(vars(self)[name]) < rows * columns:
+            vars(self)[name] = torch.empty(max(rows * columns, _BLOCK), dtype=dtype)
+        return vars(self)[name][: rows * columns].view(rows, columns)
+
+
+def _joined(parts: list[torch.Tensor]) -> torch.Tensor:
+    return torch.cat(parts) if len(parts) > 1 else parts[0]
+
+
+def _joined_bias(layers: list[Any]) -> torch.Tensor | None:
+    return None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
 
 
 def _dense_weight(layer: Any) -> torch.Tensor:
-    """[outputs, inputs] in float32. A 4-bit weight keeps its quantized values, and an 8-bit one its integers."""
+    """[outputs, inputs]. A 4-bit weight keeps its quantized values, and an 8-bit one its integers."""
     if isinstance(layer, Conv1D):
-        return stored(layer.weight).float().T
+        return stored(layer.weight).T
     if state := getattr(layer.weight, "quant_state", None):
         from bitsandbytes.functional import dequantize_4bit
 
         return dequantize_4bit(layer.weight.data, state).float()
-    return stored(layer.weight).float()
+    return stored(layer.weight)
 
 
-def _probe(weight: torch.Tensor) -> torch.Tensor:
-    return torch.linspace(-1, 1, weight.shape[1])[None, None]
-
-
-def _packed(weight: torch.Tensor, bias: torch.Tensor | None) -> Kernel:
-    """The fastest product that this build of torch has and that gives the stock result."""
-    if _fits_half(weight):
-        probe = _probe(weight)
-        expected = torch.nn.functional.linear(probe, weight, bias)
-        with contextlib.suppress(AttributeError, RuntimeError):  # FBGEMM is not in every build
-            kernel = _half_stored(weight, bias)
-            if (kernel(probe) - expected).norm() <= 1e-5 * expected.norm():
-                return kernel
-    return _blocked(weight, bias) if _is_amd() and has_onednn() else _transposed(weight, bias)
+def _product(blocks: list[Kernel | None], parts: list[torch.Tensor], bias: torch.Tensor | None) -> Kernel:
+    """The fastest product that this build of torch has, and that gives the stock result."""
+    packed = [block for block in blocks if block]
+    if len(packed) < len(blocks):
+        weight = _joined(parts).float()
+        return _blocked(weight, bias) if _is_amd() and has_onednn() else _transposed(weight, bias)
+    if len(packed) == 1:
+        return packed[0]
+    return lambda x: torch.cat([block(x) for block in packed], -1)
 
 
 def has_onednn() -> bool:
@@ -59,17 +102,36 @@ def _is_amd() -> bool:
     return "AMD" in capabilities().get("cpu_name", "")
 
 
-def _fits_half(weight: torch.Tensor) -> bool:
+def _fits_half(weight: torch.Tensor, buffers: _Buffers) -> bool:
     """Whether float16 holds the weights to within float32's own rounding, as it does a 16-bit checkpoint's."""
-    return all((part.half() - part).norm() <= 2**-24 * part.norm() for part in weight.split(1024))
+    for part in weight.split(_ROWS_CHECKED_AT_ONCE):
+        rows, columns = part.shape
+        half = buffers.get("half", rows, columns, torch.float16).copy_(part)
+        error = buffers.get("error", rows, columns).copy_(half).sub_(part)
+        if not error.norm() <= 2**-24 * part.norm():
+            return False
+    return True
 
 
-def _half_stored(weight: torch.Tensor, bias: torch.Tensor | None) -> Kernel:
-    """FBGEMM reads half the bytes, and a row's result has the same bits in any batch."""
-    packed = torch.ops.quantized.linear_prepack_fp16(weight.contiguous(), bias)
-    operator = torch.ops.quantized.linear_dynamic_fp16.default
-    product = getattr(operator, "_op", operator)  # its Python wrapper costs as much as a small product
-    return lambda x: product(x, packed)
+@torch.no_grad()
+def _half_stored(parts: list[torch.Tensor], bias: torch.Tensor | None, buffers: _Buffers) -> Kernel | None:
+    """FBGEMM reads half the bytes, and a row's result has the same bits in any batch. None if it cannot serve."""
+    sizes = [len(part) for part in parts]
+    weight = buffers.get("weight", sum(sizes), parts[0].shape[1])
+    for place, part in zip(weight.split(sizes), parts, strict=True):
+        place.copy_(part)
+    if not _fits_half(weight, buffers):
+        return None
+    probe = torch.linspace(-1, 1, weight.shape[1])[None, None]
+    expected = torch.nn.functional.linear(probe, weight, bias)
+    try:
+        packed = torch.ops.quantized.linear_prepack_fp16(weight, bias)
+        operator = torch.ops.quantized.linear_dynamic_fp16.default
+        product = getattr(operator, "_op", operator)  # its Python wrapper costs as much as a small product
+        error = (product(probe, packed) - expected).norm()
+    except (AttributeError, RuntimeError):  # FBGEMM is not in every build
+        return None
+    return (lambda x: product(x, packed)) if error <= 1e-5 * expected.norm() else None
 
 
 def _transposed(weight: torch.Tensor, bias: torch.Tensor | None) -> Kernel:

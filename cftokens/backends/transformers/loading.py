@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import transformers
 
+from cftokens.backends.cores import sharing_cores
 from cftokens.backends.transformers import arithmetic, hub, quantization, weights
 from cftokens.backends.transformers.model import TransformersModel
 from cftokens.backends.transformers.network import Network, context_of, unwrapped
@@ -45,6 +46,7 @@ class Checkpoint:
     def context(self) -> int:
         return context_of(self.config().get_text_config())
 
+    @sharing_cores()
     def load(self, load: LoadOptions) -> TransformersModel:
         name, table, base = self.name, self.table(), self.base
         if load.backend_options:

@@ -6,6 +6,7 @@ from typing import Self
 
 import torch
 
+from cftokens.backends.cores import sharing_cores
 from cftokens.backends.protocol import Batch, Model
 from cftokens.backends.transformers.batch import LaneBatch
 from cftokens.backends.transformers.lane import Rules
@@ -44,7 +45,8 @@ class TransformersModel(Model):
         return SwitchingBatch(network.switch, short, LaneBatch(network, self.columns, rules))
 
     def prepare(self) -> None:
-        self.network.tune()
+        with sharing_cores():
+            self.network.tune()
 
     def invariant(self) -> Self:
         self.prepare()  # kernels that changed in the middle of a text would change its bits

@@ -4,8 +4,9 @@ The model's code stays transformers' own. Only the `forward` of some leaf module
 computes the same float32 function. Whatever a kernel cannot do, or this build of torch lacks, stays stock.
 """
 
-import functools
 import os
+from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 import psutil
@@ -15,7 +16,7 @@ from transformers.pytorch_utils import Conv1D
 
 from cftokens.backends.transformers import attention, memory
 from cftokens.backends.transformers.arithmetic import stored
-from cftokens.backends.transformers.cpu_kernels import has_onednn, kernel_for
+from cftokens.backends.transformers.cpu_kernels import Packer, has_onednn
 from cftokens.backends.transformers.network import Network
 from cftokens.backends.transformers.quantization import Kernel
 from cftokens.core.trace import ModelInfo
@@ -26,6 +27,7 @@ _PLAIN_NORMS = ("LlamaRMSNorm", "MistralRMSNorm", "Qwen2RMSNorm", "Qwen3RMSNorm"
 # These call their linear layers and never read the weights, so the unpacked weights can go.
 _FUSABLE = ("llama", "mistral", "qwen2", "qwen3", "gemma2", "gemma3_text")
 _PACKABLE = (*_FUSABLE, "gpt2", "opt", "gpt_neox", "phi3", "t5", "mt5")
+_WEIGHTS_A_STEP = 2**24
 
 
 def tune(network: Network, info: ModelInfo) -> None:
@@ -40,39 +42,74 @@ def tune(network: Network, info: ModelInfo) -> None:
     unpack = (info.quantization == "4bit" or by_rows) and 8 * network.size < psutil.virtual_memory().available
     attends = attention.install(model.config)
     network.can_be_batch_invariant = attends and has_onednn() and (info.quantization is None or unpack or by_rows)
-    network.untuned = functools.partial(_replace_kernels, model, unpack, info.int8_threshold or 0, bool(info.base))
+    network.tuning = _Tuning(model, unpack, info.int8_threshold or 0, has_adapter=bool(info.base))
     if info.quantization:  # stock kernels round it differently, and are slow from the first pass
         network.tune()
 
 
-def _replace_kernels(model: Any, unpack: bool, threshold: float, has_adapter: bool) -> None:
-    shared = stored(model.get_input_embeddings().weight)
-    for module in list(model.modules()):
-        if type(module).__name__ in _PLAIN_NORMS:
-            module.forward = _norm(module)
+class _Tuning:
+    """An iterator whose every step packs a few layers, so that a text that is being streamed never stalls for long.
+
+    The model is whole between steps, and a step that Ctrl-C cuts short is taken again.
+    """
+
+    def __init__(self, model: Any, unpack: bool, threshold: float, has_adapter: bool) -> None:
+        self._model = model
+        self._threshold = threshold
+        self._calls_directly = model.config.model_type in _FUSABLE and not has_adapter
+        self._shared = stored(model.get_input_embeddings().weight)
+        self._packer: Packer | None = None
+        self._groups = deque(_layer_groups(model, unpack))
+
+    def __iter__(self) -> Iterator[None]:
+        return self
+
+    def __next__(self) -> None:
+        if not self._groups:
+            self._finish()
+            raise StopIteration
+        groups = []
+        size = 0
+        for layers in self._groups:
+            groups.append(layers)
+            size += sum(layer.weight.numel() for layer in layers)
+            if size >= _WEIGHTS_A_STEP:
+                break
+        self._packer = self._packer or Packer()
+        for kernel in self._packer.kernels(groups, self._threshold):
+            _install(self._groups.popleft(), kernel, self._shared)
+        memory.trim()
+
+    def _finish(self) -> None:
+        self._packer = None
+        memory.trim()
+        for module in self._model.modules():
+            if type(module).__name__ in _PLAIN_NORMS:
+                module.forward = _norm(module)
+        if self._calls_directly:
+            for block in self._model.get_decoder().layers:
+                _call_directly(block)
+
+
+def _layer_groups(model: Any, unpack: bool) -> list[list[Any]]:
+    """The linear layers to pack. Those of one group read the same input, and get a single product."""
+    groups = []
+    for module in model.modules():
         layers = {name: child for name, child in module.named_children() if _is_dense(child, unpack)}
         for names in _SIBLINGS if model.config.model_type in _FUSABLE else ():
             if layers.keys() >= set(names):
-                _pack([layers.pop(name) for name in names], shared, threshold)
-        for layer in layers.values():
-            _pack([layer], shared, threshold)
-    if model.config.model_type in _FUSABLE and not has_adapter:
-        for block in model.get_decoder().layers:
-            _call_directly(block)
-    memory.trim()
+                groups.append([layers.pop(name) for name in names])
+        groups += [[layer] for layer in layers.values()]
+    return [group for group in groups if len({(type(layer), layer.bias is None) for layer in group}) == 1]
 
 
 def _is_dense(module: nn.Module, unpack: bool) -> bool:
     return type(module) in (nn.Linear, Conv1D) or (unpack and type(module).__name__ in ("Linear4bit", "Linear8bitLt"))
 
 
-def _pack(layers: list[Any], shared: torch.Tensor, threshold: float) -> None:
-    """Give layers that read one input a single product with packed weights."""
-    memory.trim()
-    if len({(type(layer), layer.bias is None) for layer in layers}) > 1:
-        return
-    kernel = kernel_for(layers, threshold)
-    forwards = _split(kernel, [layer.out_features for layer in layers]) if layers[1:] else [kernel]
+def _install(layers: list[Any], kernel: Kernel, shared: torch.Tensor) -> None:
+    """The layers' own weights are freed, unless they are the embeddings too."""
+    forwards = _split(kernel, [layer.out_features for layer in layers]) if len(layers) > 1 else [kernel]
     for layer, forward in zip(layers, forwards, strict=True):
         layer.forward = forward
         if stored(layer.weight).data_ptr() != shared.data_ptr():
