@@ -19,7 +19,6 @@ SECTIONS = {
     "uneven": scheduler.uneven,
     "long-prompt": scheduler.long_prompt,
     "release": scheduler.against_release,
-    "process": scheduler.process,
     "first-text": first_text.stream,
     "busy-core": first_text.busy_core,
     "run-edit": scheduler.run_edit,

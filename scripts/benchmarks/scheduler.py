@@ -1,11 +1,10 @@
-"""The scheduler against earlier releases, and a command against a bare script. Each side has a process of its own.
+"""The scheduler against earlier releases. Each side has a process of its own.
 
 Releases come from this repository's history. Both sides are driven through the public functions alone.
 """
 
 import contextlib
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -20,7 +19,6 @@ import numpy as np
 import cftokens
 from benchmarks.shapes import random_llama
 from benchmarks.timing import STORY
-from cftokens.core.names import ALIASES
 from cftokens.core.prompt import Prompt
 from cftokens.core.settings import Settings
 from cftokens.engine.arm import Arm
@@ -41,19 +39,6 @@ for line in sys.stdin:
     getattr(cftokens, function)(first, model, **options)
     peak = next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith("VmHWM"))
     print(json.dumps([time.perf_counter() - started, peak // 1024]), flush=True)
-"""
-_PARENT = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], capture_output=True, check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
-_BARE = """
-import sys, transformers
-tokenizer = transformers.AutoTokenizer.from_pretrained(sys.argv[1])
-model = transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1], dtype=sys.argv[3])
-turns = [{"role": "user", "content": sys.argv[2]}]
-inputs = tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_tensors="pt")
-print(tokenizer.decode(model.generate(**inputs, max_new_tokens=16, do_sample=True, temperature=0.7)[0]))
 """
 
 
@@ -149,33 +134,6 @@ def against_release(repeats: int) -> None:
             rounds = [[work(side)[0] for side in both] for _ in range(1 if "replay" in name else repeats)]
             old, new = map(statistics.median, zip(*rounds, strict=True))
             print(f"| {name} | {old:.1f} s | {new:.1f} s | {old / new:.2f}x |", flush=True)
-
-
-def process(repeats: int) -> None:
-    for model in (MODEL, "smol"):
-        _process(model, repeats if model == MODEL else 1)
-
-
-def _process(model: str, repeats: int) -> None:
-    commands = {
-        f"bare script, {dtype}": ["-c", _BARE, ALIASES[model], STORY, dtype] for dtype in ("float32", "bfloat16")
-    }
-    commands["cftokens generate"] = ["-m", "cftokens", "generate", STORY, "--model", model, "--max-new-tokens", "16"]
-    measured: dict[str, list[tuple[float, int]]] = {name: [] for name in commands}
-    with tempfile.TemporaryDirectory() as home:
-        for _ in range(repeats):
-            for name, command in commands.items():
-                measured[name].append(_whole([sys.executable, *command], os.environ | {"CFTOKENS_HOME": home}))
-    for name, runs in measured.items():
-        seconds, peak = map(statistics.median, zip(*runs, strict=True))
-        print(f"| {model} | {name} | {seconds:.1f} s | {peak:,.0f} MB |", flush=True)
-
-
-def _whole(command: list[str], environment: dict[str, str]) -> tuple[float, int]:
-    """A process's seconds and peak MB. Its peak counts its parent's, so a small one stands between."""
-    started = time.perf_counter()
-    done = subprocess.run([sys.executable, "-c", _PARENT, *command], capture_output=True, check=True, env=environment)
-    return time.perf_counter() - started, int(done.stdout) // 1024
 
 
 def run_edit(repeats: int) -> None:
