@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from cftokens.cli import counterfactual, explain, explore, generate, stored, studies, traces, vocabulary
+from cftokens.cli import counterfactual, evaluate, explain, explore, generate, run, stored, traces, vocabulary
 from cftokens.cli.options import spread_models, with_groups
 from cftokens.cli.output import note, show_warning
 from cftokens.core.errors import Error, InputError, brief
@@ -34,9 +34,9 @@ _COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
     "explain": (explain.explain, "scorer answer budget html json", "last --scorer number --answer 42"),
     "traces": (traces.traces, "search limit html json", "list --search sky"),
     "compare": (stored.compare, "scorer prompts html json", "a.jsonl b.jsonl --html page.html"),
-    "run": (studies.run, "output model samples limit max_new_tokens json", "prompts.jsonl --samples 4 -o run.jsonl"),
+    "run": (run.run, "output model samples limit max_new_tokens json", "prompts.jsonl --samples 4 -o run.jsonl"),
     "eval": (
-        studies.evaluate,
+        evaluate.evaluate,
         "models scorer output samples limit max_drop html",
         "task.jsonl --models smol smol:8bit --scorer number -o study",
     ),

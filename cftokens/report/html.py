@@ -1,8 +1,6 @@
 """Results as HTML: a page that stands alone, or a fragment for a notebook."""
 
-import base64
 import functools
-from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -14,9 +12,8 @@ from cftokens.core.comparison import Comparison, RunComparison
 from cftokens.core.errors import InputError
 from cftokens.core.explanation import Explanation
 from cftokens.core.trace import Trace
-from cftokens.evaluation.results import Evaluation, Pair
-from cftokens.report import layout, phrases
-from cftokens.report.plot import error_plot
+from cftokens.evaluation.results import Evaluation
+from cftokens.report import evaluation_page, evaluation_phrases, layout, phrases
 from cftokens.report.run_rows import RunRows
 
 Result = Trace | Comparison | RunComparison | Evaluation | Explanation
@@ -64,23 +61,11 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(layout=layout, phrases=phrases, plot_address=_plot_address, reach=_reach)
+    templates.globals.update(layout=layout, phrases=phrases)
+    templates.globals.update(evaluation_page=evaluation_page, evaluation_phrases=evaluation_phrases)
     templates.globals.update(changes_of=changes_of, run_tables=_run_tables, parse_output=replies.parse, folds=False)
     return templates
 
 
-def _plot_address(evaluation: Evaluation, pair: Pair) -> str:
-    """A plot of its own for each pair, so that a narrow window can put one under another."""
-    return (
-        "data:image/svg+xml;base64," + base64.b64encode(error_plot(replace(evaluation, pairs=(pair,)), "svg")).decode()
-    )
-
-
 def _run_tables(comparisons: list[RunComparison]) -> list[RunRows]:
     return [RunRows.of(list(group)) for _, group in groupby(comparisons, lambda one: one.names[0])]
-
-
-def _reach(evaluation: Evaluation) -> float:
-    """How far from zero the axis of differences has to go."""
-    ends = [abs(end) for pair in evaluation.shown_pairs for end in (pair.best[0], *(pair.best[1] or ()))]
-    return max(ends, default=0) or 1

@@ -1,0 +1,50 @@
+"""The run command: texts for a file of prompts."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import cftokens
+from cftokens.cli import options as o
+from cftokens.cli.output import leads, resumable, show_summary
+from cftokens.core.names import DEFAULT_MODEL
+from cftokens.core.settings import BATCH_SIZE
+
+Prompts = Annotated[str, typer.Argument(help="A JSONL, JSON, CSV, TSV, Parquet or text file, or - for standard input.")]
+Samples = Annotated[int, typer.Option(help="Texts for each prompt.")]
+Prune = Annotated[bool, typer.Option("--prune", help="Set aside the rows of prompts that have changed or gone.")]
+
+
+def run(
+    prompts: Prompts,
+    *,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The JSONL file to write, or to resume.")],
+    model: o.ModelFlag = DEFAULT_MODEL,
+    variant: o.Variant,
+    samples: Samples = 1,
+    batch_size: o.BatchSize = BATCH_SIZE,
+    prune: Prune = False,
+    shard: o.Shard = None,
+    json: o.Json = False,
+    columns: o.Columns,
+    chat: o.ChatFlags,
+    sampling: o.Sampling,
+    decoder: o.Decoder,
+    loading: o.Loading,
+) -> None:
+    """Generate for every prompt of a file. The same command resumes."""
+    options = variant | columns | chat | sampling | decoder | loading
+    with resumable():
+        summary = cftokens.run(
+            prompts,
+            model,
+            output=output,
+            samples=samples,
+            batch_size=batch_size,
+            shard=shard,
+            prune=prune,
+            progress=leads(),
+            **options,
+        )
+    show_summary(summary, json)
