@@ -38,7 +38,8 @@ class _OpenPlan(Plan):
     size = 0
 
     def __init__(self, model: Model, load: LoadOptions) -> None:
-        self.provenances = [Provenance(session.pool, load, lambda: model)]
+        self._model = model
+        self._provenance = Provenance(session.pool, load)
         self._positions: dict[tuple[str, int], int] = {}
 
     def position(self, id: str, repeat: int) -> int:
@@ -46,6 +47,12 @@ class _OpenPlan(Plan):
 
     def position_of(self, row: StoredRow) -> int:
         return self.position(str(row.id), row.sample)
+
+    def provenance_of(self, row: StoredRow) -> Provenance:
+        return self._provenance
+
+    def confirm_model(self) -> None:
+        self._provenance.confirm(lambda: self._model)
 
     def requests(self, positions: list[int], is_missing: Callable[[int], bool]) -> Iterator[tuple[int, Request]]:
         return iter(())

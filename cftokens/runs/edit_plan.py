@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 from typing import Any
 
-from cftokens.backends.protocol import Model
 from cftokens.core.edit_options import EditOptions
 from cftokens.core.errors import InputError
 from cftokens.core.files import PathLike
 from cftokens.core.keys import key_of
+from cftokens.core.names import LoadOptions
 from cftokens.core.prompt import ChatOptions, Prompt
 from cftokens.core.serialization import to_data
 from cftokens.core.stored import located_rows, row_at
-from cftokens.core.trace import Trace
+from cftokens.core.trace import ModelInfo, Trace
 from cftokens.engine.arm import Request
 from cftokens.engine.conversation import turn_seed
 from cftokens.engine.counterfactuals import Change
@@ -51,7 +52,10 @@ class EditPlan(Plan):
         self._positions: dict[tuple[str, int | None], int] = {}
         self._arms: dict[tuple, int] = {}
         self._asked: tuple | None = None
-        self.provenances = []
+        #: For each arm: the model of its factuals, and the provenance of its counterfactuals.
+        self._factual_models: list[ModelInfo] = []
+        self._provenances: list[Provenance] = []
+        self._load = LoadOptions(**LoadOptions.among(change.options))
 
         unmatched: dict[tuple[str, int | None], str] = {}
         for offset, factual in located_rows(source):
@@ -80,11 +84,16 @@ class EditPlan(Plan):
         raise Difference("it was made from another run, or with other changes")
 
     def provenance_of(self, row: StoredRow) -> Provenance:
-        return self.provenances[self._factuals[self.position_of(row)].arm]
+        return self._provenances[self._factuals[self.position_of(row)].arm]
+
+    def confirm_model(self) -> None:
+        pool = self._change.session.pool
+        for info, provenance in zip(self._factual_models, self._provenances, strict=True):
+            provenance.confirm(partial(pool.again, info, self._change.model, self._load, keep_dtype=False))
 
     def check_without_weights(self) -> None:
         """The rows' keys cover a named model. Only an object can have changed in a way that they do not show."""
-        for provenance in self.provenances:
+        for provenance in self._provenances:
             provenance.is_confirmed = not (provenance.info and provenance.info.in_memory)
 
     def waves(self, positions: list[int]) -> list[list[int]]:
@@ -97,7 +106,7 @@ class EditPlan(Plan):
     def requests(self, positions: list[int], is_missing: Callable[[int], bool]) -> Iterator[tuple[int, Request]]:
         factuals = [row_at(self._source, self._factuals[position].offset) for position in positions]
         requests = self._change.requests(factuals, list(map(self._seed, factuals)), rivals=1)
-        self.provenances[self._factuals[positions[0]].arm].checked(requests[0].arm.model)
+        self._provenances[self._factuals[positions[0]].arm].checked(requests[0].arm.model)
         return (pair for pair in zip(positions, requests, strict=True) if is_missing(pair[0]))
 
     def to_store(self, position: int, trace: Trace) -> Trace:
@@ -109,19 +118,12 @@ class EditPlan(Plan):
         arm = factual.model, factual.draft, replace(factual.settings, seed=0)
         if arm not in self._arms:
             self._arms[arm] = len(self._arms)
-            self.provenances.append(self._provenance_for(factual))
+            self._change.setup(factual)  # it refuses a change that this arm cannot take
+            self._factual_models.append(factual.model)
+            self._provenances.append(Provenance(self._change.session.pool, self._load))
         made_by = to_data(factual.model), factual.settings.options(), factual.prompt_token_ids
         text_key = key_of(self._asked, made_by, factual.token_ids)
         return _Factual(factual.id, factual.sample, offset, self._arms[arm], text_key, key_of(_noise_facts(factual)))
-
-    def _provenance_for(self, factual: Trace) -> Provenance:
-        pool = self._change.session.pool
-        load = self._change.setup(factual).load
-
-        def load_model() -> Model:
-            return pool.again(factual.model, self._change.model, load, keep_dtype=False)
-
-        return Provenance(pool, load, load_model)
 
     def _seed(self, factual: Trace) -> int:
         """With a new base seed, it is the seed that a run with that base gives this row."""

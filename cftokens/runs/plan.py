@@ -21,8 +21,6 @@ class Plan(abc.ABC):
 
     #: How many rows are planned.
     size: int
-    #: One for each model that writes rows. Most runs have one.
-    provenances: list[Provenance]
 
     @abc.abstractmethod
     def position_of(self, row: StoredRow) -> int | None:
@@ -32,8 +30,13 @@ class Plan(abc.ABC):
     def requests(self, positions: list[int], is_missing: Callable[[int], bool]) -> Iterator[tuple[int, Request]]:
         """Load and check the model. Then give a request for each position that is still missing when its turn comes."""
 
+    @abc.abstractmethod
     def provenance_of(self, row: StoredRow) -> Provenance:
-        return self.provenances[0]
+        """That of the model that is to have written this row. Most runs have one model."""
+
+    @abc.abstractmethod
+    def confirm_model(self) -> None:
+        """Have each provenance confirm its model."""
 
     def waves(self, positions: list[int]) -> list[list[int]]:
         """The rows of one wave are finished before the next wave's requests are asked for."""

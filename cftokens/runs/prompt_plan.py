@@ -46,8 +46,7 @@ class PromptPlan(Plan):
         self.size = len(self.items) * self.samples
         if self.size > _MOST_ROWS:
             raise InputError(f"That makes {self.size:,} rows, and a run holds {_MOST_ROWS:,}. Lower --samples.")
-        self.provenance = Provenance(session.pool, self._setup.load, self._load_model)
-        self.provenances = [self.provenance]
+        self.provenance = Provenance(session.pool, self._setup.load)
         #: Whether it is the first arm of an evaluation.
         self.is_baseline = False
         #: The day of the first row, which a run that goes on tomorrow keeps.
@@ -132,6 +131,12 @@ class PromptPlan(Plan):
             count = "1 prompt" if len(self.items) == 1 else f"{len(self.items):,} prompts"
             warn(f"Read {'; '.join([count, *self.notes])}. {label} sees the first as {first!r}", Note)
 
+    def provenance_of(self, row: StoredRow) -> Provenance:
+        return self.provenance
+
+    def confirm_model(self) -> None:
+        self.provenance.confirm(self._load_model)
+
     def check_without_weights(self) -> None:
         if is_name(self._model):
             self.provenance.check_name(str(self._model))
@@ -156,7 +161,7 @@ class PromptPlan(Plan):
         """A change that comes from the row's own record makes the row stale. One from an option spoils the run."""
         first, *later = row.turns
         then, now = first.prompt, self._undated_prompt(number)
-        stale = StaleRow(f"the prompt with the id {row.id!r} has changed")
+        changed = f"the prompt with the id {row.id!r} has changed"
         from_record = {
             "system": self._records_have_system and "system" not in self._chat,
             "tools": self._records_have_tools and "tools" not in self._chat,
@@ -166,11 +171,11 @@ class PromptPlan(Plan):
             if (getattr(then, name) or None) == (getattr(now, name) or None):
                 continue
             if from_record.get(name):
-                raise stale
+                raise StaleRow(changed)
             raise Difference(f"it was made with another {flag(name)}")
         later_messages = tuple(turn.prompt.messages[-1].content for turn in later)
         if then.messages != now.messages or later_messages != self._all_items[number].later:
-            raise stale
+            raise StaleRow(changed)
 
     def _undated_prompt(self, number: int) -> Prompt:
         if number not in self._prompts:

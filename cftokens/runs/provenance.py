@@ -34,12 +34,11 @@ class Difference(InputError):
 
 
 class Provenance:
-    """It learns from the stored rows, and then holds a model to them. `load_model` gives the model of the job."""
+    """It learns from the stored rows, and then holds a model to them."""
 
-    def __init__(self, pool: ModelPool, load: LoadOptions, load_model: Callable[[], Model]) -> None:
+    def __init__(self, pool: ModelPool, load: LoadOptions) -> None:
         self._pool = pool
         self._load = load
-        self._load_model = load_model
         #: The model that wrote the rows so far.
         self.info: ModelInfo | None = None
         #: Whether the job's model is known to be that one.
@@ -112,10 +111,10 @@ class Provenance:
             model.info = replace(model.info, revision=self.info.revision)
         return model
 
-    def confirm(self) -> None:
+    def confirm(self, load_model: Callable[[], Model]) -> None:
         """Rows that are only reused must be the job's model's too. It is loaded if nothing else can show that."""
         if self._longest and not self.is_confirmed:
-            self.checked(self._load_model())
+            self.checked(load_model())
 
     def _says_all(self, name: ModelName, info: ModelInfo) -> bool:
         """Whether the name alone shows that the model computes as the rows' did."""

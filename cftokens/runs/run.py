@@ -1,6 +1,7 @@
 """A run: a plan, and the file that holds its rows. Workers can share one, and it resumes at any row."""
 
 import contextlib
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Generic, TypeVar
@@ -29,7 +30,8 @@ class Run(Generic[P]):
         self._output = output
         self._prunes = prunes
         self.has_stale_rows = False
-        self.file = RunFile(output, plan.size, self._check_row)
+        run = weakref.proxy(self)  # a cycle would keep the plan's model in memory until the next garbage collection
+        self.file = RunFile(output, plan.size, lambda row: run._check_row(row))
         self.file.refresh()
         with self.checking():
             plan.check_without_weights()
@@ -67,8 +69,7 @@ class Run(Generic[P]):
 
     def confirm_model(self) -> None:
         with self.checking():
-            for provenance in self.plan.provenances:
-                provenance.confirm()
+            self.plan.confirm_model()
 
     def prune(self) -> None:
         if self.has_stale_rows:

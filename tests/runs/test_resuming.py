@@ -1,6 +1,8 @@
 """Every kind of run has the same check, and a refusal costs no row."""
 
+import gc
 import shutil
+import weakref
 from pathlib import Path
 
 import pytest
@@ -78,3 +80,15 @@ def test_a_row_is_pruned_whichever_of_its_cells_has_changed(model, column):
     assert [row.id for row in cftokens.read_run("r.jsonl.pruned")] == [1]
     with pytest.raises(cftokens.InputError, match="another --system"):
         cftokens.run(records, model, prune=True, system="For all.", **job)
+
+
+def test_a_run_does_not_keep_its_model_alive(folders):
+    model = cftokens.load(shutil.copytree(folders["a"], "m"))
+    alive = weakref.ref(model)
+    gc.disable()
+    try:
+        cftokens.run(PROMPTS, model, output="r.jsonl", **SHORT)
+        del model
+        assert alive() is None
+    finally:
+        gc.enable()
