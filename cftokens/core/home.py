@@ -1,4 +1,4 @@
-"""The runs folder, which keeps every trace that the command line and the explorer make."""
+"""The runs folder, which keeps every trace that the command line, the explorer and the server make."""
 
 import datetime
 import os
@@ -12,6 +12,7 @@ from cftokens.core.errors import Error, InputError
 from cftokens.core.files import PathLike
 
 _ID = re.compile(r"\d[\da-f-]{0,40}")
+_SERVED = re.compile(r"\d{8}-\d{6}-\d{6}-[\da-f]{4}-\d+")
 
 
 def folder() -> Path:
@@ -24,13 +25,20 @@ def new_path() -> Path:
     return folder() / f"{now:%Y%m%d-%H%M%S-%f}-{uuid.uuid4().hex[:4]}.json"
 
 
+def served_paths(choices: int) -> list[Path]:
+    """New paths for the choices of one reply of the server. Each id ends in the number of its choice."""
+    path = new_path()
+    return [path.with_stem(f"{path.stem}-{choice}") for choice in range(choices)]
+
+
 def stored() -> list[Path]:
     """Newest first."""
     return sorted(folder().glob("[0-9]*-*-*-*.json"), key=lambda path: path.name, reverse=True)
 
 
 def newest() -> Path | None:
-    return next(iter(stored()), None)
+    """A server may be at work in the background, so its traces do not count."""
+    return next((path for path in stored() if not _SERVED.fullmatch(path.stem)), None)
 
 
 def locate(path: PathLike) -> Path:
@@ -38,9 +46,14 @@ def locate(path: PathLike) -> Path:
     if path == "last":
         if found := newest():
             return found
-        raise InputError(f"There is no last trace: {folder()} holds none. Run `cftokens generate` first.")
+        raise InputError(
+            f"There is no last trace: {folder()} holds none, or only a server's. Run `cftokens generate` first."
+        )
     if not (isinstance(path, str) and _ID.fullmatch(path)) or Path(path).exists():
         return Path(path)
+    exact = folder() / f"{path}.json"
+    if exact.is_file():
+        return exact
     matches = [one for one in stored() if one.name.startswith(path)]
     if len(matches) != 1:
         cause = f"{len(matches):,} traces have ids that start with" if matches else "No file or stored trace is called"

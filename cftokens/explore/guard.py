@@ -1,14 +1,12 @@
 """What keeps other sites out. Any page in the user's browser can send requests to loopback."""
 
-import re
-
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from cftokens.web.loopback import is_from_another_site, names_loopback
+
 MAX_REQUEST_BYTES = 256 * 1024
-# Any port will do, since a tunnel may change it.
-_LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")
 
 
 class Guard:
@@ -25,11 +23,9 @@ def failure(status: int, message: str) -> JSONResponse:
 
 
 def _refusal(path: str, headers: Headers) -> JSONResponse | None:
-    host = headers.get("host", "")
-    if not _LOOPBACK.fullmatch(host):
+    if not names_loopback(headers):
         return failure(403, "The explorer answers on loopback only. Open the address that it printed.")
-    foreign = path != "/" and headers.get("sec-fetch-site") in ("cross-site", "same-site")
-    if foreign or headers.get("origin") not in (None, f"http://{host}"):
+    if is_from_another_site(headers, may_be_a_link=path == "/"):
         return failure(403, "The explorer answers its own page only. Open the address that it printed.")
     if "transfer-encoding" in headers:
         return failure(411, "The request does not say how long it is. Send a Content-Length.")
