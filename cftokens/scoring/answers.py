@@ -56,7 +56,11 @@ def boxes(text: str) -> Iterator[tuple[int, str]]:
     for box in _BOX.finditer(text):
         depth = 1
         for brace in _BRACE.finditer(text, box.end(), box.end() + _LONGEST_BOX):
-            if not (depth := depth + (brace[0] == "{") - (brace[0] == "}")):
+            if brace[0] == "{":
+                depth += 1
+            elif brace[0] == "}":
+                depth -= 1
+            if depth == 0:
                 yield box.start(), text[box.end() : brace.start()]
                 break
 

@@ -1,6 +1,7 @@
 """The option that a text chooses, by its letter."""
 
 import re
+import unicodedata
 
 from cftokens.scoring.answers import boxes, statements
 
@@ -23,25 +24,50 @@ _WORD = re.compile(r"A (?!(?:is|was|because|since|and|or|as|but|which|not)\b)[a-
 
 def letter_in(text: str, last: str = "J") -> str | None:
     """The letter last called the answer, else the one that opens the text, else the one that it leaves no doubt of."""
-    declared = [(at, _named(box, False)) for at, box in boxes(text) if not re.search(r"[=+^<>]", box)]
-    declared += [(found.start(), _named(line, ":" in found[0])) for found, line in statements(text) if found[0] != "A:"]
-    declared += [
-        (found.start(), _named(text[found.end() : found.end() + 80], False)) for found in _CHOSEN.finditer(text)
-    ]
-    if letters := [
-        letter for _, letter in sorted(declared, key=lambda one: one[0]) if letter is not None and letter <= last
-    ]:
-        return letters[-1] or None
-    if praised := [letter for letter in _PRAISED.findall(text) if letter <= last]:
+    text = unicodedata.normalize("NFKC", text)  # full-width, circled and bold letters become plain ones
+    declared = [letter for letter in _declared(text) if letter <= last]
+    if declared:
+        return declared[-1] or None
+    praised = [letter for letter in _PRAISED.findall(text) if letter <= last]
+    if praised:
         return praised[-1]
-    if (leading := _LEADING.match(text)) and (letter := leading[1].upper()) <= last:
-        lists_options = letter == "A" and re.search(rf"\n{_MARKUP}B[.):]", text)
-        if not lists_options:
-            return letter
+    return _opening_letter(text, last) or _lone_letter(text, last)
+
+
+def _declared(text: str) -> list[str]:
+    """The letters that are boxed, called the answer or chosen, in order. Two that are offered together give ""."""
+    found = []
+    for at, content in boxes(text):
+        if not re.search(r"[=+^<>]", content):
+            found.append((at, _named(content, opens_sentence=False)))
+    for phrase, line in statements(text):
+        if phrase[0] != "A:":
+            found.append((phrase.start(), _named(line, opens_sentence=":" in phrase[0])))
+    for phrase in _CHOSEN.finditer(text):
+        found.append((phrase.start(), _named(text[phrase.end() : phrase.end() + 80], opens_sentence=False)))
+    found.sort(key=lambda pair: pair[0])
+    return [letter for _, letter in found if letter is not None]
+
+
+def _opening_letter(text: str, last: str) -> str | None:
+    leading = _LEADING.match(text)
+    if not leading:
+        return None
+    letter = leading[1].upper()
+    lists_options = letter == "A" and re.search(rf"\n{_MARKUP}B[.):]", text)
+    return None if letter > last or lists_options else letter
+
+
+def _lone_letter(text: str, last: str) -> str | None:
+    """The only letter that stands alone, or else the one that ends the text."""
     lone = [found for found in re.finditer(_LETTER, text) if found[1] <= last and not _is_word(text, found.start())]
-    ends_with_one = lone and re.fullmatch(rf"{_CLOSING}[.!。]?{_CLOSING}", text[lone[-1].end() :])
-    is_hedged = lone[1:] and _HEDGE.match(text, lone[-2].end())
-    return lone[-1][1] if len({found[1] for found in lone}) == 1 or (ends_with_one and not is_hedged) else None
+    if not lone:
+        return None
+    if len({found[1] for found in lone}) == 1:
+        return lone[-1][1]
+    ends_text = re.fullmatch(rf"{_CLOSING}[.!。]?{_CLOSING}", text[lone[-1].end() :])
+    is_hedged = _HEDGE.match(text, lone[-2].end())
+    return lone[-1][1] if ends_text and not is_hedged else None
 
 
 def _named(rest: str, opens_sentence: bool) -> str | None:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from decimal import Decimal
 from fractions import Fraction
 
 from cftokens.scoring.answers import boxes, statements
@@ -26,7 +27,10 @@ _SYMBOL_AFTER = re.compile(r"[\s}{/]*(?:\\sqrt|√|\\pi\b|π|\^)")
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
 _PART = r"\s*(?:\{\s*(-?[\d.]{1,30})\s*\}|(\d))"
 _EXPLANATION = re.compile(r"[\s*#]*(?:Explanation|Reason|Solution|Steps|Here)", re.IGNORECASE)
+_END_OF_CLAUSE = re.compile(r"(?<!\d)[,;] |[.!?](?: |$)|[,;] (?=\D)|[。，]| (?:because|since) |(?<=[a-z] )\(")
 _MOST_DIGITS = 1000
+# A number may follow these without a space: currencies, the x of "3x4" and the e of "1e5".
+_BEFORE_NUMBERS = "[xXeE]|is|R|Rs|Rp|RM|RMB|USD|EUR|GBP|INR|CNY|JPY|AUD|CAD|CHF"
 
 
 def _fraction(found: re.Match[str]) -> str:
@@ -44,47 +48,89 @@ _PLAINER = [
     (rf"(?:(\d) ?)?\\[dt]?frac{_PART}{_PART}", _fraction),
     (r"\^\s*\{?\\circ\}?", ""),
     (r"\^\{\s*(-?\d+)\s*\}", r"^\1"),
-    (r"(?<=[A-Za-z}])\^-?\d+|(?<=[A-Za-z])_(?:\d|\{\d+\})", ""),  # those of units and of names
+    (r"(?<=[A-Za-z}])\^-?\d+", ""),  # the exponent of a unit, as in m^2
+    (r"(?<=[A-Za-z}$])_(?:\d|\{\d+\})", ""),  # the subscript of a name, as in x_1
+    (rf"(?<![\\A-Za-z])(?!(?:{_BEFORE_NUMBERS})\d)([A-Za-z]+)\d[A-Za-z\d]*(?:\.\d+)?", r"\1"),  # CO2, PM2.5
+    (rf"\b(?!(?:{_BEFORE_NUMBERS})-)([A-Z]{{3,}})-\d+", r"\1"),  # COVID-19
     (r"(?<=\d)\s*(?:\\times|\\cdot|[×x*·])\s*10\^(-?\d{1,3})", r"e\1"),
 ]
 
 
 def number_in(text: str) -> Value | None:
     """The one that is boxed or follows ####, else the one last called the answer, else the last."""
-    found = [(True, at, _of_box(content)) for at, content in boxes(text)]
+    marked = {at: _of_box(content) for at, content in boxes(text)}
+    called = {}
     for phrase, line in statements(text):
-        found.append((phrase[0] in ("####", "A:"), phrase.start(), _of_statement(phrase, line, text)))
-    declared = [one for one in found if one[2] is not None]
-    return max(declared, key=lambda one: one[:2])[2] if declared else next(reversed(_values(_plain(text))), None)
+        places = marked if phrase[0] in ("####", "A:") else called
+        places[phrase.start()] = _of_statement(phrase, line, text)
+    for places in (marked, called):
+        for at in sorted(places, reverse=True):
+            if places[at] is not None:
+                return places[at]
+    return _last_value(text)
 
 
 def expected_number(answer: str) -> Value | None:
-    if _SYMBOLIC.search(_NUMBER.sub("", plain := _plain(answer))):
+    """None unless the answer holds exactly one number."""
+    plain = _plain(answer)
+    if _SYMBOLIC.search(_NUMBER.sub("", plain)):
         return _squeezed(answer)
     values = _values(plain)
     return values[0] if len(values) == 1 else None
 
 
+def number_text(value: Value) -> str:
+    """One spelling for each value: 18, 0.75, or 1/3 where no short decimal is exact."""
+    if isinstance(value, str):
+        return value
+    if max(abs(value.numerator), value.denominator) > 10**_MOST_DIGITS:
+        return f"{Decimal(value.numerator) / Decimal(value.denominator):e}"
+    if value.denominator > 1:
+        decimal = Decimal(value.numerator) / Decimal(value.denominator)
+        if decimal == value:
+            return f"{decimal:f}"
+    return str(value)
+
+
+def _last_value(text: str) -> Value | None:
+    values = _values(_plain(text))
+    return values[-1] if values else None
+
+
 def _of_box(content: str) -> Value | None:
     result = content.rpartition("=")[2]
     value = expected_number(result)
-    return _squeezed(result) if value is None and re.search(r"\d", result) else value
+    if value is None and re.search(r"\d", result):
+        return _squeezed(result)
+    return value
 
 
 def _of_statement(phrase: re.Match[str], line: str, text: str) -> Value | None:
+    """The number that a phrase such as "the answer is" announces. `line` is what follows the phrase."""
     if phrase[0] == "A:":
-        return next(reversed(_values(_plain(line))), None)
-    lead = re.split(r"(?<!\d)[,;] |[.!?](?: |$)|[,;] (?=\D)|[。，]| (?:because|since) |(?<=[a-z] )\(", line)[0]
-    values = _values(result := _plain(lead).rpartition("=")[2])
-    if not (number := _NUMBER.search(result)) or re.search(r"\b(?:not|by|from)\b|n't", result[: number.start()]):
+        return _last_value(line)
+    clause = _END_OF_CLAUSE.split(line)[0]
+    result = _plain(clause).rpartition("=")[2]
+    number = _NUMBER.search(result)
+    if not number:
         return None
-    is_bare = not re.search(r"[^\W\d]{2}", re.sub(r"\\[a-z]+", "", result[: number.start()]))
-    if phrase[0].endswith((":", "：")) and not re.search(r"is|be|[是为為]", phrase[0]):  # it may head the working
-        rest = text[phrase.end() :].partition(line)[2]
-        goes_on = (re.search(r"\d", rest) and not _EXPLANATION.match(rest)) or len(_values(_plain(line))) > 1
-        is_final = is_bare and len(values) == 1 and "=" not in lead and (len(lead.split()) < 5 or "=" not in rest)
-        if goes_on and not is_final and (phrase.start() < 3 or not is_bare or "=" in line):
-            return None
+    words_before = result[: number.start()]
+    if re.search(r"\b(?:not|by|from)\b|n't", words_before):
+        return None
+    values = _values(result)
+    is_heading = phrase[0].endswith((":", "：")) and not re.search(r"is|be|[是为為]", phrase[0])
+    if not is_heading:
+        return values[0]
+
+    # "Answer:" may head the working, whose first number is not the result.
+    rest = text[phrase.end() :].partition(line)[2]
+    has_numbers_below = re.search(r"\d", rest) and not _EXPLANATION.match(rest)
+    goes_on = has_numbers_below or len(_values(_plain(line))) > 1
+    is_bare = not re.search(r"[^\W\d]{2}", re.sub(r"\\[a-z]+", "", words_before))
+    is_final = is_bare and len(values) == 1 and "=" not in clause and (len(clause.split()) < 5 or "=" not in rest)
+    opens_working = phrase.start() < 3 or not is_bare or "=" in line
+    if goes_on and opens_working and not is_final:
+        return None
     return values[0]
 
 
