@@ -9,6 +9,9 @@ from typing import Any, TypedDict
 from cftokens.core.files import PathLike
 from cftokens.core.prompt import Tools
 
+#: A dict, the path of a file, or a pydantic class.
+Schema = Mapping[str, Any] | PathLike | type
+
 
 class LoadKeywords(TypedDict, total=False):
     device: str | None
@@ -48,6 +51,9 @@ class GenerateKeywords(NoiseKeywords, total=False):
     block_size: int | None
     mcmc_steps: int | None
     token_metric: str | None
+    schema: Schema | None
+    pattern: str | None
+    one_of: str | Sequence[str] | None
     prefill: str | None
     tools: Tools | None
     chat_options: Mapping[str, Any] | None
@@ -99,6 +105,9 @@ class SecondArmKeywords(TypedDict, total=False):
     to_presence_penalty: float | None
     to_decoder: str | None
     to_draft: Any
+    to_schema: Schema | None
+    to_pattern: str | None
+    to_one_of: str | Sequence[str] | None
 
 
 class GateKeywords(TypedDict, total=False):

@@ -60,15 +60,16 @@ def observe_each(
     source, started = session.pool.get(model, setup.load), time.perf_counter()
     prompt_ids, tokens = source.encode(prompt), source.spell(text, prompt)
     if complete:
-        tokens.append(_stop_token(source, settings, prompt_ids, tokens))
+        tokens.append(_stop_token(source, settings, prompt, prompt_ids, tokens))
     if options.get("max_new_tokens") and len(tokens) > settings.max_new_tokens:
         warn(f"The observed text has {len(tokens)} tokens, which is more than --max-new-tokens.")
     arm = Arm(
         source, settings.changed({"decoder": "plain", "max_new_tokens": max(settings.max_new_tokens, len(tokens))})
     )
 
-    evidence = evidence_for(arm.model, arm.settings, prompt_ids, tokens)
     requests = [Request(arm, prompt, prompt_ids, settings.seed if seed is None else seed) for seed in seeds]
+    requests[0].check_allowed(tokens, "The observed text")
+    evidence = evidence_for(arm.model, arm.settings, prompt, prompt_ids, tokens)
     traces = [_draw(request, tokens, evidence, "stop" if complete else "length", started) for request in requests]
     session.noise.remember(traces[0], evidence)
     return traces
@@ -87,10 +88,10 @@ def _draw(request: Request, tokens: Tokens, evidence: Evidence, reason: str, sta
 
 
 @torch.inference_mode()
-def _stop_token(model: Model, settings: Settings, prompt_ids: Tokens, tokens: Tokens) -> int:
+def _stop_token(model: Model, settings: Settings, prompt: Prompt, prompt_ids: Tokens, tokens: Tokens) -> int:
     """The stop id that the model finds likeliest after the text."""
     stops = sorted(token for token in model.table.stop_ids if token < model.columns.width)
     if not stops:
         raise InputError(f"{model.info.label} has no stop token, so it cannot have stopped. Drop --complete.")
-    (logits,) = deque(scan(model, prompt_ids, [*tokens, stops[0]], settings=settings), maxlen=1)
+    (logits,) = deque(scan(model, prompt_ids, [*tokens, stops[0]], settings=settings, prompt=prompt), maxlen=1)
     return stops[int(logits[stops].argmax())]

@@ -12,6 +12,7 @@ def check_settings(backend: str | None, settings: Settings, is_observed: bool = 
         (VLLM, f"--decoder {settings.decoder}", "Use the model without :vllm"): settings.decoder != "plain",
         (VLLM, f"--coupling {settings.coupling}", "Use --coupling step"): settings.coupling != "step",
         (VLLM, "--observed", "Use the model without :vllm"): is_observed,
+        (VLLM, "constrained replies", "Use the model without :vllm"): settings.constraint,
     }
     for (name, option, remedy), is_asked in lacking.items():
         if name == backend and is_asked:

@@ -1,12 +1,14 @@
 """How a text is sampled: the noise, the filters and the decoder."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from cftokens.core import constraints
 from cftokens.core.errors import InputError
-from cftokens.core.options import Options, check_text, file_names, flag, option
+from cftokens.core.options import Option, Options, check_text, file_names, flag, option
+from cftokens.core.serialization import SPARSE
 
 #: Rows at a time, unless --batch-size says otherwise.
 BATCH_SIZE = 32
@@ -26,6 +28,10 @@ _PENALTY = (lambda x: -2 <= x <= 2, "from -2 to 2")
 _DEPTH = (lambda x: 1 <= x <= 1024, "auto, or a whole number from 1 to 1024")
 _COUPLINGS, _DECODERS = file_names("sampling/couplings", "step"), file_names("engine/decoders", "plain")
 _METRICS = ("power_distribution", "logprobs", "entropy", "likelihood_confidence")
+
+
+def _constraint(default: Any, kind: Any, help: str) -> Any:
+    return field(default=default, metadata={"option": Option(kind, help, "sampling", varies=True), **SPARSE})
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,12 @@ class Settings(Options):
     block_size: int = _power(192, int, "Power sampling: tokens a block.", range=_COUNT)
     mcmc_steps: int = _power(8, int, "Power sampling: moves a block.", range=_WHOLE)
     token_metric: str = _power(_METRICS[0], str, "Power sampling: the target.", choices=_METRICS)
+    #: The schema itself, as JSON text. `changed` takes a dict, a path or a pydantic class too.
+    schema: str | None = _constraint(None, str, "The reply must be JSON that fits the schema in this file.")
+    pattern: str | None = _constraint(None, str, "The whole reply must match this regular expression.")
+    one_of: tuple[str, ...] = _constraint((), list[str], "The reply must be one of these texts. May be repeated.")
+    #: Rules in Lark, of which `call` is the reply. The server makes them for a tool call. No command has this flag.
+    grammar: str | None = field(default=None, metadata={"option": Option(str, "", "internal"), **SPARSE})
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -66,6 +78,31 @@ class Settings(Options):
                 f"--accept rejection draws noise of its own, so it cannot go with --coupling {self.coupling}."
                 " Drop one of them."
             )
+        self._check_constraint()
+
+    def _check_constraint(self) -> None:
+        one_of = tuple(self.one_of) if isinstance(self.one_of, list | tuple) else (self.one_of,)
+        object.__setattr__(self, "one_of", one_of)
+        for text in one_of:
+            check_text(text, "--one-of")
+        for name in ("schema", "pattern", "grammar"):
+            if getattr(self, name) is not None:
+                check_text(getattr(self, name), flag(name))
+        given = [flag(name) for name in constraints.OPTIONS if getattr(self, name)]
+        if len(given) > 1:
+            raise InputError(f"{given[0]} and {given[1]} both say what the reply must be. Give one of them.")
+        if given and self.decoder == "power":
+            raise InputError(
+                f"{given[0]} cannot go with --decoder power, because a constraint would change its target distribution."
+                " Drop one of them."
+            )
+
+    @property
+    def constraint(self) -> constraints.Constraint | None:
+        for name in constraints.OPTIONS:
+            if getattr(self, name):
+                return constraints.Constraint(name, getattr(self, name))
+        return None
 
     @property
     def follows_noise(self) -> bool:
@@ -77,8 +114,9 @@ class Settings(Options):
         return bool(self.top_k or self.top_p < 1 or self.min_p)
 
     def options(self) -> dict[str, Any]:
-        """The options that give these settings."""
-        return _taken(vars(self), self.decoder)
+        """The options that give these settings. Stored keys are made of this, so it names no unused constraint."""
+        used = {name: value for name, value in vars(self).items() if value or name not in constraints.OPTIONS}
+        return _taken(used, self.decoder)
 
     def changed(self, keywords: Mapping[str, Any]) -> "Settings":
         """These settings, with those among `keywords` applied. None leaves an option as it is."""
@@ -89,7 +127,10 @@ class Settings(Options):
             advice = f"Drop it, or use --decoder {owner}" if owner else "Drop it: that decoder's options set its target"
             raise InputError(f"{flag(name)} cannot go with --decoder {decoder}. {advice}.")
         given["decoder"] = decoder
-        return Settings(**_taken(vars(self), decoder) | given)
+        settings = Settings(**_taken(vars(self), decoder) | given | constraints.constraint_options(given))
+        if settings.constraint:
+            settings.constraint.check()
+        return settings
 
 
 def split_options(
@@ -100,6 +141,8 @@ def split_options(
     after = _decoder_of(second, before)
     inherited = _taken(both, after)
     first = {name: value for name, value in both.items() if name in _taken(both, before) or name not in inherited}
+    if second.keys() & constraints.OPTIONS:  # the second arm's constraint replaces the first's
+        inherited = {name: value for name, value in inherited.items() if name not in constraints.OPTIONS}
     return first, {**inherited, **second, "decoder": after}
 
 

@@ -47,6 +47,10 @@ class Step:
     forced: bool = field(default=False, metadata=SPARSE)
     #: The token ends inside a character.
     partial: bool = field(default=False, metadata=SPARSE)
+    #: Under a constraint: the probability that the tokens which it allows would have had without it.
+    allowed: float | None = field(default=None, metadata=SPARSE)
+    #: The token that would have won without the constraint, if that is another.
+    overruled: Rival | None = field(default=None, metadata=SPARSE)
     # Power sampling alone keeps the rest.
     entropy: float | None = field(default=None, metadata=SPARSE)
     log_normaliser: float | None = field(default=None, metadata=SPARSE)

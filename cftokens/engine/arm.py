@@ -8,9 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import llguidance
+
 from cftokens.backends.protocol import Model, Tokens
 from cftokens.core import replies
-from cftokens.core.errors import warn
+from cftokens.core.errors import InputError, warn
+from cftokens.core.options import flag
 from cftokens.core.prompt import Prompt
 from cftokens.core.settings import Settings
 from cftokens.core.trace import FORMAT, NOISE_VERSION, Step, Trace
@@ -18,6 +21,7 @@ from cftokens.engine.conversation import next_prompt, turn_seed
 from cftokens.engine.drafts.lookup import FactualDraft
 from cftokens.engine.drafts.sampled import make_draft
 from cftokens.engine.processors.batch import processors_for
+from cftokens.engine.processors.masks import Masks
 from cftokens.engine.row import Row
 from cftokens.engine.text import Ending, Writer
 from cftokens.sampling.coupling import Coupling, coupling_named
@@ -105,6 +109,32 @@ class Request:
         stops = self.arm.settings.stop
         return Writer(model.table, stops, model.strips_space(self.prompt), self.forced_length, opening)
 
+    def check_allowed(self, tokens: Tokens, what: str) -> None:
+        """Refuse a given beginning of the text that the constraint forbids."""
+        constraint = self.arm.settings.constraint
+        step = self._first_forbidden(tokens)
+        if constraint and step is not None:
+            token = self.arm.model.table.label(tokens[step])
+            raise InputError(
+                f"{what} does not fit {flag(constraint.option)}, which forbids {token!r} at step {step}."
+                " Change the text, or drop the constraint."
+            )
+
+    def _first_forbidden(self, tokens: Tokens) -> int | None:
+        constraint = self.arm.settings.constraint
+        if not (constraint and tokens):
+            return None
+        return Masks(self.arm.model, constraint, self.prompt, self.prompt_ids).first_forbidden(tokens)
+
+    def _is_incomplete(self, steps: list[Step], reason: str, parsed: replies.Parsed) -> bool:
+        """Whether the text ended before its reply fitted the constraint."""
+        constraint = self.arm.settings.constraint
+        if constraint is None:
+            return False
+        if reason == "stop":  # it is valid, unless the vocabulary could not spell what had to come next
+            return self._first_forbidden([step.token_id for step in steps]) is not None
+        return parsed.is_thinking or not constraint.fits(parsed.reply)
+
     def row(self) -> Row:
         arm = self.arm
         ending = self.ending()
@@ -122,7 +152,7 @@ class Request:
             forced=self.forced,
             start=self.start,
             draft=draft,
-            processors=processors_for(arm.model, arm.settings, self.prompt_ids),
+            processors=processors_for(arm.model, arm.settings, self.prompt_ids, self.prompt),
             step_picks=[] if arm.notes_step_picks else None,
         )
 
@@ -133,6 +163,11 @@ class Request:
         parsed = writer.parsed()
         if writer.opens_in_thought:
             stats = stats | {"opens_in_thought": True}
+        if self._is_incomplete(steps, reason, parsed):
+            stats = stats | {"incomplete": True}
+        versions = dict(_versions())
+        if self.arm.settings.constraint:
+            versions["llguidance"] = llguidance.__version__
         return Trace(
             format=FORMAT,
             text=writer.text,
@@ -142,7 +177,7 @@ class Request:
             prompt=self.prompt,
             settings=replace(self.arm.settings, seed=self.seed),
             noise_version=NOISE_VERSION,
-            versions=dict(_versions()),
+            versions=versions,
             stats=stats,
             prompt_token_ids=list(self.prompt_ids),
             token_ids=[step.token_id for step in writer.steps],

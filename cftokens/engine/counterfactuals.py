@@ -10,9 +10,11 @@ from cftokens.backends.pool import ModelLike
 from cftokens.backends.protocol import Model, Text
 from cftokens.core.changes import changes_between
 from cftokens.core.comparison import check_same_prompt
+from cftokens.core.constraints import OPTIONS
 from cftokens.core.edit_options import EditOptions
 from cftokens.core.errors import InputError
 from cftokens.core.names import LoadOptions
+from cftokens.core.options import flag
 from cftokens.core.prompt import ChatOptions, PromptLike
 from cftokens.core.settings import Settings
 from cftokens.core.trace import Trace
@@ -54,7 +56,7 @@ class Change:
         """Raises `NoMatch` if the edit has no place in this text. No model is needed."""
         edit = self.edit
         if edit.replace_token is None:
-            Edit.of(factual, edit)
+            self._check_format(Edit.of(factual, edit))
             return
         step = _random_step(factual) if edit.replace_token == "random" else edit.replace_token[0]
         if step >= len(factual.steps):
@@ -62,6 +64,18 @@ class Change:
         if edit.hold_until and edit.hold_until not in factual.text[factual.offsets[step + 1] :]:
             raise NoMatch(
                 f"--hold-until: {edit.hold_until!r} is not in the generated text after step {step}. Change it."
+            )
+
+    def _check_format(self, edit: Edit) -> None:
+        """Where the model thinks, only its tokens tell where the reply begins. `requests` checks those."""
+        factual = edit.factual
+        if not edit.forced_text or factual.reasoning is not None:
+            return
+        constraint = factual.settings.changed({name: self.options.get(name) for name in OPTIONS}).constraint
+        if constraint and constraint.option != "grammar" and not constraint.can_begin_with(edit.forced_text):
+            raise NoMatch(
+                f"The edited text does not fit {flag(constraint.option)}: {edit.forced_text[-80:]!r}. Change the edit,"
+                f" or drop the constraint with {flag('to_' + constraint.option)} ''."
             )
 
     def requests(self, factuals: Sequence[Trace], seeds: Sequence[int], rivals: int = RIVALS) -> list[Request]:
@@ -95,6 +109,7 @@ class Change:
             requests.append(
                 Request(arm, prompt, ids, seed, *forced, origin, own, expected, earlier=earlier, changes=changes)
             )
+            requests[-1].check_allowed([token for token, _ in requests[-1].forced], "The edited text")
         if prompts[0] == first.prompt and target.info.vocabulary == first.model.vocabulary:
             check_same_prompt((first.model.label, target.info.label), (first.prompt_token_ids, requests[0].prompt_ids))
         return requests
@@ -118,6 +133,8 @@ class Change:
 
 def _random_step(factual: Trace) -> int:
     steps = [at for at, step in enumerate(factual.steps) if step.text and not step.forced]
+    if factual.settings.constraint:  # it may have allowed just one token
+        steps = [at for at in steps if factual.steps[at].runner_up]
     if not steps:
         raise NoMatch("--replace-token random: the text has no sampled token to replace. Choose another trace.")
     return steps[int(noise.uniform(factual.seed, "edit", 0) * len(steps))]
@@ -131,10 +148,13 @@ def _random_tokens(model: Model, factuals: Sequence[Trace]) -> list[tuple[int, i
         [token for token, piece in model.table.pieces.items() if not piece and token < columns.width]
     )
     texts = {at: Text(one.prompt_token_ids, one.token_ids[: steps[at]]) for at, one in enumerate(factuals)}
-    for at, logits in batch_for(model, factuals[0].settings, texts).read(texts):
+    prompts = {at: one.prompt for at, one in enumerate(factuals)}
+    for at, logits in batch_for(model, factuals[0].settings, texts, prompts).read(texts):
         factual, written = factuals[at], factuals[at].token_ids[steps[at]]
         twins = columns.tensor(columns.twins.get(columns.leader(written), [written]))
         others = logits.index_fill(1, no_text, -torch.inf).index_fill_(1, twins, -torch.inf)
+        if factual.settings.constraint and others.isneginf().all():  # all that it allowed besides was to stop
+            others = logits.index_fill(1, twins, -torch.inf)
         p = distribution(others, Settings(temperature=factual.settings.temperature or 1, top_p=_LIKELY))
         clocks = noise.exponentials([noise.row_key(factual.seed, "edit", 1)], columns.keys)
         places[at] = steps[at], int((columns.merged(p) / clocks).argmax())

@@ -8,6 +8,7 @@ from cftokens.backends.pool import ModelPool
 from cftokens.backends.protocol import Model, Tokens
 from cftokens.core.errors import InputError
 from cftokens.core.names import LoadOptions
+from cftokens.core.prompt import Prompt
 from cftokens.core.settings import Settings
 from cftokens.core.trace import Trace
 from cftokens.engine.rounding import still_writes
@@ -67,7 +68,8 @@ class NoiseSource:
     def _evidence_of(self, trace: Trace, load: LoadOptions) -> Evidence:
         if self._observed and self._observed[0] == _observation(trace):
             return self._observed[1]
-        evidence = evidence_for(self.writer(trace, load), trace.settings, trace.prompt_token_ids, trace.token_ids)
+        model = self.writer(trace, load)
+        evidence = evidence_for(model, trace.settings, trace.prompt, trace.prompt_token_ids, trace.token_ids)
         self.remember(trace, evidence)
         return evidence
 
@@ -106,12 +108,12 @@ def origin_for(factual: Trace, start: int) -> Trace | None:
 
 
 @torch.inference_mode()
-def evidence_for(model: Model, settings: Settings, prompt_ids: Tokens, tokens: Tokens) -> Evidence:
+def evidence_for(model: Model, settings: Settings, prompt: Prompt, prompt_ids: Tokens, tokens: Tokens) -> Evidence:
     """What `model` thought at each step of a text, which must be one that it could have written."""
     columns = model.columns
     probabilities = Matrix(len(tokens), columns.width)
     winners, chances, twin_ranges = [columns.leader(token) for token in tokens], [], {}
-    blocks = teacher_force(model, [(prompt_ids, tokens)], not model.keeps_tokens, settings=settings)
+    blocks = teacher_force(model, [(prompt_ids, tokens)], not model.keeps_tokens, settings=settings, prompts=[prompt])
     distributions = (distribution(block[part], settings) for _, block in blocks for part in parts_of(block))
     for at, (own, p) in enumerate(
         row for some in distributions for row in torch.stack([some, columns.merged(some)], 1).cpu()

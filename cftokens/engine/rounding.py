@@ -35,7 +35,8 @@ def still_writes(model: Model, trace: Trace, whatever_its_kind: bool = False) ->
     if not (model.info.in_memory or whatever_its_kind):
         return True
     sampler, now = Sampler(model.columns, trace.settings), list[Step]()
-    for _, block in teacher_force(model, [(trace.prompt_token_ids, trace.token_ids)], settings=trace.settings):
+    texts = [(trace.prompt_token_ids, trace.token_ids)]
+    for _, block in teacher_force(model, texts, settings=trace.settings, prompts=[trace.prompt]):
         now += sampler.force(block, trace.token_ids[len(now) :][: len(block)], [0] * len(block))
     pairs = [(then.logprob, again.logprob) for then, again in zip(trace.steps, now, strict=True)]
     gaps = [math.inf if again is None else abs(again - then) for then, again in pairs if then is not None]

@@ -11,7 +11,9 @@ import torch
 from cftokens.backends.protocol import Model, Text, Tokens
 from cftokens.core.prompt import Prompt
 from cftokens.core.trace import Step
+from cftokens.engine.overruling import FreeStep, free_steps, with_ruling
 from cftokens.engine.processors.base import Processor
+from cftokens.engine.processors.masks import Masks
 from cftokens.sampling.coupling import Coupling
 from cftokens.sampling.couplings.step import StepCoupling
 from cftokens.sampling.race import Sampler
@@ -63,6 +65,14 @@ class Row:
     finish_reason: str | None = None
     stats: dict[str, Any] = field(default_factory=dict)
     started: float = field(default_factory=time.perf_counter)
+    #: The processor of its constraint, if it has one.
+    masks: Masks | None = field(init=False, default=None)
+
+    def __post_init__(self) -> None:
+        for processor in self.processors:
+            if isinstance(processor, Masks):
+                self.masks = processor
+                processor.start_noting()
 
     @property
     def text(self) -> Text:
@@ -93,12 +103,24 @@ def sample(logits: torch.Tensor, rows: Sequence[Row]) -> list[Step]:
     for sampler, places in places_by(rows, lambda row: row.sampler).items():
         own = logits if len(places) == len(rows) else logits[sampler.columns.tensor(places)]
         couplings, indices = [rows[at].coupling for at in places], [rows[at].index for at in places]
-        steps.update(zip(places, sampler.sample(own, couplings, indices), strict=True))
+        free = without_constraint([rows[at] for at in places])
+        chosen = sampler.sample(own, couplings, indices)
+        if free:
+            chosen = [with_ruling(step, one, sampler) for step, one in zip(chosen, free, strict=True)]
+        steps.update(zip(places, chosen, strict=True))
     for at, row in enumerate(rows):
         if row.step_picks is not None:
             noise = StepCoupling(row.coupling.seed, row.coupling.keys)
             row.step_picks.append(row.sampler.sample(logits[at : at + 1], [noise], [row.index])[0].token_id)
     return [steps[at] for at in range(len(rows))]
+
+
+def without_constraint(rows: Sequence[Row]) -> list[FreeStep]:
+    """What the next steps would be without their masks, for rows with one sampler. Empty if they have no constraint."""
+    masks = [row.masks.latest[len(row.tokens)] for row in rows if row.masks]
+    if not masks:
+        return []
+    return free_steps(rows[0].sampler, masks, [row.coupling for row in rows], [row.index for row in rows])
 
 
 def places_by(rows: Sequence[Row], key: Callable[[Row], Any]) -> dict[Any, list[int]]:

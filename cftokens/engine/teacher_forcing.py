@@ -6,6 +6,7 @@ import torch
 
 from cftokens.backends.cores import sharing_cores
 from cftokens.backends.protocol import LoopRequest, Model, Text, Tokens
+from cftokens.core.prompt import Prompt
 from cftokens.core.settings import Settings
 from cftokens.core.trace import Step, Trace
 from cftokens.engine.processors.batch import batch_for
@@ -26,12 +27,15 @@ def teacher_force(
     checked: bool = True,
     *,
     settings: Settings = _NO_PROCESSORS,
+    prompts: Sequence[Prompt] = (),
 ) -> Iterator[tuple[int, torch.Tensor]]:
     """For prompts and their replies: a text's number, and [steps, width] for its next steps, until all are given.
 
-    The logits have been through the processors of `settings`. `stepwise` makes the very passes that plain decoding
-    makes, and so rounds as it does. Unless `checked`, a last token may lie just past the context: it is never read.
+    The logits have been through the processors of `settings`. If those may hold a constraint, give each text's prompt.
+    `stepwise` makes the very passes that plain decoding makes, and so rounds as it does. Unless `checked`, a last token
+    may lie just past the context: it is never read.
     """
+    prompt_of = dict(enumerate(prompts))
     window: dict[int, Text] = {}
     size = 0
     for number, (prompt_ids, tokens) in enumerate(texts):
@@ -42,23 +46,31 @@ def teacher_force(
             size += len(prompt_ids) + len(tokens)
         if size >= _CACHED_TOKENS or number == len(texts) - 1:
             with sharing_cores():
-                yield from batch_for(model, settings, window).read(window, stepwise)
+                yield from batch_for(model, settings, window, prompt_of).read(window, stepwise)
             window = {}
             size = 0
 
 
 def scan(
-    model: Model, prompt_ids: Tokens, tokens: Tokens, stepwise: bool = False, *, settings: Settings = _NO_PROCESSORS
+    model: Model,
+    prompt_ids: Tokens,
+    tokens: Tokens,
+    stepwise: bool = False,
+    *,
+    settings: Settings = _NO_PROCESSORS,
+    prompt: Prompt | None = None,
 ) -> Iterator[torch.Tensor]:
     """The logits of one text, a step at a time."""
-    for _, block in teacher_force(model, [(prompt_ids, tokens)], stepwise, settings=settings):
+    prompts = [prompt] if prompt else []
+    for _, block in teacher_force(model, [(prompt_ids, tokens)], stepwise, settings=settings, prompts=prompts):
         yield from block
 
 
 def scan_trace(model: Model, trace: Trace, steps: int | None = None) -> Iterator[torch.Tensor]:
     """The logits that a trace's first steps were drawn from, rounded as they were then."""
     stepwise = not model.keeps_tokens
-    return scan(model, trace.prompt_token_ids, trace.token_ids[:steps], stepwise, settings=trace.settings)
+    tokens = trace.token_ids[:steps]
+    return scan(model, trace.prompt_token_ids, tokens, stepwise, settings=trace.settings, prompt=trace.prompt)
 
 
 def audit(model: Model, requests: Sequence[LoopRequest]) -> list[list[Step]]:

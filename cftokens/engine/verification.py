@@ -81,7 +81,7 @@ class _Check:
         """Whether rounding took a token across a filter's edge shows only in all the logits."""
         arm = self.request.arm
         texts = {0: Text(self.request.prompt_ids, [step.token_id for step in self.steps[:at]])}
-        logits = batch_for(arm.model, arm.settings, texts).logits(texts)[0]
+        logits = batch_for(arm.model, arm.settings, texts, {0: self.request.prompt}).logits(texts)[0]
         rival = audited.runner_up
         assert rival
         again = replace(audited, token_id=rival.token_id, logprob=rival.logprob, noise=rival.noise)
@@ -157,7 +157,8 @@ class _Favouring(Coupling):
 def _teacher_force(checks: list[_Check], stepwise: bool) -> None:
     texts = [(check.request.prompt_ids, [step.token_id for step in check.steps]) for check in checks]
     arm = checks[0].request.arm
-    for number, logits in teacher_force(arm.model, texts, stepwise, settings=arm.settings):
+    prompts = [check.request.prompt for check in checks]
+    for number, logits in teacher_force(arm.model, texts, stepwise, settings=arm.settings, prompts=prompts):
         checks[number].take(logits)
 
 

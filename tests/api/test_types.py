@@ -60,7 +60,7 @@ cftokens.explain(story, scorer="number").steps[0].efect  # wrong
 def test_a_function_declares_just_the_options_that_it_takes(name):
     hints = typing.get_type_hints(getattr(cftokens, name))
     typed = set(typing.get_type_hints(typing.get_args(hints["options"])[0]))
-    declared = {option for kind in OPTIONS[name] for option in kind.declared()}
+    declared = {option for kind in OPTIONS[name] for option, one in kind.declared().items() if one.group != "internal"}
     if name == "evaluate":
         declared |= {f"to_{option}" for option in VARYING}
     assert typed == declared - hints.keys()

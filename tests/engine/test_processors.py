@@ -14,7 +14,7 @@ from cftokens.engine.processors.batch import processors_for
 
 def test_penalties_follow_a_text_that_grows_and_rolls_back(model):
     chance, prompt, tokens = random.Random(0), [3, 4, 4], []
-    processors = processors_for(model, Settings(repetition_penalty=1.3, presence_penalty=0.4), prompt)
+    processors = processors_for(model, Settings(repetition_penalty=1.3, presence_penalty=0.4), prompt, None)
     reference = transformers.RepetitionPenaltyLogitsProcessor(1.3)
     for _ in range(100):
         tokens = tokens[: chance.randint(max(len(tokens) - 4, 0), len(tokens))] + chance.choices(range(12), k=3)

@@ -10,7 +10,7 @@ import torch
 
 from cftokens.core.settings import Settings
 from cftokens.core.trace import Step
-from cftokens.engine.row import Guess, Row
+from cftokens.engine.row import Guess, Row, without_constraint
 from cftokens.sampling.coupling import Coupling
 from cftokens.sampling.couplings.step import StepCoupling
 from cftokens.sampling.filters import distribution
@@ -39,4 +39,7 @@ def choose(logits: torch.Tensor, row: Row, guess: Guess | None) -> Step:
     if token is None:
         token = row.sampler.race(p, [StepCoupling(seed, row.coupling.keys, "residual")], [row.index])[0].token_id
     # No one race decided this step, so it has no noise or margin to show.
-    return replace(row.sampler.force(logits[None], [token], [row.index])[0], forced=False)
+    step = replace(row.sampler.force(logits[None], [token], [row.index])[0], forced=False)
+    if row.masks:
+        step = replace(step, allowed=without_constraint([row])[0].allowed)
+    return step

@@ -19,6 +19,7 @@ from cftokens.engine.row import Draft, Guess, Row
 from cftokens.sampling.filters import distribution
 
 NGRAM = "ngram:"
+_UNLIKELY = -1e4
 
 
 def make_draft(source: Model | str, target: Model, settings: Settings) -> Draft:
@@ -61,7 +62,11 @@ class SampledDraft:
         while going := self._lookahead.wanted({row: guesses[row] for row in going if len(guesses[row]) + 1 < row.room}):
             started = time.perf_counter()
             logits = self._logits(texts)[sampler.columns.tensor([places[row] for row in going])]
-            if not rejects:  # under rejection the draft's own distribution is part of what a seed means
+            is_constrained = sampler.settings.constraint is not None
+            if is_constrained:  # the draft may lack every token that is allowed, and must still guess one
+                logits = logits.clamp(min=_UNLIKELY)
+            # Under rejection the draft's distribution is part of what a seed means, so a free text's stays unpenalised.
+            if is_constrained or not rejects:
                 logits = process(logits, [_next_stretch(row, texts[row]) for row in going], sampler.columns)
             q = distribution(logits, sampler.settings)
             indices = [row.index + len(guesses[row]) for row in going]

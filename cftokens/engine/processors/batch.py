@@ -1,22 +1,27 @@
 """Which processors a row gets, and a batch whose logits have been through them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from cftokens.backends.protocol import Model, Text, Texts, Tokens
+from cftokens.core.prompt import Prompt
 from cftokens.core.settings import Settings
 from cftokens.engine.processors.base import Processor, Stretch, process
+from cftokens.engine.processors.masks import Masks
 from cftokens.engine.processors.penalties import Penalties
 
 
-def processors_for(model: Model, settings: Settings, prompt_ids: Tokens) -> list[Processor]:
-    """New ones, for a text that has no token yet."""
+def processors_for(model: Model, settings: Settings, prompt_ids: Tokens, prompt: Prompt | None) -> list[Processor]:
+    """New ones, for a text that has no token yet. Only a constraint needs `prompt`, to tell where the reply begins."""
     processors: list[Processor] = []
     if settings.repetition_penalty != 1 or settings.presence_penalty:
         seen = model.decoder_start or prompt_ids  # an encoder's tokens are not penalised
         processors.append(Penalties(settings.repetition_penalty, settings.presence_penalty, seen))
+    if settings.constraint:
+        assert prompt, "a constraint needs the prompt"
+        processors.append(Masks(model, settings.constraint, prompt, prompt_ids))
     return processors
 
 
@@ -40,9 +45,9 @@ class ProcessedBatch:
             yield key, process(block, [stretch], self._columns)
 
 
-def batch_for(model: Model, settings: Settings, texts: Texts) -> ProcessedBatch:
+def batch_for(model: Model, settings: Settings, texts: Texts, prompts: Mapping[Any, Prompt]) -> ProcessedBatch:
     """A batch for these texts, which belong to no row."""
-    processors = {key: processors_for(model, settings, text.prompt) for key, text in texts.items()}
+    processors = {key: processors_for(model, settings, text.prompt, prompts.get(key)) for key, text in texts.items()}
     return ProcessedBatch(model, processors.__getitem__)
 
 
