@@ -1,7 +1,6 @@
 """From whatever a caller means by a model to a `Model`, with one at a time kept in memory."""
 
 import contextlib
-import gc
 import weakref
 from dataclasses import replace
 from pathlib import Path
@@ -10,10 +9,12 @@ from typing import Any
 import torch
 
 from cftokens.backends.llama_cpp.files import GgufFile
+from cftokens.backends.out_of_memory import release_memory
 from cftokens.backends.protocol import Files, Model
 from cftokens.backends.transformers import hub
 from cftokens.backends.transformers.loading import Borrowed, Checkpoint
 from cftokens.backends.vllm.files import VllmCheckpoint
+from cftokens.backends.vllm.options import comparable_options
 from cftokens.core.errors import InputError, warn
 from cftokens.core.names import LLAMA_CPP, QUANTIZATIONS, VLLM, LoadOptions, ModelName, parse_name
 from cftokens.core.trace import ModelInfo
@@ -217,14 +218,11 @@ def is_name(model: ModelLike) -> bool:
     return isinstance(model, str) or hasattr(model, "__fspath__")
 
 
-def release_memory() -> None:
-    gc.collect()
-    torch.cuda.empty_cache()
-
-
 def _unchanged(model: Model, info: ModelInfo) -> Model:
     if (model.info.revision, model.info.base) != (info.revision, info.base):
         warn(f"The weights of {info.label} have changed since the trace was made.")
-    if model.info.backend_options != info.backend_options:
+    if comparable_options(model.info, info) != info.backend_options:
         warn(f"The trace was made with the --backend-option {info.backend_options or 'defaults'}. Give the same.")
+    elif info.backend == VLLM and model.info.quantization != info.quantization:
+        warn(f"The trace was made with the --backend-option quantization={info.quantization}. Give the same.")
     return model

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import torch
 
+from cftokens.backends.out_of_memory import explaining_memory
 from cftokens.backends.protocol import LoopRequest, Model
 from cftokens.engine.processors.batch import ProcessedBatch
 from cftokens.engine.row import Row
@@ -33,6 +34,7 @@ class Scheduler:
         self._remove([row])
 
     @torch.inference_mode()
+    @explaining_memory("Try a shorter text, or a smaller or :4bit model.")
     def step(self) -> list[Row]:
         """Fill the free places, and take every running row a round further. Returns the rows that finished."""
         for _ in range(self.batch_size - len(self.running)):

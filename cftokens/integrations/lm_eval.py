@@ -38,7 +38,8 @@ class Model(TemplateLM):
         **options: Any,
     ) -> None:
         super().__init__()
-        if options.get("device") == "cuda:0" and not torch.cuda.is_available():  # the harness's default
+        # cuda:0 is the harness's default. `is_available` would start CUDA, which vLLM's forked workers then cannot use.
+        if options.get("device") == "cuda:0" and not torch.cuda.device_count():
             del options["device"]
         self._variables = options.pop("chat_options", None) or {}
         self._harness = Harness(model, run, None if str(batch_size) == "1" else batch_size, options)

@@ -7,6 +7,7 @@ from typing import Any
 
 from cftokens.backends.pool import ModelPool
 from cftokens.backends.protocol import Model, Tokens
+from cftokens.backends.vllm.options import comparable_options
 from cftokens.core.errors import InputError
 from cftokens.core.names import LoadOptions, ModelName, is_gone
 from cftokens.core.prompt import Prompt
@@ -136,6 +137,7 @@ class Provenance:
             return
         self.info = self.info or info
         fields = {field: getattr(info, field) for field in _IDENTITY}
+        fields["backend_options"] = comparable_options(info, self.info)
         if not info.int8_threshold:  # then nothing is an outlier, by either rule
             del fields["int8_outliers"]
         self._check_fields(fields)

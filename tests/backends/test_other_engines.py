@@ -44,6 +44,20 @@ def test_a_type_picks_its_file_or_its_parts():
             chosen(listed, tag, "r")
 
 
+@pytest.mark.parametrize("draft", ["mtp-M-Q8_0.gguf", "M-draft-Q8_0.gguf", "MTP/M-Q8_0.gguf", "eagle3-M-Q8_0.gguf"])
+def test_a_draft_file_is_taken_only_by_its_full_name(draft):
+    with pytest.raises(cftokens.InputError, match="no file for Q8_0"):
+        chosen([draft, "M-Q4_0.gguf"], "Q8_0", "org/M-GGUF")
+    for tag in ("Q8_0", "M-Q8_0.gguf"):
+        assert chosen([draft, "M-Q8_0.gguf"], tag, "org/M-GGUF") == ["M-Q8_0.gguf"]
+    assert chosen([draft, "M-Q8_0.gguf"], draft, "org/M-GGUF") == [draft]
+
+
+def test_a_model_may_have_such_a_word_in_its_own_name():
+    assert chosen(["M-MTP-Q8_0.gguf", "mtp-M-Q8_0.gguf"], "Q8_0", "org/M-MTP-GGUF") == ["M-MTP-Q8_0.gguf"]
+    assert chosen(["Eagle-7B-Q8_0.gguf"], "Q8_0", "org/Eagle-7B-GGUF") == ["Eagle-7B-Q8_0.gguf"]
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

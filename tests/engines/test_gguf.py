@@ -4,6 +4,8 @@ import ctypes
 import dataclasses
 import json
 import random
+import subprocess
+import sys
 from pathlib import Path
 
 import gguf
@@ -16,6 +18,7 @@ from backends.conformance import PROMPTS, Conformance
 
 import cftokens
 from cftokens.backends.llama_cpp import library
+from cftokens.backends.protocol import Text
 from cftokens.engine.teacher_forcing import teacher_force
 
 pytestmark = pytest.mark.filterwarnings("ignore:Outputs were cut off")
@@ -24,7 +27,12 @@ TYPES = {"Q8_0": llama_cpp.LLAMA_FTYPE_MOSTLY_Q8_0, "Q4_K_M": llama_cpp.LLAMA_FT
 
 
 def write_gguf(network, tokenizer, path):
-    config, writer = network.config, gguf.GGUFWriter(path, "llama")
+    config = network.config
+    writer = gguf.GGUFWriter(path, config.model_type)
+    if config.model_type == "gemma2":
+        writer.add_sliding_window(config.sliding_window)
+        writer.add_attn_logit_softcapping(50.0)
+        writer.add_final_logit_softcapping(30.0)
     writer.add_file_type(0)
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)
@@ -45,8 +53,12 @@ def write_gguf(network, tokenizer, path):
     writer.add_eos_token_id(1)
     writer.add_add_bos_token(True)
     writer.add_chat_template(tokenizer.chat_template)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[config.model_type.upper()], config.num_hidden_layers)
     for name, weight in network.state_dict().items():
+        if config.model_type == "gemma2" and "lm_head" in name:
+            continue
+        if config.model_type == "gemma2" and "norm" in name:
+            weight = weight + 1
         if "q_proj" in name or "k_proj" in name:  # llama.cpp rotates neighbours, and transformers halves
             weight = weight.view(-1, 2, config.head_dim // 2, weight.shape[1]).transpose(1, 2).flatten(0, 2)
         writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), weight.numpy())
@@ -115,6 +127,43 @@ def test_long_rows_keep_their_bits_as_caches_grow_and_are_shared(files, kind):
         alone = torch.cat([block for _, block in teacher_force(model, [text])])
         assert torch.equal(alone, torch.cat([block for row, block in blocks if row == number]))
     assert model.together() > 1 or kind != "Q8_0"
+
+
+@torch.inference_mode()
+def test_a_sliding_window_is_not_rolled_back_past_what_it_has_discarded():
+    """Copying a sequence, to a larger cache or to another row, leaves out the positions behind the window."""
+    write_gguf(*toys.tiny("gemma2", sliding_window=16), "window.gguf")
+    model = cftokens.load("./window.gguf")
+    tokens = random.Random(0).choices(range(3, 300), k=270)
+    prompt = tokens[:200]
+    batch = model.batch()
+    for texts in (
+        {0: Text(prompt, tokens[200:250])},
+        {0: Text(prompt, tokens[200:270])},  # the cache grows
+        {0: Text(prompt, tokens[200:210])},
+        {1: Text(prompt, tokens[200:240]), 2: Text([5, 6], [])},
+        {1: Text(prompt, tokens[200:241]), 2: Text([5, 6], [7]), 3: Text(prompt, [])},
+    ):
+        for text, logits in zip(texts.values(), batch.logits(texts), strict=True):
+            assert torch.allclose(logits, model.batch().logits({0: text})[0], atol=1e-3)
+
+
+def test_contexts_and_then_weights_are_freed_at_exit(files):
+    program = f"""
+import runpy, threading
+import llama_cpp as c
+for name in ("llama_free", "llama_model_free"):
+    setattr(c, name, lambda pointer, name=name, free=getattr(c, name): (print(name), free(pointer)))
+library = runpy.run_path({library.__file__!r})
+context = library["Context"](library["Weights"]({files["Q8_0"]!r}, {{}}), 1, 256, {{}})
+def write():
+    while True:
+        context.decode([(0, 0, 5)], True)
+        context.cut(0, 0)
+threading.Thread(target=write, daemon=True).start()
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stdout.split()) == (0, ["llama_free", "llama_model_free"]), done.stderr
 
 
 @pytest.mark.parametrize("coupling", ["step", "clock"])

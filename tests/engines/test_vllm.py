@@ -15,6 +15,7 @@ import httpx
 import pytest
 import torch
 import toys
+import vllm
 from backends.conformance import PROMPTS, Conformance
 from recipes import RECIPES, follow
 
@@ -119,6 +120,24 @@ def test_preempted_and_speculated_rows_keep_their_tokens(folder, more, metric):
         cftokens.run(PROMPTS, one, output=name, max_new_tokens=24, top_k=2, temperature=0.3)
     assert rows("v.jsonl") == rows("t.jsonl")
     assert sum(one.value for one in cramped._engine._engine.get_metrics() if one.name == metric) > 0
+
+
+def test_an_old_gpu_gets_fp16_and_the_trace_has_the_options_that_change_the_logits(monkeypatch):
+    network, tokenizer = toys.tiny(**SHAPE)
+    name = toys.saved((network.bfloat16(), tokenizer), "m") + ":vllm"
+    platform = type(vllm.platforms.current_platform)
+    monkeypatch.setattr(platform, "supported_dtypes", [torch.float16, torch.float32])
+    monkeypatch.setattr(platform, "get_device_name", lambda *_: "T4")
+    started, start = [], vllm.LLM
+    monkeypatch.setattr(vllm, "LLM", lambda **arguments: started.append(arguments) or start(**arguments))
+    with pytest.warns(UserWarning, match="no bfloat16.*float16"):
+        model = cftokens.load(name, backend_options=OPTIONS | {"disable_sliding_window": True})
+    assert (model.info.dtype, model.info.backend_options) == ("float16", {"disable_sliding_window": True})
+    assert 0 <= started[0]["max_logprobs"] <= 20
+
+
+def test_triton_computes_float32_in_full(model):
+    assert model.info.dtype == "float32" and os.environ["TRITON_F32_DEFAULT"] == "ieee"
 
 
 def test_the_server_takes_the_processor(folder):

@@ -9,7 +9,6 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
-import numpy as np
 import torch
 
 from cftokens.backends.llama_cpp.library import CHUNK, Context, Failure
@@ -108,7 +107,9 @@ class SequenceBatch:
         if (kept := _shared(source, head)) and source is not slot:
             self._make_room(slot.page, len(source.head or ()) + len(source.tail))
             slot.context.copy(slot.sequence, source.context, source.sequence)
-        slot.head, kept = None, kept * slot.context.cut(slot.sequence, kept)
+        slot.head = None
+        if not slot.context.cut(slot.sequence, kept):
+            kept = 0
         for start in range(kept, len(head), CHUNK):
             chunk = range(start, min(start + CHUNK, len(head)))
             slot.context.decode([(slot.sequence, at, head[at]) for at in chunk], wants_logits=False)
@@ -137,7 +138,7 @@ class SequenceBatch:
         rows = slots[0].context.decode([(*place, token) for place, token in zip(places, tokens, strict=True)], True)
         for slot, token in zip(slots, tokens, strict=True):
             slot.tail.append(token)
-        return list(torch.from_numpy(np.stack(rows)).index_fill_(1, self._unused_ids, -torch.inf).split(1))
+        return list(torch.from_numpy(rows).index_fill_(1, self._unused_ids, -torch.inf).split(1))
 
 
 def _shared(slot: _SequenceSlot, head: Tokens) -> int:

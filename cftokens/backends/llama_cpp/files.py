@@ -18,6 +18,7 @@ from cftokens.core.names import LoadOptions, ModelName
 from cftokens.vocabulary.table import TokenTable
 
 _PART = r"-\d{5}-of-\d{5}"
+_DRAFT_WORDS = {"mtp", "draft", "eagle", "eagle3", "dflash"}
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,9 @@ def chosen(listed: list[str], tag: str, repository: str) -> list[str]:
     """The file of a type, or its parts in order."""
     files = sorted(file for file in listed if file.lower().endswith(".gguf") and "mmproj" not in file.lower())
     pattern = re.compile(rf"(?i)(?:^|[-._/]){re.escape(tag.removesuffix('.gguf'))}(?:{_PART})?\.gguf$")
-    matches = list(filter(pattern.search, files))
+    matches = [file for file in files if _is_named_in_full(file, tag)]
+    if not matches:
+        matches = [file for file in files if pattern.search(file) and not _is_draft(file, repository)]
     models = {re.sub(_PART, "", file) for file in matches}
     if len(models) != 1:
         offered = ", ".join(sorted(models or {re.sub(_PART, "", file) for file in files})[:30]) or "no GGUF file"
@@ -106,3 +109,16 @@ def chosen(listed: list[str], tag: str, repository: str) -> list[str]:
             f" Name one, as in {repository}:FILE.gguf."
         )
     return matches
+
+
+def _is_named_in_full(file: str, tag: str) -> bool:
+    return tag.lower() == re.sub(_PART, "", file).lower()
+
+
+def _is_draft(file: str, repository: str) -> bool:
+    """Whether it is a small helper for speculative decoding, which lies beside the model under a similar name."""
+    words = re.split(r"[-._/]", file.lower())
+    if words[0] in _DRAFT_WORDS and words[0] != Path(repository).name.lower().split("-")[0]:
+        return True
+    # A word that the repository's own name has is part of the model's name.
+    return bool(_DRAFT_WORDS.intersection(words).difference(re.split(r"[-._/]", repository.lower())))

@@ -1,10 +1,12 @@
 """llama.cpp's C interface, with objects that free what they own. As a script, it tries to load a file."""
 
+import contextlib
 import ctypes
 import sys
+import threading
 import weakref
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import llama_cpp as c
@@ -52,7 +54,8 @@ class Weights:
         self.pointer = c.llama_model_load_from_file(path.encode(), _with(c.llama_model_default_params(), options))
         if not self.pointer:
             raise Failure("it is no GGUF model")
-        weakref.finalize(self, c.llama_model_free, self.pointer).atexit = False
+        # Metal aborts if anything is left at exit. There the newest objects go first, so contexts before their weights.
+        weakref.finalize(self, c.llama_model_free, self.pointer)
         self.vocabulary = c.llama_model_get_vocab(self.pointer)
         self.width: int = c.llama_vocab_n_tokens(self.vocabulary)
 
@@ -88,39 +91,62 @@ class Context:
         if not self._pointer:
             raise Failure("out of memory for the cache")
         self._memory, self._batch = c.llama_get_memory(self._pointer), c.llama_batch_init(CHUNK, 0, 1)
-        weakref.finalize(self, _free, self._pointer, self._batch, weights).atexit = False
+        self._lock = threading.RLock()
+        self._finalizer = weakref.finalize(self, _free, self._pointer, self._batch, self._lock, weights)
 
-    def decode(self, tokens: Sequence[tuple[int, int, int]], wants_logits: bool) -> list[np.ndarray]:
-        """One pass over (sequence, position, token). The logits hold until the next pass."""
-        batch = self._batch
-        batch.n_tokens = len(tokens)
-        for at, (sequence, position, token) in enumerate(tokens):
-            batch.token[at], batch.pos[at], batch.n_seq_id[at], batch.seq_id[at][0] = token, position, 1, sequence
-            batch.logits[at] = wants_logits
-        if status := c.llama_decode(self._pointer, batch):
-            raise Failure(f"llama_decode returned {status}")
-        rows = (c.llama_get_logits_ith(self._pointer, at) for at in range(len(tokens) * wants_logits))
-        return [np.ctypeslib.as_array(row, (self._weights.width,)) for row in rows]
+    def decode(self, tokens: Sequence[tuple[int, int, int]], wants_logits: bool) -> np.ndarray:
+        """One pass over (sequence, position, token). It gives a row of logits for each, or no rows."""
+        logits = np.empty((len(tokens) if wants_logits else 0, self._weights.width), np.float32)
+        with self._in_use():
+            batch = self._batch
+            batch.n_tokens = len(tokens)
+            for at, (sequence, position, token) in enumerate(tokens):
+                batch.token[at] = token
+                batch.pos[at] = position
+                batch.n_seq_id[at] = 1
+                batch.seq_id[at][0] = sequence
+                batch.logits[at] = wants_logits
+            if status := c.llama_decode(self._pointer, batch):
+                raise Failure(f"llama_decode returned {status}")
+            for at in range(len(logits)):
+                logits[at] = np.ctypeslib.as_array(c.llama_get_logits_ith(self._pointer, at), (self._weights.width,))
+        return logits
 
     def cut(self, sequence: int, length: int) -> bool:
-        """Keep so many tokens. A recurrent state cannot, and is then emptied."""
-        if length and c.llama_memory_seq_rm(self._memory, sequence, length, -1):
-            return True
-        c.llama_memory_seq_rm(self._memory, sequence, -1, -1)
-        return not length
+        """Keep the first `length` tokens. If that cannot be done, empty the sequence and return False."""
+        with self._in_use():
+            # A sliding window discards old positions, and llama.cpp would roll back past them without a word.
+            # A recurrent state has a single position, and llama.cpp itself refuses to roll that back.
+            first = c.llama_memory_seq_pos_min(self._memory, sequence)
+            last = c.llama_memory_seq_pos_max(self._memory, sequence)
+            has_discarded = 0 < first < last
+            if length and not has_discarded and c.llama_memory_seq_rm(self._memory, sequence, length, -1):
+                return True
+            c.llama_memory_seq_rm(self._memory, sequence, -1, -1)
+        return length == 0
 
     def copy(self, sequence: int, source: "Context", its_sequence: int) -> None:
         """From a context with as many sequences."""
-        state = (ctypes.c_uint8 * c.llama_state_seq_get_size(source._pointer, its_sequence))()
-        size = c.llama_state_seq_get_data(source._pointer, state, len(state), its_sequence)
-        if not c.llama_state_seq_set_data(self._pointer, state, size, sequence):
-            raise Failure("a cache could not be copied")
+        with self._in_use(), source._in_use():
+            state = (ctypes.c_uint8 * c.llama_state_seq_get_size(source._pointer, its_sequence))()
+            size = c.llama_state_seq_get_data(source._pointer, state, len(state), its_sequence)
+            if not c.llama_state_seq_set_data(self._pointer, state, size, sequence):
+                raise Failure("a cache could not be copied")
+
+    @contextlib.contextmanager
+    def _in_use(self) -> Iterator[None]:
+        """A background thread may still be writing a text when the program ends, and contexts are freed."""
+        with self._lock:
+            if not self._finalizer.alive:
+                raise Failure("the program is ending")
+            yield
 
 
-def _free(context: Any, batch: Any, weights: Weights) -> None:
-    """The weights must outlive the context."""
-    c.llama_batch_free(batch)
-    c.llama_free(context)
+def _free(context: Any, batch: Any, lock: contextlib.AbstractContextManager, weights: Weights) -> None:
+    """It is given the weights so that they outlive the context."""
+    with lock:
+        c.llama_batch_free(batch)
+        c.llama_free(context)
 
 
 if __name__ == "__main__":

@@ -11,9 +11,10 @@ from operator import attrgetter, itemgetter
 
 import torch
 
+from cftokens.backends.out_of_memory import explaining_memory
 from cftokens.backends.protocol import Texts, Tokens, common_length
 from cftokens.backends.transformers.lane import EncoderDecoderLane, Lane, Rules, Slot, StateLane, is_step
-from cftokens.backends.transformers.network import Network, explaining_memory
+from cftokens.backends.transformers.network import Network
 from cftokens.sampling.logit_columns import LogitColumns
 
 _CPU_CHUNK, _GPU_CHUNK = 256, 2048  # tokens in a pass that reads prompts

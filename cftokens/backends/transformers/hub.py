@@ -54,6 +54,10 @@ def adapter_config(name: ModelName, source: dict[str, Any]) -> dict[str, Any] | 
     return files.read_json(path) if path else None
 
 
+def adapter_weights_file(name: ModelName, source: dict[str, Any]) -> str | None:
+    return _file(name, "adapter_model.safetensors", source) or _file(name, "adapter_model.bin", source)
+
+
 def has_tokenizer(name: ModelName, source: dict[str, Any]) -> bool:
     return bool(_file(name, "tokenizer_config.json", source))
 

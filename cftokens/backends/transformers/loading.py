@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from cftokens.backends.cores import sharing_cores
-from cftokens.backends.transformers import arithmetic, hub, quantization, weights
+from cftokens.backends.transformers import adapters, arithmetic, hub, quantization, weights
 from cftokens.backends.transformers.model import TransformersModel
 from cftokens.backends.transformers.network import Network, context_of, unwrapped
 from cftokens.backends.transformers.tuning import tune
@@ -83,16 +83,10 @@ class Checkpoint:
         return TransformersModel(network, table, info)
 
     def _adapted(self, base: "Checkpoint", load: LoadOptions) -> tuple[Any, bool]:
-        import peft
-
-        config = hub.adapter_config(self.name, self.source) or {}
-        # Layers that the adapter replaces whole are copies of the base's, and must not round what they are given.
-        narrow = not (config.get("modules_to_save") or config.get("trainable_token_indices"))
         name = replace(self.name, name=base.name.name, revision=base.name.revision)
+        narrow = not adapters.replaces_layers(self.name, self.source)
         module, is_exact = weights.load_weights(name, load, base.source, narrow)
-        where = {key: value for key, value in self.source.items() if key != "trust_remote_code"}
-        with hub.explaining(self.name), hub.quietly():
-            return peft.PeftModel.from_pretrained(module, self.name.name, **where).eval(), is_exact
+        return adapters.apply(self.name, self.source, module, is_exact), is_exact
 
 
 class Borrowed:

@@ -9,9 +9,11 @@ from typing import Any
 import torch
 
 from cftokens.backends.cores import fit_threads
+from cftokens.backends.out_of_memory import explaining_memory
 from cftokens.backends.transformers import attention
 from cftokens.backends.transformers.cache import attention_windows, on_device
-from cftokens.core.errors import InputError, OutOfMemory, brief
+from cftokens.backends.transformers.precision import full_float32
+from cftokens.core.errors import InputError
 
 # Their decoders see relative positions only, so left padding moves nothing.
 _RELATIVE = ("t5", "mt5", "umt5")
@@ -20,19 +22,6 @@ _TRAINING_OUTPUTS = ("output_router_logits", "output_attentions", "output_hidden
 #: passes. A pass of several rows loses more to unpacked weights, and counts once for each row, up to the second number.
 _PASSES_BEFORE_PACKING = 8
 _MOST_PASSES_A_PASS = 8
-
-
-@contextlib.contextmanager
-def explaining_memory(remedy: str) -> Iterator[None]:
-    try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        signs = ("out of memory", "allocate memory", "not enough memory", "bad_alloc", "alloc_failed")
-        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and not any(
-            sign in str(error).lower() for sign in signs
-        ):
-            raise
-        raise OutOfMemory(f"Out of memory ({brief(error)[:80]}). {remedy}") from None
 
 
 class Network:
@@ -61,8 +50,8 @@ class Network:
         self.counts_padding = bool(getattr(text, "attn_temperature_tuning", False))
         #: The length past which positions are encoded in another way, if there is one.
         self.switch: int = text.floor_scale - 1 if self.counts_padding else 0
-        if _rope(text).get("rope_type") == "longrope":
-            self.switch = _rope(text)["original_max_position_embeddings"]
+        if rope_of(text).get("rope_type") == "longrope":
+            self.switch = rope_of(text)["original_max_position_embeddings"]
         #: Outputs that training may have left on. Some break a cached pass.
         self._unwanted = {name: False for name in _TRAINING_OUTPUTS if getattr(text, name, False)}
         starts = (
@@ -138,7 +127,7 @@ class Network:
         try:
             for module in training:
                 module.training = False
-            with torch.no_grad(), attention.without_cudnn(self.device):
+            with torch.no_grad(), full_float32(), attention.without_cudnn(self.device):
                 yield
         finally:
             for module in training:
@@ -147,13 +136,13 @@ class Network:
 
 def context_of(config: Any) -> int:
     limits = (getattr(config, name, None) for name in ("max_position_embeddings", "max_seq_len"))
-    limit, rope = next((limit for limit in limits if limit and limit > 0), 2**31), _rope(config)
+    limit, rope = next((limit for limit in limits if limit and limit > 0), 2**31), rope_of(config)
     if rope.get("rope_type") == "yarn":  # model cards say to add it, and to leave the old limit standing
         return max(limit, int((rope.get("factor") or 1) * (rope.get("original_max_position_embeddings") or limit)))
     return limit
 
 
-def _rope(config: Any) -> dict[str, Any]:
+def rope_of(config: Any) -> dict[str, Any]:
     rope = getattr(config, "rope_parameters", None) or {}
     return rope.get("full_attention") or rope
 

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 import transformers
 
+from cftokens.backends.out_of_memory import explaining_memory, release_memory
 from cftokens.backends.transformers import arithmetic, devices, hub, quantization
-from cftokens.backends.transformers.network import explaining_memory
 from cftokens.core.errors import InputError, warn
 from cftokens.core.names import QUANTIZATIONS, LoadOptions, ModelName
 
@@ -46,12 +46,18 @@ def load_weights(name: ModelName, load: LoadOptions, source: dict[str, Any], nar
             )
     offloaded = set(getattr(model, "hf_device_map", {}).values()) & {"cpu", "disk"} if not on_cpu else set()
     if offloaded and width:  # accelerate brings offloaded weights back as they were loaded
-        del model
+        del model, report
+        release_memory()
         return load_weights(name, load, source, narrow=False)
     if offloaded:
         warn(f"{name.label} does not fit the GPUs. Part of it is offloaded ({', '.join(offloaded)}), which is slow.")
     _check_report(name, report)
     return model.eval().requires_grad_(False), is_exact
+
+
+def is_used(key: str) -> bool:
+    """Whether a weight of this name may take part in writing text."""
+    return not any(part in key for part in _UNUSED)
 
 
 def _model_class(config: Any) -> Any:
@@ -85,7 +91,7 @@ def _check_report(name: ModelName, report: dict[str, Any]) -> None:
         raise InputError(
             f"{name.label} lacks {len(missing)} weights, such as {missing[0]}. Name a whole language model."
         )
-    dropped = sorted(key for key in report["unexpected_keys"] if not any(part in key for part in _UNUSED))
+    dropped = sorted(key for key in report["unexpected_keys"] if is_used(key))
     if scale := next((key for key in dropped if "weight_scale" in key), None):
         raise quantization.unknown_quantizer(name, f"it has {scale}")
     if dropped:

@@ -1,1 +1,1 @@
-"""Models run by vLLM, with our race inside its sampler. Only `files` can be imported without vllm."""
+"""Models run by vLLM, with our race inside its sampler. Only `files` and `options` can be imported without vllm."""

@@ -1,7 +1,9 @@
 """vLLM's engine behind the protocol. It owns its loop: requests go in, and steps come out."""
 
 import contextlib
+import gc
 import itertools
+import os
 import sys
 import weakref
 from collections import defaultdict
@@ -16,34 +18,51 @@ from vllm.sampling_params import RequestOutputKind
 
 from cftokens.backends.protocol import Batch, LoopRequest, Model, OwnLoop, Texts, Tokens
 from cftokens.backends.transformers.loading import Checkpoint
+from cftokens.backends.transformers.network import rope_of
+from cftokens.backends.vllm import options
 from cftokens.backends.vllm.processor import OWN_REQUEST, PREFIX, SETTINGS
-from cftokens.core.errors import Error, InputError, brief
+from cftokens.core.errors import Error, InputError, Note, brief, warn
 from cftokens.core.names import VLLM, LoadOptions
 from cftokens.core.options import check_names
 from cftokens.core.trace import ModelInfo, Step
 from cftokens.sampling.device_race import Entrant
 from cftokens.sampling.logit_columns import LogitColumns
 
-_CHANGING = ("kv_cache_dtype", "hf_overrides")  # options that make it another model
 _POSITIONS_AT_ONCE = 32
+#: vLLM reserves memory at start-up for so many log-probabilities of every prompt token. We ask for none of those.
+_LOGPROBS_AT_START = 20
 
 
 class VllmModel(Model):
     has_encoder, takes_rows, rolls_back, batch_invariant = False, True, False, False
 
     def __init__(self, checkpoint: Checkpoint, load: LoadOptions) -> None:
-        name, given = checkpoint.name, dict(load.backend_options or {})
-        self.table, self._engine = checkpoint.table(), _Engine(_arguments(checkpoint, load))
+        name = checkpoint.name
+        arguments = _arguments(checkpoint, load)
+        self.table = checkpoint.table()
+        self._engine = _Engine(arguments)
         config = self._engine.config.model_config
         self.context, self.own_loop_rows = config.max_model_len, 2 * self._engine.config.scheduler_config.max_num_seqs
         self.size = 12 * config.get_total_num_hidden_layers() * config.get_hidden_size() ** 2  # about
         self.columns = LogitColumns(self.table, config.get_vocab_size(), torch.device("cpu"))
         dtype = str(config.dtype).removeprefix("torch.")
         self.keeps_tokens = dtype == "float32" or bool(vllm.envs.VLLM_BATCH_INVARIANT)
-        place = self._engine.config.device_config.device_type, self.table.fingerprint
-        self.info = ModelInfo(name.label, name.name, checkpoint.revision, dtype, config.quantization, None, *place)
-        changing = {key: given[key] for key in _CHANGING if key in given}
-        self.info = replace(self.info, backend=VLLM, backend_options=changing or None)
+        if _stored_dtype(checkpoint) == "bfloat16" and arguments["dtype"] == "auto" and dtype != "bfloat16":
+            warn(f"This device has no bfloat16, so vLLM runs {name.label} in {dtype}.", Note)
+        has_longrope = rope_of(checkpoint.config().get_text_config()).get("rope_type") == "longrope"
+        self.info = ModelInfo(
+            label=name.label,
+            name=name.name,
+            revision=checkpoint.revision,
+            dtype=dtype,
+            quantization=config.quantization,
+            int8_threshold=None,
+            device=self._engine.config.device_config.device_type,
+            vocabulary=self.table.fingerprint,
+            arithmetic="stock",
+            backend=VLLM,
+            backend_options=options.recorded(load.backend_options or {}, has_longrope),
+        )
 
     def batch(self) -> Batch:
         return _Logits(self._engine, self.columns)
@@ -56,7 +75,8 @@ class VllmModel(Model):
 
 
 def _arguments(checkpoint: Checkpoint, load: LoadOptions) -> dict[str, Any]:
-    name, config, given = checkpoint.name, checkpoint.config(), dict(load.backend_options or {})
+    name = checkpoint.name
+    given = dict(load.backend_options or {})
     ours = {
         "model": name.name,
         "tokenizer": name.name,
@@ -65,14 +85,15 @@ def _arguments(checkpoint: Checkpoint, load: LoadOptions) -> dict[str, Any]:
         "trust_remote_code": load.trust_remote_code,
         "logits_processors": ["cftokens.backends.vllm.processor:Processor"],
         "logprobs_mode": "processed_logits",
-        "max_logprobs": -1,
+        "max_logprobs": _LOGPROBS_AT_START,
         "generation_config": "vllm",
     }
     for key in given.keys() & ours.keys():
         raise InputError(f"--backend-option cannot set {key}, which cftokens sets. Drop it.")
     check_names(given, list(vllm.EngineArgs.__dataclass_fields__))
-    stored = getattr(config, "dtype", None) or getattr(config.get_text_config(), "dtype", None) or "auto"
-    dtype = name.dtype or given.get("dtype") or str(stored).removeprefix("torch.")
+    stored = _stored_dtype(checkpoint)
+    # `auto` keeps bf16 where the GPU has it. On an older one, such as a T4, it takes fp16 if the model can bear that.
+    dtype = name.dtype or given.get("dtype") or ("auto" if stored == "bfloat16" else stored)
     usual = {
         "download_dir": load.cache_dir and str(load.cache_dir),
         "disable_log_stats": True,
@@ -81,14 +102,26 @@ def _arguments(checkpoint: Checkpoint, load: LoadOptions) -> dict[str, Any]:
     return usual | given | ours | {"dtype": dtype}
 
 
+def _stored_dtype(checkpoint: Checkpoint) -> str:
+    config = checkpoint.config()
+    stored = getattr(config, "dtype", None) or getattr(config.get_text_config(), "dtype", None) or "auto"
+    return str(stored).removeprefix("torch.")
+
+
 class _Engine:
     """Several callers may have requests under way, so each one's outputs wait until it asks."""
 
     def __init__(self, arguments: dict[str, Any]) -> None:
+        # An engine that shuts down takes vLLM's process groups with it. A dead one must not do so during this start.
+        gc.collect()
+        if arguments["dtype"] in ("float32", "float", torch.float32):
+            os.environ.setdefault("TRITON_F32_DEFAULT", "ieee")  # or Triton's attention rounds its inputs to TF32
         with _explaining("start"), contextlib.redirect_stdout(sys.stderr):
             self._engine = vllm.LLM(**arguments).llm_engine
         weakref.finalize(self, self._engine.engine_core.shutdown)
         self.config, self._ids = self._engine.vllm_config, map(str, itertools.count())
+        # From here on, the limit serves only to check requests. `_Logits` asks for all logits of a few positions.
+        self.config.model_config.max_logprobs = -1
         self._has_failed = False
         self.outputs: dict[str, list[Any]] = {}
         #: Requests that nobody waits for any more. A finaliser may add to it at any time.
