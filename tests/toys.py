@@ -97,6 +97,18 @@ def perturbed(kind="llama", amount=0.05, **changes):
     return model, tokenizer
 
 
+def scripted(*pieces, template=TEMPLATE, special=()):
+    """A model that writes these pieces, which must all differ, and stops. `special` are control tokens."""
+    tokenizer = byte_tokenizer(template)
+    tokenizer.add_tokens(list(special), special_tokens=True)
+    tokenizer.add_tokens([piece for piece in pieces if piece not in tokenizer.get_vocab()])
+    tokens = tokenizer.convert_tokens_to_ids(list(pieces))
+    following = torch.full((len(tokenizer),), tokens[0])
+    following[tokens] = torch.tensor([*tokens[1:], tokenizer.eos_token_id])
+    logits = 40.0 * torch.nn.functional.one_hot(following, len(tokenizer))
+    return Chain(logits, [tokenizer.eos_token_id]), tokenizer
+
+
 def saved(pair, folder):
     for part in pair:
         part.save_pretrained(folder)

@@ -1,15 +1,14 @@
 """A conversation of several turns."""
 
-import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Unpack
 
 from cftokens.api._session import session
 from cftokens.api.keywords import ChatKeywords, RawKeywords
 from cftokens.backends.pool import ModelLike, paired
-from cftokens.core.errors import InputError
+from cftokens.core.errors import InputError, warn
 from cftokens.core.names import DEFAULT_MODEL
-from cftokens.core.prompt import ChatOptions, Prompt, PromptLike
+from cftokens.core.prompt import ChatOptions, Prompt, PromptLike, messages_of
 from cftokens.core.trace import Trace
 from cftokens.engine.batcher import Listener
 from cftokens.engine.conversation import keeping_cache, next_prompt, turn_seed
@@ -36,10 +35,8 @@ class Chat:
 
     def send(self, message: Turn, on_text: Callable[[str], object] | None = None) -> Trace:
         """The model's next turn. After Ctrl-C, the conversation is as it was."""
-        sent = copy.deepcopy([message] if isinstance(message, Mapping) else message)
-        if sent is None:
-            raise InputError("There is no message. Give a text.")
-        prompt = next_prompt(self.traces[-1], sent) if self.traces else self._opening.changed(sent)
+        sent = _copied(message)
+        prompt = next_prompt(self.traces[-1], sent, self._model.table) if self.traces else self._opening.changed(sent)
         request = self._arm.request(prompt, turn_seed(self._arm.settings.seed, len(self.traces)))
         self.traces.append(generate_one(request, Listener(on_text)))
         if not self._sent and prompt.system is not None:  # it belongs to the whole conversation, however it came
@@ -76,6 +73,37 @@ class Chat:
         other._opening = self._opening.changed(**ChatOptions.among(changes))
         if model is None and not changes and turn is not None and not self._model.info.in_memory:
             other.traces, other._sent = self.traces[:turn], self._sent[:turn]
-        for again in sent[len(other.traces) :]:
+        for number in range(len(other.traces), len(sent)):
+            again = _copied(sent[number])
+            if number:
+                again = _answering(again, self.traces[number - 1], other.traces[-1])
             other.send(again)
         return other
+
+
+def _copied(turn: Turn) -> PromptLike:
+    """A text, or messages that the caller can no longer change."""
+    if turn is None:
+        raise InputError("There is no message. Give a text.")
+    if isinstance(turn, str):
+        return turn
+    return [message.for_template() for message in messages_of(turn if isinstance(turn, Sequence) else [turn])]
+
+
+def _answering(turn: PromptLike, factual: Trace, counterfactual: Trace) -> PromptLike:
+    """Tools are not run again. Their recorded results go to the counterfactual's calls, which may have other ids."""
+    if isinstance(turn, str) or not any(message["role"] == "tool" for message in turn):
+        return turn
+    old_calls = factual.tool_calls
+    new_calls = counterfactual.tool_calls
+    if [call["function"] for call in old_calls] != [call["function"] for call in new_calls]:
+        warn(
+            "The counterfactual made other tool calls than the conversation did, but gets the results that were sent"
+            " then. To run the tools again, send the turns to a new Chat."
+        )
+    new_ids = {old["id"]: new["id"] for old, new in zip(old_calls, new_calls, strict=False)}
+    messages = [dict(message) for message in turn]
+    for message in messages:
+        if str(message.get("tool_call_id")) in new_ids:
+            message["tool_call_id"] = new_ids[message["tool_call_id"]]
+    return messages

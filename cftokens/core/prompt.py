@@ -47,6 +47,10 @@ class Message:
     #: Its other keys, such as `tool_calls` and `name`.
     extra: dict[str, Any] | None = field(default=None, hash=False, metadata=SPARSE)
 
+    @property
+    def tool_calls(self) -> list[dict[str, Any]]:
+        return (self.extra or {}).get("tool_calls") or []
+
     def for_template(self) -> dict[str, Any]:
         return {"role": self.role, "content": self.content, **(self.extra or {})}
 
@@ -143,13 +147,21 @@ def tools_of(tools: Tools) -> list[dict[str, Any]]:
 def messages_of(prompt: Any) -> tuple[Message, ...]:
     if isinstance(prompt, str):
         return (Message("user", check_text(prompt, "The prompt")),)
-    if not (isinstance(prompt, Sequence) and prompt and all(isinstance(item, Mapping) for item in prompt)):
+    messages = list(map(_plain, prompt)) if isinstance(prompt, Sequence) else []
+    if not (messages and all(isinstance(message, Mapping) for message in messages)):
         raise InputError('A prompt is a text, or a list of messages like {"role": "user", "content": "Hi"}.')
-    return tuple(_message(message, number) for number, message in enumerate(prompt, 1))
+    return tuple(_message(message, number) for number, message in enumerate(messages, 1))
+
+
+def _plain(value: Any) -> Any:
+    """The openai client gives its messages and tool calls as pydantic objects."""
+    return value.model_dump(exclude_none=True) if hasattr(value, "model_dump") else value
 
 
 def _message(given: Mapping[str, Any], number: int) -> Message:
     extra = {key: value for key, value in given.items() if key not in ("role", "content") and value is not None}
+    if "tool_calls" in extra:
+        extra["tool_calls"] = _tool_calls(extra["tool_calls"], number)
     content = given.get("content", "" if "tool_calls" in extra else None)
     if isinstance(content, list):  # OpenAI's parts
         texts: list[Any] = [part.get("text") if isinstance(part, dict) else part for part in content]
@@ -160,6 +172,16 @@ def _message(given: Mapping[str, Any], number: int) -> Message:
         check_text(content, f"The content of message {number}")
     role = check_text(given.get("role"), f"The role of message {number}")
     return Message(role, content, _as_json(extra, f"Message {number}") if extra else None)
+
+
+def _tool_calls(given: Any, number: int) -> list[Any]:
+    calls = list(map(_plain, given)) if isinstance(given, list | tuple) else [None]
+    if not all(isinstance(call, Mapping) and isinstance(call.get("function", call), Mapping) for call in calls):
+        raise InputError(
+            f"The `tool_calls` of message {number} cannot be read."
+            ' Give a list of calls like {"type": "function", "function": {"name": ..., "arguments": ...}}.'
+        )
+    return calls
 
 
 def _as_json(value: Any, what: str) -> Any:

@@ -16,7 +16,7 @@ from cftokens.core.settings import Settings
 
 FORMAT = 1
 NOISE_VERSION = 1
-_UNSPLIT: Any = object()  # release 1 stored the text alone
+_NOT_STORED: Any = object()  # stands for a field that an earlier release did not write
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,20 +141,39 @@ class Trace(Viewable):
     sample: int | None = field(default=None, metadata=SPARSE)
     #: The output in two parts, with any markers that `text` lacks. Without thinking, `reasoning` is None.
     reasoning: str | None = None
-    reply: str = _UNSPLIT
+    reply: str = _NOT_STORED
     #: Of a conversation in a run: the turns before this one.
     earlier: "tuple[Trace, ...]" = field(default=(), metadata=SPARSE)
     #: Of a counterfactual: what was changed, in words.
     changes: tuple[str, ...] = field(default=(), metadata=SPARSE)
+    #: The calls in the reply, in OpenAI's form.
+    tool_calls: list[dict[str, Any]] = _NOT_STORED
 
     def __post_init__(self) -> None:
-        if self.reply is _UNSPLIT:
-            parsed = replies.parse(self.text)
-            object.__setattr__(self, "reasoning", parsed.reasoning)
-            object.__setattr__(self, "reply", parsed.reply)
+        if self.tool_calls is not _NOT_STORED and self.reply is not _NOT_STORED:
+            return
+        parsed = replies.stored_parts(self.text, self.reasoning, None if self.reply is _NOT_STORED else self.reply)
+        object.__setattr__(self, "reasoning", parsed.reasoning)
+        object.__setattr__(self, "reply", parsed.reply)
+        object.__setattr__(self, "tool_calls", self._calls_with_ids())
+
+    def _calls_with_ids(self) -> list[dict[str, Any]]:
+        """The ids repeat with the seed. They differ between the turns of a conversation, even under one seed."""
+        turn = sum(message.role == "assistant" for message in self.prompt.messages)
+        calls = self._split_reply().calls
+        return [call.for_openai(replies.call_id(self.seed, turn, number)) for number, call in enumerate(calls)]
+
+    def _split_reply(self) -> replies.SplitReply:
+        prefill = replies.prefilled_reply(self.prompt.prefill, self.reasoning)
+        return replies.split_calls(self.reply, self.prompt.tools, prefill)
 
     def __repr__(self) -> str:
         return f"Trace(model={self.model.label!r}, seed={self.seed}, text={self.text!r})"
+
+    @property
+    def content(self) -> str:
+        """The reply without its tool calls."""
+        return self._split_reply().content
 
     @property
     def forced(self) -> int:

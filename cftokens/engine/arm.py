@@ -86,7 +86,8 @@ class Request:
 
     def next_turn(self, trace: Trace) -> "Request":
         earlier = (*self.earlier, replace(trace, earlier=(), id=None, sample=None))
-        request = self.arm.request(next_prompt(trace, self.later[0]), turn_seed(earlier[0].seed, len(earlier)))
+        prompt = next_prompt(trace, self.later[0], self.arm.model.table)
+        request = self.arm.request(prompt, turn_seed(earlier[0].seed, len(earlier)))
         return replace(request, id=self.id, sample=self.sample, earlier=earlier, later=self.later[1:])
 
     def noise(self) -> Coupling:
@@ -107,7 +108,8 @@ class Request:
         model, prefill = self.arm.model, self.prompt.prefill
         opening = replies.opening_of(model.table.shown(self.prompt_ids[-len(prefill.encode()) - 16 :]), prefill)
         stops = self.arm.settings.stop
-        return Writer(model.table, stops, model.strips_space(self.prompt), self.forced_length, opening)
+        strips_space = model.strips_space(self.prompt)
+        return Writer(model.table, stops, strips_space, self.forced_length, opening, self.prompt.tools)
 
     def check_allowed(self, tokens: Tokens, what: str) -> None:
         """Refuse a given beginning of the text that the constraint forbids."""

@@ -20,6 +20,30 @@ class Listener:
     text: Callable[[str], object] | None = None
     #: Gets what a decoder reports.
     report: Callable[[Any], object] | None = None
+    #: Whether `text` gets the thinking and the content alone, without markers and tool calls.
+    in_parts: bool = False
+
+
+class _Streamed:
+    """What a listener has been told. A job that starts again writes the same text, which is not told twice."""
+
+    def __init__(self) -> None:
+        self._told = ""
+        self._written = ""
+
+    def start_again(self) -> None:
+        self._written = ""
+
+    def untold(self, piece: str) -> str:
+        """The part of a newly written piece that the listener has not had."""
+        self._written += piece
+        if self._told.startswith(self._written):
+            return ""
+        if not self._written.startswith(self._told):
+            raise Error("The text had to start again, and rounding made it come out differently. Ask again.")
+        new = self._written[len(self._told) :]
+        self._told = self._written
+        return new
 
 
 class Job:
@@ -30,14 +54,14 @@ class Job:
         self.listener = listener or Listener()
         #: Set once it has finished.
         self.trace: Trace | None = None
-        self._streamed = ""
+        self._streamed = _Streamed()
 
     def start(self) -> Row:
-        """Begin with a new row. A job that starts again writes the same text, and does not stream it twice."""
+        """Begin with a new row."""
         self.row = self.request.row()
         self.row.report = self.listener.report
         self.writer = self.request.writer()
-        self._settled = ""
+        self._streamed.start_again()
         return self.row
 
     def stream(self) -> None:
@@ -47,13 +71,16 @@ class Job:
         if self.request.arm.settings.decoder == "power" and self.trace is None:
             return  # a chain rewrites its text until it ends
         self.writer.write(self.row.steps)
-        self._settled += self.writer.unsent_text()
-        if not (self._settled.startswith(self._streamed) or self._streamed.startswith(self._settled)):
-            raise Error("The text had to start again, and rounding made it come out differently. Ask again.")
-        piece = self._settled[len(self._streamed) :]
-        if piece:
-            self._streamed = self._settled
-            self.listener.text(Thought(piece) if self.writer.parsed().is_thinking else piece)
+        for piece in self._unsent_pieces():
+            new = self._streamed.untold(piece)
+            if new:
+                self.listener.text(Thought(new) if isinstance(piece, Thought) else new)
+
+    def _unsent_pieces(self) -> list[str]:
+        if self.listener.in_parts:
+            return self.writer.unsent_parts()
+        text = self.writer.unsent_text()
+        return [Thought(text) if self.writer.parsed().is_thinking else text]
 
     def finish_turn(self) -> None:
         """The row has ended. So has the job, unless the user has more to say."""

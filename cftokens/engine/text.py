@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from cftokens.core import replies
+from cftokens.core.errors import warn
 from cftokens.core.trace import Step
 from cftokens.vocabulary.table import TextStream, TokenTable
 
@@ -44,14 +46,31 @@ class Writer:
     """Gives steps their text as they come. The text leaves out the stop string that ended it, but no forced text."""
 
     def __init__(
-        self, table: TokenTable, stops: tuple[str, ...], strip_space: bool, forced_length: int, opening: str = ""
+        self,
+        table: TokenTable,
+        stops: tuple[str, ...],
+        strip_space: bool,
+        forced_length: int,
+        opening: str = "",
+        tools: list[dict[str, Any]] | None = None,
     ) -> None:
-        self._forced_length, self._opening = forced_length, opening
+        #: How the prompt began the model's turn.
+        self.opening = opening
         self.opens_in_thought = not replies.parse("?", opening).reply
-        self._table, self._stops, self._stream = table, stops, TextStream(strip_space)
         self.steps: list[Step] = []
-        self.text = self._marked = ""  # the second has the markers that are special tokens
-        self._told = 0
+        self.text = ""
+        self._table = table
+        self._stops = stops
+        self._forced_length = forced_length
+        self._stream = TextStream(strip_space)
+        self._parts = replies.Stream(opening, tools)
+        #: The text, with the markers that are special tokens.
+        self._marked = ""
+        #: How many characters of the text, and of the marked text, have been sent.
+        self._text_sent = 0
+        self._marked_sent = 0
+        self._is_closed = False
+        self._has_sent_all_parts = False
 
     def write(self, steps: Sequence[Step]) -> None:
         """`steps` are all the steps so far."""
@@ -59,11 +78,11 @@ class Writer:
             text = self._stream.feed(self._table.pieces[step.token_id])
             self.steps.append(replace(step, text=text, partial=self._stream.inside_character))
             self.text += text
-            self._marked += text or self._table.markers.get(step.token_id, "")
+            self._marked += self._marked_text(self.steps[-1])
 
     def parsed(self) -> replies.Parsed:
         """The output so far."""
-        return replies.parse(self._marked, self._opening)
+        return replies.parse(self._marked, self.opening)
 
     def close(self, finish_reason: str) -> None:
         if finish_reason == "stop_string":
@@ -74,14 +93,46 @@ class Writer:
             self.steps[-1] = replace(self.steps[-1], text=self.steps[-1].text + rest)
             self.text += rest
         self._stops = ()
-        self._marked = "".join(step.text or self._table.markers.get(step.token_id, "") for step in self.steps)
+        self._marked = "".join(map(self._marked_text, self.steps))
+        self._is_closed = True
+        if finish_reason == "stop_string" and self.parsed().is_thinking:
+            warn(
+                "A stop string ended a text while the model was still thinking, so it has no reply and counts as cut"
+                " off. Drop --stop, or choose a string that the thinking does not hold."
+            )
 
     def unsent_text(self) -> str:
         """The text since the last call, short of anything that may yet become a stop string."""
-        starts = (n for stop in self._stops for n in range(len(stop)) if self.text.endswith(stop[:n]))
-        end = max(len(self.text) - max(starts, default=0), self._told)
-        text, self._told = self.text[self._told : end], end
+        end = max(len(self.text) - self._unsettled(), self._text_sent)
+        text = self.text[self._text_sent : end]
+        self._text_sent = end
         return text
+
+    def unsent_parts(self) -> list[str]:
+        """Like `unsent_text`, but each piece is a `Thought` or else content. Markers and tool calls are left out."""
+        if self._has_sent_all_parts:
+            return []
+        end = len(self._marked)
+        unsettled = self._unsettled()
+        for step in reversed(self.steps):
+            if not unsettled:
+                break
+            held = min(len(step.text), unsettled)
+            end -= held if step.text else len(self._marked_text(step))
+            unsettled -= held
+        parts = self._parts.feed(self._marked[self._marked_sent : end])
+        self._marked_sent = max(end, self._marked_sent)
+        if self._is_closed:
+            parts += self._parts.close()
+            self._has_sent_all_parts = True
+        return parts
+
+    def _marked_text(self, step: Step) -> str:
+        return step.text or self._table.markers.get(step.token_id, "")
+
+    def _unsettled(self) -> int:
+        """How many characters at the end of the text may yet become a stop string."""
+        return max((n for stop in self._stops for n in range(len(stop)) if self.text.endswith(stop[:n])), default=0)
 
     def _cut(self, length: int) -> None:
         self.text = self.text[:length]

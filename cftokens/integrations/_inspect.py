@@ -1,5 +1,6 @@
 """The model provider `cftokens/MODEL` of Inspect, which imports this module whenever it starts."""
 
+import json
 import weakref
 from collections import Counter
 from typing import Any
@@ -19,14 +20,15 @@ from inspect_ai.model import (
 )
 from inspect_ai.tool import ToolCall
 
+from cftokens.core import replies
 from cftokens.core.errors import InputError
 from cftokens.core.prompt import Prompt
-from cftokens.core.replies import Parsed
 from cftokens.core.trace import Trace
 
 _SAME_NAMES = ("seed", "temperature", "top_k", "top_p", "presence_penalty")
 _REASONS: dict[str, Any] = {"length": "max_tokens", "context": "model_length"}
 _CALLS_AT_ONCE = 64
+_UNREADABLE = "The tool call could not be read. Write it again, in the form that came with the tools."
 
 
 @modelapi(name="cftokens")
@@ -60,7 +62,7 @@ class Provider(ModelAPI):
         """Calls share the engine's running batch."""
         sample = self._sample(input, tools if tool_choice != "none" else [], config)
         trace = await anyio.to_thread.run_sync(self._harness.answer, sample, self._engine, limiter=self._threads)
-        return self._output(trace, bool(tools))
+        return self._output(trace, bool(tools) and tool_choice != "none")
 
     def _sample(self, messages: list[Any], tools: list[Any], config: GenerateConfig) -> Any:
         from cftokens.integrations._harness import Sample
@@ -81,12 +83,8 @@ class Provider(ModelAPI):
         return Sample(id, active.epoch - 1 if active else 0, prompt, settings, active and active.sample.target)
 
     def _output(self, trace: Trace, has_tools: bool) -> ModelOutput:
-        parsed = Parsed(trace.reasoning, trace.reply)
-        found = [
-            ToolCall(f"{trace.seed}-{number}", call.name, call.arguments, parse_error=call.error)
-            for number, call in enumerate(parsed.tool_calls if has_tools else ())
-        ]
-        reply = parsed.content if found else parsed.reply
+        found = _tool_calls(trace) if has_tools else []
+        reply = trace.content if found else trace.reply
         content = [ContentReasoning(reasoning=trace.reasoning), ContentText(text=reply)] if trace.reasoning else reply
         message = ChatMessageAssistant(
             content=content, tool_calls=found or None, model=self.model_name, source="generate"
@@ -99,12 +97,29 @@ class Provider(ModelAPI):
         return ModelOutput(model=self.model_name, choices=[choice], usage=usage)
 
 
+def _tool_calls(trace: Trace) -> list[ToolCall]:
+    """Inspect tells the model of a call that cannot be read, so that it can try again."""
+    calls = [
+        ToolCall(call["id"], call["function"]["name"], json.loads(call["function"]["arguments"]))
+        for call in trace.tool_calls
+    ]
+    for number in range(replies.split_calls(trace.reply, trace.prompt.tools).unreadable):
+        id = replies.call_id(trace.seed, len(trace.prompt.messages), "unreadable", number)
+        calls.append(ToolCall(id, "unknown", {}, parse_error=_UNREADABLE))
+    return calls
+
+
 def _message(message: Any) -> dict[str, Any]:
     if not isinstance(message.content, str) and any(part.type not in ("text", "reasoning") for part in message.content):
         raise InputError("A message holds something other than text. Remove images and audio.")
-    calls = [
-        {"type": "function", "function": {"name": call.function, "arguments": call.arguments}}
-        for call in getattr(message, "tool_calls", None) or ()
-    ]
-    failure = getattr(message, "error", None)
-    return {"role": message.role, "content": failure.message if failure else message.text, "tool_calls": calls or None}
+    converted = {"role": message.role, "content": message.text}
+    if message.role == "tool":
+        converted |= {"tool_call_id": message.tool_call_id, "name": message.function}
+        if message.error:
+            converted["content"] = message.error.message
+    if message.role == "assistant" and message.tool_calls:
+        converted["tool_calls"] = [
+            {"id": call.id, "type": "function", "function": {"name": call.function, "arguments": call.arguments}}
+            for call in message.tool_calls
+        ]
+    return converted

@@ -5,6 +5,7 @@ import itertools
 import re
 import unicodedata
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jinja2
@@ -12,16 +13,49 @@ import jinja2
 from cftokens.core import replies
 from cftokens.core.errors import InputError, brief, warn
 from cftokens.core.prompt import Message, Prompt
+from cftokens.vocabulary import tool_turns
 from cftokens.vocabulary.table import TokenTable
 
 # Stands in for a control token's spelling while the template and the tokenizer do their work.
 _STAND_IN = "qzcftoken{}qz"
 _STAND_INS = re.compile(_STAND_IN.format(r"(\d+)").encode())
 _DATE_CODES = [f"%{flag}{code}" for code in "aAbBcCdDeFgGhHIjmMpRSTuUVwWxXyYzZ" for flag in ("", "-")]
+# What gives away a template's format of tool calls. The first that is found counts.
+_CALL_FORMATS = {
+    "<|channel|>": "gpt-oss",
+    "<|tool_call>": "gemma",
+    "[TOOL_CALLS]": "mistral",
+    "<parameter=": "qwen",
+    "<arg_key>": "unknown",
+    "<tool_call>": "hermes",
+    "<|start_header_id|>": "llama",
+}
 
 
 def uses_template(table: TokenTable, prompt: Prompt) -> bool:
     return not prompt.raw and bool(table.tokenizer.chat_template)
+
+
+def call_format(table: TokenTable) -> str | None:
+    """The form of tool calls that the chat template teaches, or "unknown". None if the template ignores tools."""
+    if not table.tokenizer.chat_template:
+        return None
+    template = table.tokenizer.get_chat_template(tools=[{}])  # a model may have a template of its own for tools
+    if "tools" not in template:
+        return None
+    return next((name for sign, name in _CALL_FORMATS.items() if sign in template), "unknown")
+
+
+def takes_tool_calls(table: TokenTable, prompt: Prompt) -> bool:
+    """Whether the chat template reads a message's `tool_calls`."""
+    return tool_turns.reads_calls(_template(table, prompt))
+
+
+def thought_openers(table: TokenTable) -> list[str]:
+    """The markers with which this model may begin to think: those in its chat template or its vocabulary."""
+    template = str(table.tokenizer.chat_template or "")
+    spellings = set(table.spellings.values())
+    return [opener for opener in (*replies.THOUGHT_MARKERS, "<|channel|>") if opener in template or opener in spellings]
 
 
 def strips_space(table: TokenTable, prompt: Prompt) -> bool:
@@ -38,6 +72,8 @@ def encode_prompt(table: TokenTable, prompt: Prompt) -> list[int]:
     ids = _restore(table, ids, typed) if typed else ids
     _warn_of_losses(table, prompt, ids)
     _warn_of_unused(table, prompt)
+    if prompt.prefill and uses_template(table, prompt):
+        _warn_of_misplaced_prefill(table, prompt)
     return ids or [i for i in (table.tokenizer.bos_token_id, table.tokenizer.eos_token_id) if i is not None][:1]
 
 
@@ -60,21 +96,39 @@ def _checked_rendering(table: TokenTable, prompt: Prompt) -> str:
             raise InputError("This model's chat template takes no system prompt. Put that text in the user's message.")
     if isinstance(text, Exception):
         raise InputError(f"The model's chat template refused the messages ({brief(text)}). Change them, or use --raw.")
-    for role in dict.fromkeys(message.role for message in prompt.messages if message.content and not message.extra):
+    # A template may leave out the words that came with a call, but nothing else.
+    spoken = [one for one in prompt.messages if one.content and not (one.role == "assistant" and one.extra)]
+    for role in dict.fromkeys(message.role for message in spoken):
         others = tuple(replace(one, content=f"{one.content}?") if one.role == role else one for one in prompt.messages)
-        if role != "user" and _render(table, replace(prompt, messages=others)) == text:
-            raise InputError(f"This model's chat template drops messages of the role {role!r}. Give them another role.")
+        if role == "user" or _render(table, replace(prompt, messages=others)) != text:
+            continue
+        remedy = "Give them another role"
+        if role == "tool":
+            remedy = (
+                "Put each after the assistant's message that holds its call in `tool_calls`, or give it another role"
+            )
+        raise InputError(f"This model's chat template drops messages of the role {role!r}. {remedy}.")
     return text
 
 
+def _template(table: TokenTable, prompt: Prompt) -> str:
+    return table.tokenizer.get_chat_template(tools=prompt.tools) if uses_template(table, prompt) else ""
+
+
 def _render(table: TokenTable, prompt: Prompt) -> str | Exception:
+    render = partial(_render_messages, table, prompt)
+    messages = [message.for_template() for message in prompt.messages]
+    return render(tool_turns.fitted(messages, _template(table, prompt), render))
+
+
+def _render_messages(table: TokenTable, prompt: Prompt, messages: tool_turns.Messages) -> str | Exception:
     try:
         return table.tokenizer.apply_chat_template(
-            [message.for_template() for message in prompt.messages],
+            messages,
             tools=prompt.tools,
             tokenize=False,
             add_generation_prompt=True,
-            chat_template=_dated(table.tokenizer.get_chat_template(tools=prompt.tools), prompt.date),
+            chat_template=_dated(_template(table, prompt), prompt.date),
             **prompt.chat_options or {},
         )
     except (jinja2.TemplateError, TypeError, ValueError, IndexError) as error:
@@ -136,11 +190,49 @@ def _warn_of_losses(table: TokenTable, prompt: Prompt, ids: list[int]) -> None:
 
 
 def _warn_of_unused(table: TokenTable, prompt: Prompt) -> None:
-    template = table.tokenizer.get_chat_template(tools=prompt.tools) if uses_template(table, prompt) else ""
-    calls = any("tool_calls" in (message.extra or ()) for message in prompt.messages)
-    for name in (*["tools"] * bool(prompt.tools), *["tool_calls"] * calls, *(prompt.chat_options or ())):
+    template = _template(table, prompt)
+    names = list(prompt.chat_options or ())
+    if prompt.tools:
+        names.append("tools")
+    if not template and any(message.tool_calls for message in prompt.messages):
+        names.append("tool_calls")
+    for name in names:
         if name not in template:
             cause = "its chat template does not use that" if template else "that takes a chat template"
             warn(f"The model will not see `{name}`: {cause}.")
     if template and prompt.messages[-1].role == "assistant" and not prompt.messages[-1].extra:
         warn("The last message is the assistant's, and a new turn opens after it. To go on with it, use --prefill.")
+
+
+def _warn_of_misplaced_prefill(table: TokenTable, prompt: Prompt) -> None:
+    """A prefill follows the template's last character, and that is not always where the reply begins."""
+    before = str(_render(table, prompt))
+    prefill = prompt.prefill.lstrip()
+    opener = replies.opening_of(before, "")
+    if opener:
+        closer = next(closer for start, closer in replies.THOUGHT_MARKERS.items() if opener.startswith(start))
+        if closer not in prefill:
+            warn(
+                "The chat template opens a thought, so the prefill begins the model's thinking, and not its reply."
+                f" To begin the reply, start the prefill with {closer}."
+            )
+        return
+    missing = _rest_of_header(table, prompt, before)
+    if missing and not (replies.MARKERS.match(prefill) or prefill.startswith(("to=", missing.strip()))):
+        can_be_typed = all(replies.MARKERS.fullmatch(control) for control in table.controls if control in missing)
+        remedy = f"start the prefill with {missing!r}" if can_be_typed else "write out the prompt, and use --raw"
+        warn(
+            f"The chat template ends inside the header of the reply, so the prefill falls there."
+            f" To begin the reply, {remedy}."
+        )
+
+
+def _rest_of_header(table: TokenTable, prompt: Prompt, before: str) -> str:
+    """What the template writes between the end of the prompt and the first word of a finished reply."""
+    reply = _STAND_IN.format("reply")
+    whole = _render(table, replace(prompt, messages=(*prompt.messages, Message("assistant", reply))))
+    if not (isinstance(whole, str) and whole.startswith(before) and reply in whole):
+        return ""
+    missing = whole[len(before) : whole.index(reply)]
+    is_only_an_empty_thought = not replies.parse(missing + "?").reply.removesuffix("?").strip()
+    return "" if is_only_an_empty_thought and replies.FINAL_HEADER not in missing else missing
