@@ -57,6 +57,11 @@ def explain(
         raise InputError(f"{writer.info.label}, as it is now, did not write this trace. Give the model that did.")
     work = Attribution(trace, arm, noise, lambda one: score(one.text, replace(item, reply=one.reply)), samples)
     budget = budget or work.usual_budget
+    scorer_name = scorer if isinstance(scorer, str) else getattr(scorer, "__name__", type(scorer).__name__)
+
+    def result() -> Explanation:
+        return replace(work.result(), scorer=scorer_name, answer=None if answer is None else str(answer))
+
     try:
         if callable(progress):
             for spent in work.spend(budget):
@@ -64,8 +69,8 @@ def explain(
         else:
             show_progress("Tokens", budget, work.spend(budget), progress)
     except KeyboardInterrupt:
-        raise Interrupted(trace, work.result()) from None
-    return work.result()
+        raise Interrupted(trace, result()) from None
+    return result()
 
 
 def _check(trace: Trace) -> None:

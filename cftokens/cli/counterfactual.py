@@ -1,6 +1,5 @@
 """The counterfactual command: find or make a factual, then ask what it would have been."""
 
-import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,11 +17,11 @@ from cftokens.cli.output import (
     keeping_partial,
     leads,
     note,
+    note_cut_off,
     resumable,
     show,
     show_json,
     show_summary,
-    show_text,
     styled,
     ticker,
     write_page,
@@ -36,7 +35,7 @@ from cftokens.core.prompt import ChatOptions, Prompt
 from cftokens.core.settings import BATCH_SIZE, Settings, split_options
 from cftokens.core.stored import as_trace, has_many, is_run
 from cftokens.core.trace import Trace
-from cftokens.report.terminal import comparison_view, line
+from cftokens.report.comparison_view import comparison_view, samples_view
 
 
 def counterfactual(
@@ -120,14 +119,14 @@ def counterfactual(
 
     comparisons = _counterfactuals(factuals, to, edit | shared | arms.after, output)
     write_page(html, *comparisons)
-    for comparison in comparisons:
-        if json:
+    if json:
+        for comparison in comparisons:
             show_json(comparison.to_dict())
-        else:
-            show(comparison_view(comparison, styled()))
-            show_text("\n" * (samples > 1))
-    if samples > 1 and not json:
-        show(line(_spread(comparisons), "bold"))
+    elif samples > 1:
+        show(samples_view(comparisons, styled()))
+    else:
+        show(comparison_view(comparisons[0], styled()))
+    note_cut_off([text for pair in comparisons for text in (pair.factual, pair.counterfactual)])
 
 
 @dataclass(frozen=True)
@@ -224,12 +223,3 @@ def _kept(role: str, output: Path | None, make: Callable[[Any], Iterator[tuple[i
         for number in sorted(traces):
             keep(traces[number], role, output)
     return [traces[number] for number in sorted(traces)]
-
-
-def _spread(comparisons: list[Comparison]) -> str:
-    distances = [comparison.edit_distance for comparison in comparisons]
-    distinct = len({comparison.counterfactual.text for comparison in comparisons})
-    return (
-        f"{len(distances)} samples gave {distinct} distinct counterfactuals. Edit distance: mean"
-        f" {statistics.fmean(distances):.3f}, from {min(distances):.3f} to {max(distances):.3f}."
-    )

@@ -9,7 +9,7 @@ from cftokens.cli import options as o
 from cftokens.cli.output import check_outputs, note, show, show_json, styled, write_page
 from cftokens.core.errors import Interrupted
 from cftokens.core.stored import as_trace
-from cftokens.report.terminal import explanation_view
+from cftokens.report.explanation_view import explanation_view
 
 
 def explain(

@@ -3,7 +3,7 @@
 import cftokens
 from cftokens.cli import options as o
 from cftokens.cli import prompt_input
-from cftokens.cli.output import check_outputs, keep, keeping_partial, note, show_json, show_text, text_stream
+from cftokens.cli.output import check_outputs, keep, keeping_partial, note_cut_off, show_json, show_text, text_stream
 from cftokens.core.names import DEFAULT_MODEL, LoadOptions
 from cftokens.core.settings import Settings
 
@@ -38,5 +38,4 @@ def generate(
     keep(trace, copy=output)
     if json:
         show_json(trace.to_dict())
-    if trace.finish_reason == "context":
-        note("The text ends at the model's context limit.")
+    note_cut_off([trace])

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -18,6 +18,8 @@ from cftokens.core.replies import Thought
 from cftokens.core.results import RunSummary
 from cftokens.core.stored import is_run
 from cftokens.core.trace import Trace
+from cftokens.report.phrases import cut_off_notices
+from cftokens.report.run_view import summary_view
 from cftokens.report.terminal import harmless, line
 
 
@@ -172,6 +174,10 @@ def show_summary(summary: RunSummary, json: bool) -> None:
     if json:
         show_json(summary.to_dict())
         return
-    made = f"{summary.generated:,} made now, in {summary.seconds:.0f} s"
-    left_out = f" Left out, since the edit does not match them: {summary.left_out:,}." * bool(summary.left_out)
-    show(line(f"{summary.path}: {summary.rows:,} of {summary.total:,} rows ({made}).{left_out}"))
+    show(summary_view(summary))
+
+
+def note_cut_off(traces: Sequence[Trace]) -> None:
+    """A text that stopped at a limit looks like a whole one, so say so."""
+    for notice in cut_off_notices(traces):
+        note(notice)

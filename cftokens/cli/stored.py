@@ -10,7 +10,11 @@ from cftokens.cli import options as o
 from cftokens.cli.output import check_outputs, show, show_json, show_text, styled, write_page
 from cftokens.core.errors import InputError
 from cftokens.core.stored import as_trace, is_run
-from cftokens.report.terminal import comparison_view, line, replay_view, runs_view
+from cftokens.report.comparison_view import comparison_view
+from cftokens.report.replay_view import replay_view
+from cftokens.report.run_view import runs_view
+from cftokens.report.terminal import line
+from cftokens.report.vocabulary_view import noise_view
 
 Audited = Annotated[str | None, typer.Option("--model", help="Audit whether this model wrote it.")]
 
@@ -55,8 +59,9 @@ def compare(
         if json:
             show_json(result.to_dict())
             continue
+        if number > 0:
+            show_text("\n")
         if len(results) > 1:
-            show_text("\n" * bool(number))
             show(line(f"{traces[0]} against {other}", "reverse"))
         show(comparison_view(result, styled()) if isinstance(result, cftokens.Comparison) else runs_view(result))
     write_page(html, *results)
@@ -69,11 +74,11 @@ def noise(
     json: o.Json = False,
     loading: o.Loading,
 ) -> None:
-    """Export a trace's noise as a matrix of steps by joint vocabulary."""
+    """Export a trace's noise, the random numbers that picked its tokens, as a matrix of steps by tokens."""
     check_outputs(output, inputs=[trace])
     source = as_trace(trace)
     steps, entries = cftokens.export_noise(source, output, **loading)[0].shape
     if json:
         show_json({"path": str(output), "steps": steps, "entries": entries})
     else:
-        show(line(f"{output}: {steps:,} steps by {entries:,} entries."))
+        show(noise_view(output, steps, entries))

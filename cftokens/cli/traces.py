@@ -10,7 +10,8 @@ from cftokens.cli.output import check_outputs, note, show, show_json, show_text,
 from cftokens.core import home
 from cftokens.core.errors import InputError
 from cftokens.core.stored import as_trace
-from cftokens.report.terminal import line, listing_text, trace_view
+from cftokens.report.terminal import line
+from cftokens.report.trace_view import listing_heading, listing_text, trace_view
 
 
 def traces(
@@ -46,6 +47,7 @@ def _list(search: str, limit: int | None, json: bool) -> None:
     if json:
         show_json([vars(one) for one in found])
     elif found:
+        note(listing_heading(found))  # standard output has one line for each trace, and no other
         show_text(listing_text(found))
     else:
         note(f"No trace in {home.folder()} matches." if search else f"{home.folder()} holds no traces yet.")

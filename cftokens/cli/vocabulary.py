@@ -6,8 +6,9 @@ import typer
 
 import cftokens
 from cftokens.cli import options as o
-from cftokens.cli.output import show, show_json
-from cftokens.report.terminal import vocabulary_view
+from cftokens.cli.output import note, show, show_json
+from cftokens.core.names import LoadOptions
+from cftokens.report.vocabulary_view import vocabulary_view
 
 
 def build_vocab(
@@ -25,3 +26,7 @@ def build_vocab(
         show_json(info)
     else:
         show(vocabulary_view(info))
+    note(
+        f"Wrote token2id.json, id2token.json and vocab_info.json in {LoadOptions.of(folders).vocab_dir}."
+        " Only --coupling stream needs them. `cftokens noise` also numbers its columns by them."
+    )

@@ -10,6 +10,7 @@ from cftokens.core.trace import ModelInfo, Trace
 
 _VISIBLE = str.maketrans({"\n": "↵", "\r": "␍", "\t": "⇥"})
 _WORDS = re.compile(r"\s+|\S+")
+_ARROW = re.compile(r"“(.*)” → “(.*)”")
 _LONGEST = 80
 
 
@@ -18,15 +19,53 @@ def quoted(text: str) -> str:
 
 
 def changes_of(before: Trace, after: Trace) -> tuple[str, ...]:
-    """For any two traces. Their edits are told from what they force."""
+    """For any two traces."""
     edit = None
-    if (before.forced, before.token_ids[: before.forced]) != (after.forced, after.token_ids[: after.forced]):
-        edited, other = (after, before) if after.forced else (before, after)
-        # The old words end at the step whose noise the edited text goes on with.
-        end = other.forced + max(edited.start - other.start, 0)
-        pair = other.text[: other.offsets[min(end, len(other.steps))]], edited.text[: edited.offsets[edited.forced]]
-        edit = differing_words(*pair if edited is after else pair[::-1]) if pair[0] != pair[1] else None
+    if not have_same_edit(before, after):
+        edit = _fitting_edit(before, after) or _inferred_edit(before, after)
     return changes_between(before, after.model, after.prompt, after.settings, edit)
+
+
+def have_same_edit(a: Trace, b: Trace) -> bool:
+    """Whether two texts were forced to begin alike, and go on from there with the same step's noise."""
+    return (_forced_text(a), a.start) == (_forced_text(b), b.start)
+
+
+def recorded_edit(trace: Trace) -> str | None:
+    """The edit that made a counterfactual, in words, if it was made by one."""
+    if trace.changes and _ARROW.fullmatch(trace.changes[0]):
+        return trace.changes[0]
+    return None
+
+
+def _forced_text(trace: Trace) -> str:
+    return "".join(step.text for step in trace.steps if step.forced)
+
+
+def _fitting_edit(before: Trace, after: Trace) -> tuple[str, str] | None:
+    """The old and new words that `after` records, if they fit. It may have been made from another text."""
+    found = _ARROW.fullmatch(recorded_edit(after) or "")
+    if not found:
+        return None
+    old, new = (words[:_LONGEST] for words in found.groups())
+    a, b = before.text.translate(_VISIBLE), after.text.translate(_VISIBLE)
+    if any(a.startswith(old, at) and b.startswith(new, at) for at in range(Prefix.similarity(a, b) + 1)):
+        return found[1], found[2]
+    return None
+
+
+def _inferred_edit(before: Trace, after: Trace) -> tuple[str, str] | None:
+    """The old and new words, told from what the two texts force."""
+    if after.forced or after.start:
+        old, new = _text_before_noise(before, after.start), _forced_text(after)
+    else:
+        old, new = _forced_text(before), _text_before_noise(after, before.start)
+    return differing_words(old, new) if old != new else None
+
+
+def _text_before_noise(trace: Trace, index: int) -> str:
+    """An edited text goes on with the noise that followed the old words. This is where those words ended."""
+    return "".join(step.text for step in trace.steps if step.index < index)
 
 
 def changes_between(
@@ -37,9 +76,9 @@ def changes_between(
         old[name], new[name] = getattr(before.prompt, name), getattr(prompt, name)
     old["tools"], new["tools"] = (len(one.tools or ()) for one in (before.prompt, prompt))
     found = [_arrow(*edit)] if edit else []
-    found += [
-        f"{name.replace('_', ' ')} {_value(old[name])} → {_value(new[name])}" for name in old if old[name] != new[name]
-    ]
+    for name in old:
+        if old[name] != new[name]:
+            found.append(f"{name.replace('_', ' ')} {setting_text(old[name])} → {setting_text(new[name])}")
     if old["model"] == new["model"] and before.model != model:
         found.append("the model's weights or device")
     if old["tools"] == new["tools"] and before.prompt.tools != prompt.tools:
@@ -53,7 +92,9 @@ def changes_between(
         for name, text in texts[0].items()
         if text != texts[1][name]
     ]
-    return tuple(found or ["the messages"] * (not before.prompt.asks_the_same(prompt)))
+    if not found and not before.prompt.asks_the_same(prompt):
+        found.append("the messages")
+    return tuple(found)
 
 
 def differing_words(a: str, b: str) -> tuple[str, str]:
@@ -68,7 +109,7 @@ def _arrow(old: str, new: str) -> str:
     return " → ".join(quoted(text if len(text) <= _LONGEST else text[:_LONGEST] + "…") for text in (old, new))
 
 
-def _value(setting: object) -> str:
+def setting_text(setting: object) -> str:
     if isinstance(setting, tuple):
         return ", ".join(map(quoted, setting)) or "none"
     if isinstance(setting, dict):

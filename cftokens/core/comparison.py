@@ -8,6 +8,7 @@ import regex
 from rapidfuzz.distance import Indel, Levenshtein, Prefix
 
 from cftokens.core.errors import warn
+from cftokens.core.prompt import Prompt
 from cftokens.core.results import Result, Viewable
 from cftokens.core.serialization import TRANSIENT, to_data
 from cftokens.core.trace import Rival, Step, Trace
@@ -54,10 +55,10 @@ class Comparison(Viewable):
 
     @property
     def goes_on(self) -> bool:
-        """Whether one text was interrupted, and the other only continues it."""
+        """Whether one text is unfinished, and the other only continues it."""
         pairs = ((self.factual, self.counterfactual), (self.counterfactual, self.factual))
         return self.first_divergence is not None and any(
-            a.finish_reason == "interrupted" and b.text.startswith(a.text) for a, b in pairs
+            is_unfinished(a) and b.text.startswith(a.text) for a, b in pairs
         )
 
     @cached_property
@@ -95,6 +96,10 @@ class RowDifference:
     score_a: float | None
     score_b: float | None
     first_divergence: int | None
+    #: For a page, where the two runs asked differently: each one's whole prompt.
+    prompts: tuple[Prompt, Prompt] | None = field(default=None, compare=False, repr=False, metadata=TRANSIENT)
+    #: For a page: the edit that made the second text, in words.
+    edit: str | None = field(default=None, compare=False, metadata=TRANSIENT)
 
     @property
     def gap(self) -> tuple[float, float]:
@@ -119,9 +124,19 @@ class RunComparison(Result):
     ci: tuple[float, float] | None = None
     #: Ways in which the runs are not alike enough to be compared so.
     warnings: tuple[str, ...] = ()
-    #: For a page: the two files, and all the rows.
+    #: With a scorer: each run's mean score. Each prompt counts once.
+    mean_a: float | None = None
+    mean_b: float | None = None
+    #: For a view: the two files, all the rows, the first row of each run, and the second run's edits, commonest first.
     names: tuple[str, str] = field(default=("first", "second"), compare=False, metadata=TRANSIENT)
     every_row: tuple[RowDifference, ...] = field(default=(), compare=False, repr=False, metadata=TRANSIENT)
+    first_rows: tuple[Trace, Trace] | None = field(default=None, compare=False, repr=False, metadata=TRANSIENT)
+    edits: tuple[str, ...] = field(default=(), compare=False, metadata=TRANSIENT)
+
+
+def is_unfinished(trace: Trace) -> bool:
+    """Whether a text is only a beginning: it was interrupted, or it was observed without its end."""
+    return trace.finish_reason == "interrupted" or (trace.observed and trace.finish_reason == "length")
 
 
 def align(a: str, b: str) -> list[Span]:

@@ -38,6 +38,9 @@ class Explanation(Viewable):
     #: How many were generated.
     tokens: int
     trace: Trace = field(repr=False, metadata=TRANSIENT)
+    #: What was asked: the scorer's name, and the right answer if one was given.
+    scorer: str = ""
+    answer: str | None = None
 
     def shades(self) -> dict[int, int]:
         """For each step that was tried, from -3 to 3: how far its token lowered the score, or raised it."""

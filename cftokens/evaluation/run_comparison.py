@@ -2,80 +2,147 @@
 
 import heapq
 import statistics
-from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein, Prefix
 
+from cftokens.core.changes import recorded_edit
 from cftokens.core.comparison import RowDifference, RunComparison
 from cftokens.core.errors import InputError, warn
 from cftokens.core.files import PathLike
 from cftokens.core.keys import key_of
+from cftokens.core.prompt import Prompt
 from cftokens.core.serialization import to_data
 from cftokens.core.stored import read_run
 from cftokens.core.trace import Trace
-from cftokens.evaluation.statistics import Interval, difference_interval, limits_of
+from cftokens.evaluation.statistics import difference_interval, limits_of
 
 _LISTED = 20
-_UNLIKE = (
-    "The runs have different seeds, so their rows do not share noise.",
-    "The runs have different couplings, so their rows do not share noise.",
-    "The runs have different prompts under the same ids. That is part of what is being compared.",
-)
+_OTHER_SEEDS = "The runs have different seeds, so their rows do not share noise."
+_OTHER_COUPLINGS = "The runs have different couplings, so their rows do not share noise."
+_OTHER_PROMPTS = "The runs have different prompts under the same ids. That is part of what is being compared."
+_GREEDY = "{} is greedy (temperature 0), so it shares no noise, and its samples of one prompt are copies."
+
+#: Takes a row, and a text for its prompt with that text's reply.
+Score = Callable[[Trace, str, str], float]
 
 
-def compare_runs(a: PathLike, b: PathLike, score: Callable[[Trace, str, str], float] | None) -> RunComparison:
-    """`score` takes a row, and a text for its prompt with that text's reply."""
-    first = {(str(trace.id), trace.sample): (_setting(trace), trace.text, trace.reply) for trace in read_run(a)}
-    rows, unmatched, unlike = [], 0, set[str]()
+@dataclass(frozen=True)
+class _Kept:
+    """What a comparison needs of a row. Whole traces would fill the memory."""
+
+    seed: int
+    coupling: str
+    is_greedy: bool
+    prompt: Prompt
+    #: Stands for all that was asked, without the model's own earlier replies.
+    asked: str
+    text: str
+    reply: str
+    edit: str | None
+
+    @classmethod
+    def of(cls, trace: Trace) -> "_Kept":
+        first_turn = (*trace.earlier, trace)[0]
+        messages = [message.content for message in trace.prompt.messages if message.role != "assistant"]
+        return cls(
+            seed=trace.seed,
+            coupling=trace.settings.coupling,
+            is_greedy=trace.settings.temperature == 0,
+            prompt=trace.prompt,
+            asked=key_of(to_data(first_turn.prompt) | {"date": None}, messages),
+            text=trace.text,
+            reply=trace.reply,
+            edit=recorded_edit(trace),
+        )
+
+
+def compare_runs(a: PathLike, b: PathLike, score: Score | None) -> RunComparison:
+    waiting = {_place(trace): _Kept.of(trace) for trace in read_run(a)}
+    rows: list[RowDifference] = []
+    found_warnings: set[str] = set()
+    only_in_b = 0
+    first_of_b = None
     for trace in read_run(b):
-        if (found := first.pop((str(trace.id), trace.sample), None)) is None:
-            unmatched += 1
+        row_a = waiting.pop(_place(trace), None)
+        if row_a is None:
+            only_in_b += 1
             continue
-        setting, text, reply = found
-        unlike.update(message for message, x, y in zip(_UNLIKE, setting, _setting(trace), strict=True) if x != y)
-        score_a, score_b = (score(trace, text, reply), score(trace, trace.text, trace.reply)) if score else (None, None)
-        distance = Levenshtein.normalized_distance(text, trace.text)
-        parting = None if text == trace.text else Prefix.similarity(text, trace.text)
-        texts = trace.prompt.question, text, trace.text
-        rows.append(RowDifference(trace.id, trace.sample, *texts, distance, score_a, score_b, parting))
-    if not rows:
+        first_of_b = first_of_b or trace
+        row_b = _Kept.of(trace)
+        found_warnings.update(_warnings(row_a, row_b, str(a), str(b)))
+        rows.append(_row_difference(row_a, row_b, trace, score))
+    if first_of_b is None:
         raise InputError(f"{a} and {b} have no prompt id and sample in common. Compare runs of one prompt file.")
-    for message in (warnings := tuple(sorted(unlike))):
+    first_of_a = next(trace for trace in read_run(a) if _place(trace) == _place(first_of_b))
+    warnings = tuple(sorted(found_warnings))
+    for message in warnings:
         warn(message)
+
     differing = [row for row in rows if row.text_a != row.text_b]
     divergences = [row.first_divergence or 0 for row in differing]
-    difference, ci = _difference(rows) if score else (None, None)
-    return RunComparison(
+    edits = Counter(row.edit for row in rows if row.edit)
+    comparison = RunComparison(
         rows=len(rows),
-        unmatched=unmatched + len(first),
+        unmatched=only_in_b + len(waiting),
         identical=1 - len(differing) / len(rows),
         edit_distance=statistics.fmean(row.edit_distance for row in rows),
         first_divergence=statistics.median_low(divergences) if divergences else None,
         most_different=tuple(heapq.nlargest(_LISTED, differing, key=lambda row: row.gap)),
-        difference=difference,
-        ci=ci,
         warnings=warnings,
         names=(str(a), str(b)),
         every_row=tuple(rows),
+        first_rows=(first_of_a, first_of_b),
+        edits=tuple(edit for edit, _ in edits.most_common()),
+    )
+    return _with_scores(comparison) if score else comparison
+
+
+def _place(trace: Trace) -> tuple[str, int | None]:
+    return str(trace.id), trace.sample
+
+
+def _warnings(a: _Kept, b: _Kept, name_a: str, name_b: str) -> Iterator[str]:
+    if a.seed != b.seed:
+        yield _OTHER_SEEDS
+    if a.coupling != b.coupling:
+        yield _OTHER_COUPLINGS
+    if a.asked != b.asked:
+        yield _OTHER_PROMPTS
+    if a.is_greedy:
+        yield _GREEDY.format(name_a)
+    if b.is_greedy:
+        yield _GREEDY.format(name_b)
+
+
+def _row_difference(a: _Kept, b: _Kept, trace: Trace, score: Score | None) -> RowDifference:
+    """`trace` is the second run's."""
+    return RowDifference(
+        id=trace.id,
+        sample=trace.sample,
+        prompt=trace.prompt.question,
+        text_a=a.text,
+        text_b=b.text,
+        edit_distance=Levenshtein.normalized_distance(a.text, b.text),
+        score_a=score(trace, a.text, a.reply) if score else None,
+        score_b=score(trace, b.text, b.reply) if score else None,
+        first_divergence=None if a.text == b.text else Prefix.similarity(a.text, b.text),
+        prompts=None if a.prompt.asks_the_same(b.prompt) else (a.prompt, b.prompt),
+        edit=None if b.edit == a.edit else b.edit,
     )
 
 
-def _setting(trace: Trace) -> tuple[Any, ...]:
-    first = (*trace.earlier, trace)[0]
-    asked = [message.content for message in trace.prompt.messages if message.role != "assistant"]
-    return trace.seed, trace.settings.coupling, key_of(to_data(first.prompt) | {"date": None}, asked)
-
-
-def _difference(rows: list[RowDifference]) -> tuple[float, Interval | None]:
+def _with_scores(comparison: RunComparison) -> RunComparison:
     by_prompt = defaultdict(list)
-    for row in rows:
+    for row in comparison.every_row:
         by_prompt[row.id].append((row.score_a, row.score_b))
     tables = [np.array(pairs, dtype=float) for pairs in by_prompt.values()]
     span = 1 if limits_of(np.concatenate(tables)) == (0, 1) else None
     if len(set(map(len, tables))) > 1:  # an unfinished run: each prompt still counts once
         tables = [table.mean(0, keepdims=True) for table in tables]
     a, b = np.moveaxis(np.stack(tables), -1, 0)
-    return difference_interval(a, b, span)
+    difference, ci = difference_interval(a, b, span)
+    return replace(comparison, difference=difference, ci=ci, mean_a=float(a.mean()), mean_b=float(b.mean()))

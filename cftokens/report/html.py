@@ -13,7 +13,15 @@ from cftokens.core.errors import InputError
 from cftokens.core.explanation import Explanation
 from cftokens.core.trace import Trace
 from cftokens.evaluation.results import Evaluation
-from cftokens.report import evaluation_page, evaluation_phrases, layout, phrases
+from cftokens.report import (
+    comparison_phrases,
+    evaluation_page,
+    evaluation_phrases,
+    explanation_phrases,
+    layout,
+    phrases,
+    run_phrases,
+)
 from cftokens.report.run_rows import RunRows
 
 Result = Trace | Comparison | RunComparison | Evaluation | Explanation
@@ -61,7 +69,8 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(layout=layout, phrases=phrases)
+    templates.globals.update(layout=layout, phrases=phrases, run_phrases=run_phrases)
+    templates.globals.update(comparison_phrases=comparison_phrases, explanation_phrases=explanation_phrases)
     templates.globals.update(evaluation_page=evaluation_page, evaluation_phrases=evaluation_phrases)
     templates.globals.update(changes_of=changes_of, run_tables=_run_tables, parse_output=replies.parse, folds=False)
     return templates

@@ -75,22 +75,21 @@ def runs_of(row: list[Token]) -> list[tuple[bool, list[Token]]]:
 
 
 def prompt_parts(prompt: Prompt, other: Prompt | None = None) -> list[tuple[str, list[tuple[str, bool]]]]:
-    """Each part's name and stretches. Beside another prompt, long stretches in common are shortened."""
-    theirs = _parts(other) if other else []
-    marked = []
-    for name, text in _parts(prompt):
-        rivals = [rival for its_name, rival in theirs if its_name == name]
-        pieces = stretches(text, max(rivals, key=partial(Indel.normalized_similarity, text), default=""))[0]
-        marked.append(
-            (
-                name,
-                [(_shortened(piece) if same else piece, same) for piece, same in pieces] if other else [(text, True)],
-            )
-        )
+    """Each part's name and stretches. Beside another prompt, a stretch says whether that one has it too."""
+    if other is None:
+        return [(name, [(text, True)]) for name, text in named_parts(prompt)]
+    theirs, marked = named_parts(other), []
+    for name, text in named_parts(prompt):
+        candidates = [its_text for its_name, its_text in theirs if its_name == name]
+        closest = max(candidates, key=partial(Indel.normalized_similarity, text), default="")
+        pieces = stretches(text, closest)[0]
+        marked.append((name, [(_shortened(piece) if same else piece, same) for piece, same in pieces]))
     return marked
 
 
-def _parts(prompt: Prompt) -> list[tuple[str, str]]:
+def named_parts(prompt: Prompt) -> list[tuple[str, str]]:
+    """Each message under its role, and then whatever else the prompt has."""
+
     def shown(data: object) -> str:
         return orjson.dumps(data).decode() if data else ""
 
@@ -99,22 +98,44 @@ def _parts(prompt: Prompt) -> list[tuple[str, str]]:
     return parts + [(name, text) for name, text in more.items() if text]
 
 
-def _shortened(text: str) -> str:
-    characters = _CHARACTER.findall(text)
-    return text if len(characters) < 500 else f"{''.join(characters[:150])} […] {''.join(characters[-150:])}"
+def _shortened(shared: str) -> str:
+    """A long stretch that two prompts have in common would hide where they differ."""
+    characters = _CHARACTER.findall(shared)
+    if len(characters) < 500:
+        return shared
+    start, end = "".join(characters[:150]), "".join(characters[-150:])
+    return f"{start} […{len(characters) - 300:,} characters that both prompts have are left out…] {end}"
+
+
+def first_words(text: str, length: int) -> str:
+    """The start of a text, on one line of at most this length."""
+    text = " ".join(text[: 4 * length].split())
+    return text if len(text) <= length else text[: length - 1] + "…"
 
 
 def side_by_side(comparison: Comparison) -> tuple[Column, Column]:
     """Two columns with equally many rows."""
     a, b = comparison.factual, comparison.counterfactual
+    if comparison.goes_on:
+        shared = min(len(a.text), len(b.text))
+        return _continuing(a, shared), _continuing(b, shared)
     spans = align(a.text, b.text)
     cuts = list(_cuts(a, b, spans))
-    sides = None if comparison.goes_on else comparison.rivals
+    sides = comparison.rivals
     fork_a, fork_b = (sides[0].step, sides[1].step) if sides else (None, None)
     return (
         _column(a, [span.factual for span in spans if not span.same], [x for x, _ in cuts], fork_a),
         _column(b, [span.counterfactual for span in spans if not span.same], [y for _, y in cuts], fork_b),
     )
+
+
+def _continuing(trace: Trace, shared: int) -> Column:
+    """A text whose tokens past the first `shared` characters are marked as the other text's continuation."""
+    tokens, offsets = [], trace.offsets
+    for token in _tokens(trace, [], None):
+        is_new = len(trace.text) > shared and offsets[token.number] >= shared
+        tokens.append(replace(token, marks=[*token.marks, "continued"]) if is_new else token)
+    return Column(trace, [tokens])
 
 
 def excerpt(trace: Trace, parent: Trace | None) -> str:
@@ -124,7 +145,8 @@ def excerpt(trace: Trace, parent: Trace | None) -> str:
         return "the same text"
     word = max(found.start() for found in _CHARACTER.finditer(trace.text[: at + 1] or " "))
     word = trace.text.rfind(" ", max(at - 20, 0), at) + 1 or word
-    return "…" * bool(word) + " ".join("".join(_CHARACTER.findall(trace.text[word : word + 600])[:60]).split())
+    words = " ".join("".join(_CHARACTER.findall(trace.text[word : word + 600])[:60]).split())
+    return f"…{words}" if word else words
 
 
 def ending_of(text: str, length: int) -> str:

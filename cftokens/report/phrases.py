@@ -1,11 +1,13 @@
-"""The words and figures that describe tokens and traces on a page."""
+"""The words and figures that describe tokens and traces, at a terminal and on a page."""
 
 import math
+import re
+from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
-from cftokens.core.changes import quoted
-from cftokens.core.comparison import Comparison
-from cftokens.core.explanation import Explanation
+from cftokens.core.changes import quoted, setting_text
+from cftokens.core.settings import Settings
 from cftokens.core.trace import Rival, Step, Trace
 
 UNKNOWN = "–"
@@ -14,14 +16,36 @@ ENDINGS = {
     "stop_string": "reached a stop string",
     "length": "reached the length limit",
     "context": "filled the context",
-    "interrupted": "interrupted",
+    "interrupted": "was interrupted",
 }
+STEPS = "A step writes one token, and steps count from 0."
+RACE = (
+    "Each step picks the token with the highest total: the natural log of its probability, plus its noise."
+    " The noise is a random number that the seed fixes."
+)
+
+#: Anything smaller is what rounding leaves of a difference between equal numbers.
+_ROUNDING_ERROR = 1e-12
+_QUOTATION = re.compile(r"(?<=“)(.*?)(?=”(?:[ ,;:.)]|$))", re.DOTALL)
+_LIMITS = {
+    "length": "the length limit. Raise --max-new-tokens to let the model finish.",
+    "context": "the model's context limit. A shorter prompt leaves more room.",
+}
+#: A summary gives these in its own way.
+_SUMMARISED = ("seed", "temperature", "coupling", "decoder")
 
 
 def token(step: Step | Rival) -> str:
     if step.text:
         return quoted(step.text)
-    return "part of a character" if isinstance(step, Step) and step.partial else "a token with no text"
+    if isinstance(step, Step) and step.partial:
+        return "part of a character"
+    return "a token with no text"
+
+
+def split_at_quotations(sentence: str) -> list[str]:
+    """Our words and the quoted text in turn, beginning with ours. A page keeps each quotation's direction to itself."""
+    return _QUOTATION.split(sentence)
 
 
 def probability(logprob: float | None) -> str:
@@ -32,27 +56,34 @@ def probability(logprob: float | None) -> str:
 
 
 def number(value: float, digits: int = 4) -> str:
-    """With more digits where fewer would make a whole number of one that is not."""
+    """With no exponent, and with more digits where fewer would make a whole number of one that is not."""
+    if abs(value) < _ROUNDING_ERROR:
+        return "0"
     if abs(value) >= 1000:
         return f"{value:,.1f}".removesuffix(".0").replace("-", "−")
-    forms = (f"{value:z.{count}g}" for count in range(digits, 8))
     is_whole = abs(value - round(value)) < 1e-9
-    return next((form for form in forms if is_whole or not form.lstrip("-").isdecimal()), f"{value:.8g}").replace(
-        "-", "−"
-    )
+    for precision in range(digits, max(digits, 8) + 1):
+        text = format(Decimal(f"{value:.{precision}g}"), "f")
+        if is_whole or "." in text:
+            break
+    return text.replace("-", "−")
 
 
 def difference(value: float) -> str:
-    return "+" * (value > 0) + number(value)
+    if value >= _ROUNDING_ERROR:
+        return "+" + number(value)
+    return number(value)
 
 
 def signed(value: float | None) -> str:
     return UNKNOWN if value is None else f"{value:+z.2f}".replace("-", "−")
 
 
-def score(step: Step | Rival) -> str:
+def total(step: Step | Rival) -> str:
     """What the race is decided by."""
-    return UNKNOWN if step.logprob is None or step.noise is None else signed(step.logprob + step.noise)
+    if step.logprob is None or step.noise is None:
+        return UNKNOWN
+    return signed(step.logprob + step.noise)
 
 
 def interval(bounds: tuple[float, float] | None) -> str:
@@ -63,24 +94,13 @@ def share(value: float | None) -> str:
     """Only all is 100%, and only none is 0%."""
     if value is None:
         return UNKNOWN
-    return (
-        f"{value:.0%}"
-        if value in (0, 1)
-        else ">99.9%"
-        if value > 0.999
-        else "<0.1%"
-        if value < 0.001
-        else f"{value:.1%}"
-    )
-
-
-def explained(explanation: Explanation) -> str:
-    tried = sum(step.effect is not None for step in explanation.steps)
-    found = "" if not tried or any(step.effect for step in explanation.steps) else " None of them changed the score."
-    return (
-        f"The text scores {explanation.score:g}, and {tried:,} of {count(len(explanation.steps), 'step')} were tried,"
-        f" with {count(explanation.tokens, 'generated token')}.{found}"
-    )
+    if value in (0, 1):
+        return f"{value:.0%}"
+    if value > 0.999:
+        return ">99.9%"
+    if value < 0.001:
+        return "<0.1%"
+    return f"{value:.1%}"
 
 
 def effect_interval(bounds: tuple[float, float] | None) -> str:
@@ -92,87 +112,80 @@ def effect(value: float | None) -> str:
 
 
 def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'s' * (amount != 1)}"
+    return f"1 {noun}" if amount == 1 else f"{amount:,} {noun}s"
 
 
 def token_details(token: Any, notes: dict[int, str]) -> str:
     """For a laid-out token, which may stand for several steps. `notes` says more of some steps."""
-    steps = enumerate((*token.begun_by, token.step), token.number)
-    return "\n\n".join(details(step) + (f"\n{notes[at]}" if at in notes else "") for at, step in steps)
+    paragraphs = []
+    for at, step in enumerate((*token.begun_by, token.step), token.number):
+        lines = details(step, at)
+        if at in notes:
+            lines.append(notes[at])
+        paragraphs.append("\n".join(lines))
+    return "\n\n".join(paragraphs)
 
 
-def effects(explanation: Explanation) -> dict[int, str]:
-    def tried(step: Any) -> str:
-        return f"necessity {share(step.necessity)}, effect {effect(step.effect)}, rival {quoted(step.rival)}"
-
-    return {
-        s.step: f"doubt {share(s.doubt)}, {'not tried' if s.effect is None else tried(s)}" for s in explanation.steps
-    }
-
-
-def details(step: Step) -> str:
+def details(step: Step, at: int) -> list[str]:
     """How a token came to be, a fact on each line."""
-    lines = [token(step), _odds(step)]
+    lines = [f"Step {at}: {token(step)}", _odds(step)]
     if step.forced:
-        lines.append("forced, not sampled")
+        lines.append("forced by an edit, not sampled")
     elif step.margin is not None:
-        lines.append(f"won by {step.margin:.2f}")
-    if rival := step.runner_up:
-        lines += [f"{'likeliest other' if step.forced else 'runner-up'} {token(rival)}", _odds(rival)]
-    return "\n".join(lines)
+        lines.append(f"its total was {step.margin:.2f} above the runner-up's")
+    if step.runner_up:
+        role = "likeliest other token" if step.forced else "runner-up"
+        lines += [f"{role} {token(step.runner_up)}", _odds(step.runner_up)]
+    return lines
+
+
+def how_it_ended(trace: Trace) -> str:
+    if trace.observed:
+        return "was given, not generated"
+    return ENDINGS.get(trace.finish_reason, trace.finish_reason)
 
 
 def ending(trace: Trace) -> str:
-    return f"{count(len(trace.steps), 'token')} · {ENDINGS.get(trace.finish_reason, trace.finish_reason)}"
+    return f"{count(len(trace.steps), 'token')} · {how_it_ended(trace)}"
+
+
+def written(trace: Trace) -> str:
+    """The sentence that leads a single trace."""
+    tokens = count(len(trace.steps), "token")
+    if trace.observed:
+        return f"This text of {tokens} was given, as something that {trace.model.label} is supposed to have written."
+    return f"{trace.model.label} wrote {tokens}, and the text {how_it_ended(trace)}."
+
+
+def cut_off_notices(traces: Sequence[Trace]) -> list[str]:
+    """For texts that stopped at a limit, and not because the model had finished."""
+    notices = []
+    for reason, notice in _LIMITS.items():
+        cut_off = sum(trace.finish_reason == reason and not trace.observed for trace in traces)
+        if not cut_off:
+            continue
+        subject = "The text" if len(traces) == 1 else f"{cut_off:,} of {len(traces):,} texts"
+        notices.append(f"{subject} {'was' if cut_off == 1 else 'were'} cut off at {notice}")
+    return notices
 
 
 def summary(trace: Trace) -> str:
-    settings = trace.settings
-    parts = [f"seed {trace.seed}", f"temperature {settings.temperature:g}", f"{settings.coupling} coupling"]
+    return " · ".join([f"seed {trace.seed}", *settings_of(trace)])
+
+
+def settings_of(trace: Trace) -> list[str]:
+    """The temperature and the coupling, and then every setting that does not have its default."""
+    settings, defaults = trace.settings, vars(Settings())
+    parts = [f"temperature {settings.temperature:g}", f"{settings.coupling} coupling"]
     if settings.decoder != "plain":
         parts.append(f"{settings.decoder} decoder")
-    if trace.observed:
-        parts.append("observed text")
-    return " · ".join(parts)
-
-
-def noise(comparison: Comparison) -> str:
-    """Whether a difference between two texts can be put down to what was changed."""
-    a, b = comparison.factual, comparison.counterfactual
-    if not (a.settings.temperature and b.settings.temperature):
-        return "No noise in common"
-    if _source(a) != _source(b):
-        return "Different noise"
-    if not (a.settings.follows_noise and b.settings.follows_noise):
-        return "Same seed"
-    return "Same seed, with steps out of line" if out_of_line(comparison) else "Same noise"
-
-
-def out_of_line(comparison: Comparison) -> bool:
-    """Whether the texts part in races with different noise, since their tokenizers took different steps there."""
-    traces, sides = (comparison.factual, comparison.counterfactual), comparison.rivals
-    if not sides or not all(side.own for side in sides):
-        return False
-    (*before_a, x), (*before_b, y) = (trace.steps[: side.step + 1] for trace, side in zip(traces, sides, strict=True))
-    if x.forced or y.forced:
-        return False
-    sampled = [[step.text for step in steps if not step.forced] for steps in (before_a, before_b)]
-    return sampled[0] != sampled[1] if traces[0].settings.coupling == "clock" else x.index != y.index
-
-
-def _source(trace: Trace) -> tuple:
-    """What a trace's noise comes from."""
-    root = trace
-    while root.origin and not root.observed:
-        root = root.origin
-    observation = root.observed and (root.model.name, root.prompt_token_ids, root.token_ids, root.settings.temperature)
-    return (
-        trace.seed,
-        trace.settings.coupling,
-        observation,
-        trace.joint_vocabulary and (trace.joint_vocabulary, trace.model.device),
-    )
+    for name, value in vars(settings).items():
+        if name not in _SUMMARISED and value != defaults[name]:
+            parts.append(f"{name.replace('_', ' ')} {setting_text(value)}")
+    if trace.prompt.raw:
+        parts.append("no chat template")
+    return parts
 
 
 def _odds(step: Step | Rival) -> str:
-    return f"probability {probability(step.logprob)}, noise {signed(step.noise)}"
+    return f"probability {probability(step.logprob)}, noise {signed(step.noise)}, total {total(step)}"

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cftokens.core.comparison import RowDifference, RunComparison, align
+from cftokens.core.comparison import RowDifference, RunComparison, Span, align
+from cftokens.report.layout import named_parts
 
 _MOST_ROWS, _MOST_CHARACTERS = 20_000, 40_000_000
 
@@ -26,7 +27,7 @@ class RunRows:
         ordered = sorted(merged.values(), key=lambda others: max(row.gap for row in others if row), reverse=True)
         rows, size = [], 0
         for others in ordered[:_MOST_ROWS]:
-            size += sum(len(row.prompt) + len(row.text_a) + len(row.text_b) for row in others if row)
+            size += sum(_size(row) for row in others if row)
             if size > _MOST_CHARACTERS:
                 break
             rows.append(_row(others))
@@ -34,25 +35,45 @@ class RunRows:
         return cls([comparisons[0].names[0], *(one.names[1] for one in comparisons)], rows, total - len(rows))
 
 
+def _size(row: RowDifference) -> int:
+    prompts = sum(len(prompt.text) for prompt in row.prompts or ())
+    return len(row.prompt) + prompts + len(row.text_a) + len(row.text_b)
+
+
 def _row(others: list[RowDifference | None]) -> dict[str, Any]:
+    """`others` compares each further run with the first, and has None for a run that lacks the row."""
     present = [row for row in others if row]
-    first, partings = present[0], [row.first_divergence for row in present if row.first_divergence is not None]
-    spans = [
-        [span for span in align(row.text_a, row.text_b) if not span.same] if row and row.edit_distance else []
-        for row in others
-    ]
-    marks = [
-        [span.factual for span in next(filter(None, spans), [])],
-        *([span.counterfactual for span in own] for own in spans),
-    ]
+    first = present[0]
+    partings = [row.first_divergence for row in present if row.first_divergence is not None]
+    differences = [_differences(row) for row in others]
+    marks_of_first = [span.factual for span in next(filter(None, differences), [])]
+    marks_of_others = [[span.counterfactual for span in spans] for spans in differences]
     return {
         "id": str(first.id),
         "sample": first.sample,
-        "prompt": first.prompt,
+        "prompt": first.prompts[0].question if first.prompts else first.prompt,
+        "prompts": _prompts(others),
+        "edits": [None, *(row and row.edit for row in others)],
         "scores": [first.score_a, *(row and row.score_b for row in others)],
         "change": max(row.gap[0] for row in present),
         "distance": round(max(row.edit_distance for row in present), 4),
         "divergence": min(partings, default=None),
         "texts": [first.text_a, *(row and row.text_b for row in others)],
-        "marks": [[(mark.start, mark.stop) for mark in own] for own in marks],
+        "marks": [[(mark.start, mark.stop) for mark in own] for own in (marks_of_first, *marks_of_others)],
     }
+
+
+def _differences(row: RowDifference | None) -> list[Span]:
+    if row is None or row.text_a == row.text_b:
+        return []
+    return [span for span in align(row.text_a, row.text_b) if not span.same]
+
+
+def _prompts(others: list[RowDifference | None]) -> list[list[tuple[str, str]]] | None:
+    """Each run's whole prompt, in named parts, if the runs did not all ask the same."""
+    differing = [row.prompts for row in others if row and row.prompts]
+    if not differing:
+        return None
+    of_first = differing[0][0]
+    of_others = [row.prompts[1] if row and row.prompts else of_first for row in others]
+    return [named_parts(prompt) for prompt in (of_first, *of_others)]

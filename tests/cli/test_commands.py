@@ -10,10 +10,12 @@ import huggingface_hub
 import pytest
 import real_tokenizers
 import toys
+import typer
 from huggingface_hub import errors as hub_errors
 
 import cftokens
 from cftokens.backends.transformers.network import Network
+from cftokens.cli import app
 from cftokens.cli.options import spread_models
 from cftokens.core import home
 from cftokens.engine.text import Writer
@@ -74,7 +76,7 @@ def test_samples_of_an_observed_text(cli):
     line = "counterfactual Hi --observed Maeve --from a --to b --samples 3 --max-new-tokens 9"
     pairs = cli(f"{line} --json").json
     assert [(p["factual"]["text"], p["counterfactual"]["seed"]) for p in pairs] == [("Maeve", n) for n in (42, 43, 44)]
-    assert "3 samples gave" in cli(f"{line} --html page.html").out and "observed" in Path("page.html").read_text(
+    assert "of 3 comparisons" in cli(f"{line} --html page.html").out and "observed" in Path("page.html").read_text(
         "utf-8"
     )
 
@@ -84,23 +86,23 @@ def test_the_terminal_marks_differences_and_obeys_no_text(cli):
         "counterfactual Hi --from a --max-new-tokens 40 --replace", "Lyra", "Maeve", "--observed", "[red]\x1b[2J Lyra"
     ).out
     assert "[red]\\x1b[2J [-Lyra-]" in out and "{+Maeve" in out and "\x1b" not in out
-    assert "Edit distance 0." in out and "forced" in out
+    assert "“ Lyra” became" in out and "forced" in out
 
 
 def test_replay_exits_with_3_when_it_differs(cli):
     cli(f"{GENERATE} Hi")
     (same,) = cli("replay last --json").json
     assert (same["tokens"], same["agreement"], same["first_mismatch"]) == (12, 1, None)
-    assert "DIFFERS" in cli("replay last --model c", status=3).out
+    assert "did not reproduce" in cli("replay last --model c", status=3).out
 
 
 def test_vocabulary_noise_run_and_eval(cli):
     assert list(cli("build-vocab --json").json[0]["vocab_length"]) == ["a", "c"]
-    assert "joint entries" in cli("build-vocab --models b,c a").out
+    assert "joint vocabulary has" in cli("build-vocab --models b,c a").out
     cli(f"{GENERATE} Hi")
     assert cli("noise last -o n.safetensors --json").json[0]["steps"] == 12
     assert "4 of 4 rows" in cli("run - --model a --samples 2 --max-new-tokens 5 -o r.jsonl", stdin="Hi\nHo\n").out
-    assert "100% identical" in cli("compare r.jsonl r.jsonl").out
+    assert "identical in 100%" in cli("compare r.jsonl r.jsonl").out
     assert "0 of 4 traces differ" in cli("replay r.jsonl").out
     line = "eval - --models a b --samples 3 --max-new-tokens 5 --scorer length -o e"
     assert "b minus a" in cli(f"{line} --html e.html", stdin="Hi\nHo\n").out
@@ -279,7 +281,7 @@ def test_traces_are_listed_searched_shown_and_deleted(cli):
     lines = cli("traces --search SEA").out.splitlines()
     assert [line.split()[0] for line in lines] == [changed["id"], first["id"]] and "\x1b" not in lines[0]
     assert cli("traces show 2020 --json").json[0]["text"] == oldest["text"]
-    assert "Changed: model a → b" in cli(f"traces show {changed['id'][:-3]}").out
+    assert "What was changed: model a → b" in cli(f"traces show {changed['id'][:-3]}").out
     assert "reproduced" in cli("replay 2020").out and "identical" in cli("compare 2020 2020").out
     assert "5 traces have ids" in cli("traces delete 2", status=2).err
     assert "left alone" in cli("traces delete vocab/models.json", status=2).err
@@ -292,7 +294,7 @@ def test_listing_traces_needs_no_torch():
     assert "torch" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
 
-@pytest.mark.parametrize("command", ["generate", "counterfactual", "run", "eval", "explain", "compare", "traces"])
+@pytest.mark.parametrize("command", typer.main.get_command(app).commands)
 def test_help_begins_with_the_common_options_and_ends_with_an_example(cli, monkeypatch, command):
     monkeypatch.setenv("COLUMNS", "100")
     lines = [line for line in cli(f"{command} --help").out.splitlines() if line.strip()]

@@ -191,7 +191,7 @@ def test_a_system_prompt_a_prefill_and_an_observed_text_and_explain(explorer):
     assert label.evaluate("one => one.scrollWidth <= one.clientWidth")
     explorer.get_by_label("Scorer").select_option("length")
     press(explorer, "Explain")
-    expect(explorer.locator("#view")).to_contain_text("steps were tried")
+    expect(explorer.locator("#view")).to_contain_text("Other tokens were tried")
     assert explorer.locator("#view .text :is(.effect3, .effect-3)").count()
 
 

@@ -98,7 +98,7 @@ def test_columns_of_real_traces_lose_no_text(folders, model, other):
     left, right = layout.side_by_side(comparison)
     assert ("".join(lines(left)), "".join(lines(right))) == (factual.text, comparison.counterfactual.text)
     assert len(left.rows) == len(right.rows)
-    assert f"character {comparison.first_divergence}" in Page(to_html(comparison)).text
+    assert f"at step {comparison.rivals[0].step}" in Page(to_html(comparison)).text
 
 
 @pytest.mark.parametrize(("margin", "marks"), [(0.1, ["narrowest"]), (1.0, ["narrow"]), (4.0, []), (None, [])])
@@ -107,14 +107,21 @@ def test_tokens_are_shaded_by_their_margin(margin, marks):
 
 
 def test_details_need_no_script():
-    details = f"“a”\nprobability 36.8%, noise +0.50\nwon by 3.00\nrunner-up “{MARKUP}”\nprobability 13.5%, noise −1.50"
-    assert Page(written("a")._repr_html_()).values("title") == [details]
+    (details,) = Page(written("a")._repr_html_()).values("title")
+    assert details.splitlines() == [
+        "Step 0: “a”",
+        "probability 36.8%, noise +0.50, total −0.50",
+        "its total was 3.00 above the runner-up's",
+        f"runner-up “{MARKUP}”",
+        "probability 13.5%, noise −1.50, total −3.50",
+    ]
 
 
 def test_steps_without_text_or_scores_are_described():
     steps = [Step(1, "", 0, None, None, None, None, forced=True, partial=True), Step(2, "é", 0, -50, None, None, None)]
     assert Page(to_html(replace(written("|é"), steps=steps))).values("title") == [
-        "part of a character\nprobability –, noise –\nforced, not sampled\n\n“é”\nprobability <0.1%, noise –"
+        "Step 0: part of a character\nprobability –, noise –, total –\nforced by an edit, not sampled\n\n"
+        "Step 1: “é”\nprobability <0.1%, noise –, total –"
     ]
 
 
@@ -122,12 +129,12 @@ def test_steps_without_text_or_scores_are_described():
 def test_a_text_that_was_cut_off_diverges_at_its_end(shorter):
     page = Page(to_html(Comparison(written(shorter), written("One| two| three"))))
     assert "The text had ended." in page.text
-    assert sum(title.startswith("First divergence") for title in page.values("title")) == 2
+    assert sum(title.startswith("First difference") for title in page.values("title")) == 2
 
 
 def test_equal_texts_have_no_divergence():
     page = Page(to_html(Comparison(written("One| two"), written("On|e two"))))
-    assert "the texts are equal" in page.text
+    assert "The texts are identical." in page.text
     assert {name for name in page.values("class") if name.startswith("tok")} == {"tok"}
 
 
@@ -163,7 +170,7 @@ def test_an_evaluation_of_one_sample_has_no_intervals(names):
 
 def test_two_runs_are_summed_up():
     text = Page(to_html(RunComparison(1200, 3, 0.25, 0.4, 0))).text
-    assert all(part in text for part in ("1,200", "25.0%", "0.40", "character 0"))
+    assert all(part in text for part in ("1,200", "25.0%", "40.0%", "after 0 characters"))
 
 
 @pytest.mark.parametrize("results", [(), ("a.json",), ([HOSTILE],), (HOSTILE, HOSTILE)])

@@ -10,6 +10,7 @@ from report.test_html import HOSTILE, MARKUP, evaluated, written
 
 import cftokens
 from cftokens.core.comparison import Comparison
+from cftokens.core.explanation import ExplainedStep, Explanation
 from cftokens.datasets.items import Item
 from cftokens.evaluation.results import summarise
 from cftokens.report import run_rows
@@ -43,7 +44,7 @@ def test_a_long_report_has_one_tab_stop_for_each_text(page):
     assert steps == [100, 101, 511, 100, 0, 100, 0]
     page.keyboard.press("ArrowDown")
     assert 3 < focused_step(page) < 30
-    expect(page.get_by_role("tooltip")).to_contain_text("won by")
+    expect(page.get_by_role("tooltip")).to_contain_text("above the runner-up")
     page.keyboard.press("Escape")
     expect(page.get_by_role("tooltip")).to_be_hidden()
 
@@ -87,7 +88,7 @@ def test_same_noise_is_said_only_where_it_is_so(page, model):
     }
     for words, comparison in cases.items():
         open_report(page, comparison)
-        expect(page.locator(".figures dt").first).to_have_text(f"{words}, changing")
+        expect(page.locator(".noise")).to_contain_text(f"{words}:")
 
 
 def test_the_race_is_about_the_marked_token_and_names_what_it_lacks(page):
@@ -130,7 +131,7 @@ def test_a_tap_shows_the_figures(page):
     open_report(page, LONG)
     for number in (3, 5):
         page.locator(".tok").nth(number).tap()
-        expect(page.get_by_role("tooltip")).to_contain_text("won by")
+        expect(page.get_by_role("tooltip")).to_contain_text("above the runner-up")
 
 
 def test_an_evaluation_opens_with_its_verdict_and_reads_on_a_phone_and_on_paper(page):
@@ -197,3 +198,90 @@ def test_the_rows_of_three_runs_can_be_sorted_searched_filtered_and_opened(page,
         and texts.first.locator("mark").text_content() == "short"
     )
     assert len({text.bounding_box()["y"] for text in texts.all()}) == 1 and not page.locator("img, blink").count()
+
+
+def test_the_page_for_runs_says_how_each_was_made(page, model):
+    short = {"max_new_tokens": 6, "samples": 2}
+    cftokens.run([{"id": 0, "prompt": "Who met him?"}], model, output="a.jsonl", top_k=7, **short)
+    cftokens.run(
+        [{"id": 0, "prompt": "Who told him?"}], model, output="b.jsonl", temperature=0, system="Be brief.", **short
+    )
+    with pytest.warns(UserWarning):
+        runs = cftokens.compare("a.jsonl", "b.jsonl", scorer="length")
+    open_report(page, runs)
+    first, second = page.locator(".run-totals article").all_inner_texts()
+    assert model.info.label in first and "top k 7" in first and "temperature 0 " in second and "Be brief." in second
+    mean = np.mean([len(row.text) for row in cftokens.read_run("a.jsonl")])
+    assert f"Mean score {mean:g}" in first
+    expect(page.locator("main")).to_contain_text("b.jsonl is greedy")
+    page.locator("tr.row button").first.press("Enter")
+    assert page.locator(".opened .prompt dd").all_text_contents() == ["Who met him?", "Be brief.", "Who told him?"]
+
+    cftokens.counterfactual("a.jsonl", replace=("^.", "Z"), regex=True, output="edited.jsonl")
+    open_report(page, cftokens.compare("a.jsonl", "edited.jsonl"))
+    expect(page.locator(".changed")).to_contain_text("→ “Z”")
+    page.locator("tr.row button").first.press("Enter")
+    expect(page.locator(".opened")).to_contain_text("→ “Z”")
+
+
+def test_printed_runs_have_every_row_and_name_only_the_filters_that_are_on(page):
+    write_runs(230)
+    runs = cftokens.compare("a.jsonl", "b.jsonl", scorer="length")
+    long = replace(runs.every_row[0], prompt="Word " * 300 + "end.")
+    open_report(page, replace(runs, every_row=(long, *runs.every_row[1:])))
+    page.emulate_media(media="print")
+    expect(page.get_by_role("status")).to_have_text("Showing 200 of 230 rows. The other 30 are not shown.")
+    page.pdf()
+    expect(page.locator("tr.row")).to_have_count(230)
+    assert "score changed" not in page.locator("main").inner_text()
+    prompt = page.locator(".asked div", has_text="end.")
+    assert prompt.evaluate("one => one.scrollWidth <= one.clientWidth && one.clientHeight > 100")
+
+    page.emulate_media(media="screen")
+    page.get_by_label("score changed").check()
+    expect(page.get_by_role("status")).to_have_text("Showing 2 of 2 rows whose score changed, out of 230 in all.")
+
+
+def test_right_to_left_text_keeps_the_arrow_and_the_keys_the_right_way_round(page):
+    open_report(page, Comparison(written("אחת| שתיים", prompt="שלום"), written("אחת| שלוש", prompt="עולם")))
+    for sentence in (".changed", ".lead"):
+        old, new = (quotation.bounding_box()["x"] for quotation in page.locator(f"{sentence} bdi").all())
+        assert old < new
+    page.keyboard.press("Tab")
+    page.keyboard.press("ArrowRight")
+    assert focused_step(page) == 0
+
+
+def test_an_explanation_leads_with_what_was_asked_and_found_and_its_legend_is_true(page):
+    steps = (
+        ExplainedStep(2, " 128", 0.3, 1.0, -1.0, (-1.0, -1.0), " 118", 5, "It is 118."),
+        ExplainedStep(1, " is", 0.2, 0.0, 0.0, (0.0, 0.0), " was", 6, "It was 128."),
+        ExplainedStep(0, "It", 0.1),
+    )
+    page.set_viewport_size({"width": 375, "height": 700})
+    open_report(page, Explanation(0, steps, 20, written("It| is| 128"), "number", "118"))
+    lead, asked = page.locator("main > p").all_inner_texts()[:2]
+    assert "“ 128” at step 2, which lowered it by 1" in lead and "“number”" in asked and "“118”" in asked
+    look = "one => [getComputedStyle(one).color, getComputedStyle(one).backgroundColor]"
+    for token, meaning in enumerate(("not tried", "little or no effect", "lowered")):
+        swatch = page.locator(".legend .swatch", has_text=meaning)
+        assert page.locator(".tok").nth(token).evaluate(look) == swatch.evaluate(look)
+    assert page.locator("table").evaluate("one => one.parentNode.scrollWidth <= one.parentNode.clientWidth")
+
+
+def test_each_edit_is_described_as_it_was_made_and_steps_count_from_0(page, model):
+    observed = cftokens.observe("Hi", "Lyra met the captain and the sea", model, max_new_tokens=30)
+    first = cftokens.counterfactual(observed, replace=("captain", "cook")).counterfactual
+    for factual, old, new in (
+        (observed, " the", ""),
+        (observed, "Lyra", ""),
+        (first, "Lyra", ""),
+        (first, "met", "saw"),
+    ):
+        comparison = cftokens.counterfactual(factual, replace=(old, new))
+        open_report(page, comparison)
+        assert page.locator(".changed strong").text_content() == f"“{old}” → “{new}”"
+        assert "tokenizers" not in page.locator("main").inner_text()
+        step = page.locator(".tok.fork").first.get_attribute("data-step")
+        assert f"at step {step}," in page.locator(".lead").inner_text()
+        assert page.locator("caption").first.inner_text().endswith(f"at step {step}")

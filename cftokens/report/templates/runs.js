@@ -1,10 +1,12 @@
 // The table of rows. Only a page of them is in the document at a time, and texts are laid out when a row opens.
 for (const section of document.querySelectorAll(".run-rows")) {
   const PAGE = 200;
+  const MOST_PRINTED = 2000;
   const $ = (selector) => section.querySelector(selector);
   const { names, rows, scored } = JSON.parse($("script").textContent);
   const collator = new Intl.Collator(undefined, { numeric: true });
   const figure = new Intl.NumberFormat("en", { maximumFractionDigits: 4 });
+  const percentage = new Intl.NumberFormat("en", { style: "percent" });
   let matching = rows;
 
   const element = (tag, properties, ...children) => {
@@ -24,29 +26,40 @@ for (const section of document.querySelectorAll(".run-rows")) {
     return [...pieces, piece(marks.at(-1)?.[1] ?? 0)];
   };
 
+  const promptOf = (parts) => {
+    const entries = parts.flatMap(([name, text]) => [element("dt", {}, name), element("dd", { dir: "auto" }, text)]);
+    return element("dl", { className: "prompt" }, ...entries);
+  };
+
+  // An edit reads “old” → “new”. Each side keeps its own direction, so that the arrow keeps ours.
+  const editOf = (edit) => {
+    const [old, replacement] = edit.split(/(?<=”) → (?=“)/).map((side) => element("bdi", {}, side));
+    return element("p", { className: "note" }, "Edit: ", old, " → ", replacement);
+  };
+
   const texts = (row) => {
-    const world = (text, at) =>
-      element(
-        "article",
-        { className: `world ${at ? "second" : "first"}` },
-        element("header", {}, element("h3", { className: "role" }, names[at])),
-        element("div", { className: "line", dir: "auto" }, ...marked(text ?? "(this run lacks the row)", row.marks[at])),
-      );
-    const prompt = element("dl", { className: "prompt" }, element("dd", { dir: "auto" }, row.prompt));
-    const cell = element("td", { colSpan: 4 + scored }, prompt, element("div", { className: "worlds" }, ...row.texts.map(world)));
+    const worlds = row.texts.map((text, at) => {
+      const header = element("header", {}, element("h3", { className: "role" }, names[at]));
+      if (row.edits[at]) header.append(editOf(row.edits[at]));
+      if (row.prompts && text !== null) header.append(promptOf(row.prompts[at]));
+      const body = element("div", { className: "line", dir: "auto" }, ...marked(text ?? "(this run lacks the row)", row.marks[at]));
+      return element("article", { className: `world ${at ? "second" : "first"}` }, header, body);
+    });
+    const cell = element("td", { colSpan: scored ? 5 : 4 }, element("div", { className: "worlds" }, ...worlds));
+    if (!row.prompts) cell.prepend(promptOf([["Prompt", row.prompt]]));
     return element("tr", { className: "opened" }, cell);
   };
 
   const line = (row) => {
-    const opener = element("button", { ariaExpanded: "false" }, `${row.id}/${row.sample}`);
+    const opener = element("button", { ariaExpanded: "false" }, element("bdi", {}, row.id), `/${row.sample}`);
     const scores = row.scores.map((score) => (score === null ? "–" : figure.format(score))).join(" → ");
     const made = element(
       "tr",
       { className: "row" },
       element("th", { scope: "row" }, opener),
-      element("td", { className: "asked", dir: "auto" }, element("div", {}, row.prompt.slice(0, 400))),
-      ...(scored ? [element("td", { className: row.change ? "changed" : "" }, scores)] : []),
-      element("td", {}, row.distance && row.distance < 0.005 ? "<0.01" : row.distance.toFixed(2)),
+      element("td", { className: "asked", dir: "auto" }, element("div", {}, row.prompt)),
+      ...(scored ? [element("td", { className: row.change ? "moved" : "" }, scores)] : []),
+      element("td", {}, row.distance && row.distance < 0.005 ? "<1%" : percentage.format(row.distance)),
       element("td", {}, row.divergence === null ? "none" : figure.format(row.divergence)),
     );
     made.onclick = (event) => {
@@ -59,21 +72,31 @@ for (const section of document.querySelectorAll(".run-rows")) {
     return made;
   };
 
-  const showMore = () => {
-    const shown = section.querySelectorAll("tr.row").length;
-    $("tbody").append(...matching.slice(shown, shown + PAGE).map(line));
-    const now = Math.min(shown + PAGE, matching.length);
-    $(".more").hidden = now === matching.length;
-    const counts = [now, matching.length].map(figure.format);
-    $("[role=status]").textContent = `Showing ${counts[0]} of ${counts[1]} ${matching.length < rows.length ? "matching " : ""}rows`;
+  // It names the filters, since a printed page does not show their fields.
+  const status = (shown) => {
+    const search = $("[type=search]").value.trim();
+    const filters = [];
+    if (search) filters.push(`that hold “${search}”`);
+    if ($("[type=checkbox]").checked) filters.push("whose score changed");
+    const counts = `Showing ${figure.format(shown)} of ${figure.format(matching.length)} rows`;
+    const sentence = filters.length ? `${counts} ${filters.join(" and ")}, out of ${figure.format(rows.length)} in all.` : `${counts}.`;
+    return shown < matching.length ? `${sentence} The other ${figure.format(matching.length - shown)} are not shown.` : sentence;
+  };
+
+  const shownRows = () => section.querySelectorAll("tr.row").length;
+
+  const showUpTo = (count) => {
+    $("tbody").append(...matching.slice(shownRows(), count).map(line));
+    $(".more").hidden = shownRows() === matching.length;
+    $("[role=status]").textContent = status(shownRows());
   };
 
   const refresh = () => {
     const words = $("[type=search]").value.toLowerCase().split(/\s+/).filter(Boolean);
-    const holds = (row, word) => (row.lower ??= [`${row.id}/${row.sample}`, row.prompt, ...row.texts].join("\n").toLowerCase()).includes(word);
+    const holds = (row, word) => (row.lower ??= [`${row.id}/${row.sample}`, row.prompt, row.prompts, ...row.texts].join("\n").toLowerCase()).includes(word);
     matching = rows.filter((row) => (!$("[type=checkbox]").checked || row.change) && words.every((word) => holds(row, word)));
     $("tbody").replaceChildren();
-    showMore();
+    showUpTo(PAGE);
   };
 
   for (const head of section.querySelectorAll("[data-by]")) {
@@ -88,6 +111,7 @@ for (const section of document.querySelectorAll(".run-rows")) {
     };
   }
   $(".filters").oninput = refresh;
-  $(".more").onclick = showMore;
+  $(".more").onclick = () => showUpTo(shownRows() + PAGE);
+  addEventListener("beforeprint", () => showUpTo(MOST_PRINTED));
   refresh();
 }

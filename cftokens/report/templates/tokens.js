@@ -46,9 +46,10 @@
     const text = token.closest(".text");
     const tokens = [...text.querySelectorAll(".tok")].filter((one) => one.checkVisibility());
     const at = tokens.indexOf(token);
+    const rightward = getComputedStyle(text).direction === "rtl" ? -1 : 1;
     const destination = {
-      ArrowLeft: () => tokens[at - 1],
-      ArrowRight: () => tokens[at + 1],
+      ArrowLeft: () => tokens[at - rightward],
+      ArrowRight: () => tokens[at + rightward],
       ArrowUp: () => onNextLine(token, tokens.slice(0, at).reverse()),
       ArrowDown: () => onNextLine(token, tokens.slice(at + 1)),
       Home: () => tokens[0],

@@ -1,0 +1,65 @@
+"""The sentences that describe which tokens decided a score, at a terminal and on a page."""
+
+from cftokens.core.changes import quoted
+from cftokens.core.explanation import ExplainedStep, Explanation
+from cftokens.report import phrases
+
+#: The columns of the table of steps.
+TERMS = {
+    "Doubt": "the chance that the model would have picked another token at this step",
+    "Necessity": "the chance that the score changes if it does",
+    "Effect": "this text's score, minus the average score with another token; below 0, the token lowered the score",
+    "Rival": "the other token that adds most to the effect",
+}
+RANKING = f"{phrases.STEPS} They are ranked by doubt times effect."
+
+
+def decisive(explanation: Explanation) -> list[ExplainedStep]:
+    """The steps at which another token changed the score, the most decisive first."""
+    return [step for step in explanation.steps if step.effect]
+
+
+def answer(explanation: Explanation) -> str:
+    if all(step.effect is None for step in explanation.steps):
+        return "No other token could be tried, so nothing is known of what decided the score."
+    if not decisive(explanation):
+        return "None of the other tokens that were tried changed the score."
+    top = decisive(explanation)[0]
+    assert top.effect
+    direction = "raised" if top.effect > 0 else "lowered"
+    return (
+        f"The token that did most to decide the score is {quoted(top.text)} at step {top.step},"
+        f" which {direction} it by {phrases.number(abs(top.effect), 3)}."
+    )
+
+
+def scored(explanation: Explanation) -> str:
+    sentence = f"The scorer {quoted(explanation.scorer)} gives this text {phrases.number(explanation.score)}"
+    if explanation.answer is None:
+        return f"{sentence}."
+    return f"{sentence}, where the right answer is {quoted(explanation.answer)}."
+
+
+def effort(explanation: Explanation) -> str:
+    tried = sum(step.effect is not None for step in explanation.steps)
+    return (
+        f"Other tokens were tried at {tried:,} of {phrases.count(len(explanation.steps), 'step')}, and each time the rest"
+        f" of the text was written again with the same random numbers. That took {phrases.count(explanation.tokens, 'token')}."
+    )
+
+
+def with_rival(step: ExplainedStep) -> str:
+    return f"With {quoted(step.rival or '')} in place of {quoted(step.text)} at step {step.step}"
+
+
+def notes(explanation: Explanation) -> dict[int, str]:
+    """What a token's tooltip adds, by step."""
+    return {step.step: _note(step) for step in explanation.steps}
+
+
+def _note(step: ExplainedStep) -> str:
+    doubt = f"doubt {phrases.share(step.doubt)}"
+    if step.effect is None:
+        return f"{doubt}, not tried"
+    figures = f"necessity {phrases.share(step.necessity)}, effect {phrases.effect(step.effect)}"
+    return f"{doubt}, {figures}, rival {quoted(step.rival or '')}"

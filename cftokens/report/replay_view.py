@@ -1,0 +1,53 @@
+"""A replay at a terminal."""
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from cftokens.core.changes import quoted
+from cftokens.core.results import Mismatch, Replay
+from cftokens.report import phrases
+from cftokens.report.terminal import line, table
+
+_LISTED = 10
+
+
+def replay_view(replay: Replay) -> RenderableType:
+    if not replay.tokens:
+        return line("Nothing was checked: every token was forced by an edit, and none was sampled.", "bold")
+    agreeing = round(replay.agreement * replay.tokens)
+    parts: list[RenderableType] = [
+        line(_answer(replay), "bold"),
+        line(f"With the same random numbers, it picked {agreeing:,} of {phrases.count(replay.tokens, 'token')} again."),
+    ]
+    if replay.traces > 1:
+        parts.append(line(f"{replay.traces_differing:,} of {replay.traces:,} traces differ."))
+    if replay.near_ties:
+        ties = phrases.count(replay.near_ties, "step")
+        parts.append(
+            line(f"At {ties}, two tokens were so close that rounding can swap them. Such a near-tie is allowed.")
+        )
+    if replay.mismatches:
+        rows = map(_row, replay.mismatches[:_LISTED])
+        parts += [Text(), table(("Step", "Recorded", "Picked now", "Behind by"), rows), Text()]
+        parts.append(line(f"{phrases.STEPS} {phrases.RACE}"))
+        parts.append(line("“Behind by” is how far the recorded token's total now falls short of the highest."))
+    if len(replay.mismatches) > _LISTED:
+        parts.append(line(f"These are the first {_LISTED}. --json lists more."))
+    return Group(*parts)
+
+
+def _answer(replay: Replay) -> str:
+    texts = "text" if replay.traces == 1 else "texts"
+    if replay.first_mismatch is None:
+        return f"The model reproduced the {texts}."
+    return f"The model did not reproduce the {texts}: it first picks another token at step {replay.first_mismatch}."
+
+
+def _row(mismatch: Mismatch) -> tuple[str, ...]:
+    step = str(mismatch.step)
+    if mismatch.sample is not None:
+        step += f" (id {mismatch.id}, sample {mismatch.sample})"
+    gap = phrases.UNKNOWN if mismatch.gap is None else phrases.number(mismatch.gap, 3)
+    if mismatch.near_tie:
+        gap += " (near-tie)"
+    return step, quoted(mismatch.recorded), quoted(mismatch.chosen), gap
