@@ -85,7 +85,8 @@ def _race(role: str, trace: Trace, side: Side, other: Trace, other_side: Side) -
     if side.own is None:
         return [(role, "", "", "", "", "the text had ended")]
     step = trace.steps[side.step]
-    rows = [(role, comparison_phrases.chosen(trace, side), *_figures(side.own), "forced" if step.forced else "picked")]
+    outcome = "forced" if step.forced else "picked"
+    rows: list[tuple[str, ...]] = [(role, comparison_phrases.chosen(trace, side), *_figures(side.own), outcome)]
     if other_side.own is None:
         return rows
     name = comparison_phrases.chosen(other, other_side)

@@ -42,9 +42,10 @@ def scored(explanation: Explanation) -> str:
 
 def effort(explanation: Explanation) -> str:
     tried = sum(step.effect is not None for step in explanation.steps)
+    steps, tokens = phrases.count(len(explanation.steps), "step"), phrases.count(explanation.tokens, "token")
     return (
-        f"Other tokens were tried at {tried:,} of {phrases.count(len(explanation.steps), 'step')}, and each time the rest"
-        f" of the text was written again with the same random numbers. That took {phrases.count(explanation.tokens, 'token')}."
+        f"Other tokens were tried at {tried:,} of {steps}, and each time the rest of the text was written again"
+        f" with the same random numbers. That took {tokens}."
     )
 
 

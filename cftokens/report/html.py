@@ -1,6 +1,7 @@
 """Results as HTML: a page that stands alone, or a fragment for a notebook."""
 
 import functools
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
@@ -11,6 +12,7 @@ from cftokens.core.changes import changes_of
 from cftokens.core.comparison import Comparison, RunComparison
 from cftokens.core.errors import InputError
 from cftokens.core.explanation import Explanation
+from cftokens.core.results import Result
 from cftokens.core.trace import Trace
 from cftokens.evaluation.results import Evaluation
 from cftokens.report import (
@@ -24,38 +26,47 @@ from cftokens.report import (
 )
 from cftokens.report.run_rows import RunRows
 
-Result = Trace | Comparison | RunComparison | Evaluation | Explanation
 
-_KINDS = {
-    Trace: "trace",
-    Comparison: "comparison",
-    RunComparison: "runs",
-    Evaluation: "evaluation",
-    Explanation: "explanation",
+@dataclass(frozen=True)
+class _Page:
+    #: A file in templates/. It gets `results`, a list.
+    template: str
+    title: str
+    #: Whether one page can show several results of this type.
+    takes_several: bool = False
+
+
+_PAGES: dict[type, _Page] = {
+    Trace: _Page("trace.html", "Trace"),
+    Comparison: _Page("comparison.html", "Counterfactual", takes_several=True),
+    RunComparison: _Page("runs.html", "Runs", takes_several=True),
+    Evaluation: _Page("evaluation.html", "Evaluation"),
+    Explanation: _Page("explanation.html", "What decided the score"),
 }
 
 
 def to_html(*results: Result) -> str:
     """One page, which needs no other file and no network, for one result or for several comparisons."""
-    return render("page.html", kind=_kind(results), results=results)
+    return render("page.html", page=_page(results), results=results)
 
 
 def notebook_view(result: Result) -> str:
     """A fragment whose styles stay inside it, and which can do without its script."""
-    return render("notebook.html", kind=_kind((result,)), results=[result])
+    return render("notebook.html", page=_page((result,)), results=[result])
 
 
 def render(template: str, **values: Any) -> str:
     return _templates().get_template(template).render(values)
 
 
-def _kind(results: tuple[Result, ...]) -> str:
-    kinds = [_KINDS.get(type(result)) for result in results]
-    if kinds and kinds[0] and (len(kinds) == 1 or set(kinds) in ({"comparison"}, {"runs"})):
-        return kinds[0]
+def _page(results: tuple[Result, ...]) -> _Page:
+    types = {type(result) for result in results}
+    page = _PAGES.get(types.pop()) if len(types) == 1 else None
+    if page and (len(results) == 1 or page.takes_several):
+        return page
     given = ", ".join(type(result).__name__ for result in results) or "nothing"
     raise InputError(
-        f"Cannot make a report of {given}. Give one trace, one evaluation, one explanation,"
+        f"Cannot make a report of {given}. Give one result, such as a trace or an evaluation,"
         " or comparisons of one kind as separate arguments."
     )
 

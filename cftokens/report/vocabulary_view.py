@@ -26,9 +26,8 @@ def vocabulary_view(info: dict[str, Any]) -> RenderableType:
 
 
 def noise_view(path: Path, steps: int, tokens: int) -> RenderableType:
+    rows, columns = phrases.count(steps, "step"), phrases.count(tokens, "token")
     return Group(
         line(f"Wrote the trace's noise, the random numbers that picked its tokens, to {path}.", "bold"),
-        line(
-            f"The tensor “noise” has a row for each of {phrases.count(steps, 'step')}, and a column for each of {tokens:,} tokens."
-        ),
+        line(f"The tensor “noise” has a row for each of {rows}, and a column for each of {columns}."),
     )

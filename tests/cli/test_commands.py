@@ -76,9 +76,8 @@ def test_samples_of_an_observed_text(cli):
     line = "counterfactual Hi --observed Maeve --from a --to b --samples 3 --max-new-tokens 9"
     pairs = cli(f"{line} --json").json
     assert [(p["factual"]["text"], p["counterfactual"]["seed"]) for p in pairs] == [("Maeve", n) for n in (42, 43, 44)]
-    assert "of 3 comparisons" in cli(f"{line} --html page.html").out and "observed" in Path("page.html").read_text(
-        "utf-8"
-    )
+    assert "of 3 comparisons" in cli(f"{line} --html page.html").out
+    assert "was given, not generated" in Path("page.html").read_text("utf-8")
 
 
 def test_the_terminal_marks_differences_and_obeys_no_text(cli):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from page_checks import HEBREW, check_page, open_report
 from playwright.sync_api import expect
 from report.test_html import HOSTILE, MARKUP, evaluated, written
 
@@ -16,11 +17,6 @@ from cftokens.evaluation.results import summarise
 from cftokens.report import run_rows
 
 LONG = Comparison(written("|".join([" word"] * 512)), written("|".join([" word"] * 100 + [" other"] * 412)))
-
-
-def open_report(page, *results):
-    Path("report.html").write_text(cftokens.to_html(*results), encoding="utf-8")
-    page.goto(Path("report.html").absolute().as_uri())
 
 
 def focused_step(page):
@@ -285,3 +281,35 @@ def test_each_edit_is_described_as_it_was_made_and_steps_count_from_0(page, mode
         step = page.locator(".tok.fork").first.get_attribute("data-step")
         assert f"at step {step}," in page.locator(".lead").inner_text()
         assert page.locator("caption").first.inner_text().endswith(f"at step {step}")
+
+
+def test_every_kind_of_page_meets_the_standard(page):
+    first = written(f"{HEBREW}| אחת|{'x' * 200}", prompt=f"{HEBREW}\n" * 30)
+    second = written(f"{HEBREW}| שתיים", prompt=MARKUP, label="organisation/a-model-with-a-long-name:4bit")
+    steps = (ExplainedStep(1, " אחת", 0.3, 1.0, -1.0, (-1.0, -1.0), " שתיים", 5, HEBREW),)
+    write_runs(12)
+    for results in (
+        [first],
+        [Comparison(first, second)],
+        [Comparison(first, second), Comparison(first, first)],
+        [Explanation(0, steps, 20, first, "exact", HEBREW)],
+        [cftokens.compare("a.jsonl", "b.jsonl", scorer="length")],
+    ):
+        open_report(page, *results)
+        check_page(page)
+
+
+@pytest.mark.parametrize(
+    ("markup", "complaint"),
+    [
+        ("<p style='color: #222'>Dark</p>", "too faint in the dark theme"),
+        ("<p style='width: 400px'>Wide</p>", "too wide"),
+        (f"<p>{HEBREW}</p>", "right-to-left"),
+        ("<p onclick='print()'>Click</p>", "keyboard"),
+        ("<p style='height: 2px; overflow: auto'>Clipped</p>", "clipped"),
+    ],
+)
+def test_the_standard_finds_each_kind_of_fault(page, markup, complaint):
+    page.set_content(cftokens.to_html(written("Hi")).replace("</main>", f"{markup}</main>"))
+    with pytest.raises(AssertionError, match=complaint):
+        check_page(page)
