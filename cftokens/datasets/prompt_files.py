@@ -15,7 +15,8 @@ from typing import Any
 from cftokens.core import files
 from cftokens.core.errors import InputError, brief
 from cftokens.core.prompt import MAX_NESTING
-from cftokens.datasets.layouts import LAYOUT_COLUMNS, is_conversation
+from cftokens.datasets.conversations import is_conversation
+from cftokens.datasets.layouts import LAYOUT_COLUMNS
 from cftokens.datasets.records import Record, column_key, quoted
 from cftokens.datasets.tables import Table
 
@@ -38,6 +39,12 @@ _OTHER_OPENINGS = {
     b"\x28\xb5\x2f\xfd": "Zstandard",
     b"\xfd7zXZ": "xz",
 }
+_PLACEHOLDERS = (
+    (rb"\W*version https://git-lfs\.github\.com/spec/", "Git LFS", "git lfs pull"),
+    (rb"(?:[./]*\.git)?/annex/objects/", "git-annex", "git annex get"),
+    (rb"outs:\s+- (?:md5|hash|path|size):", "DVC", "dvc pull"),
+)
+_LARGEST_PLACEHOLDER = 1024  # bytes
 
 
 @dataclass(frozen=True)
@@ -59,14 +66,17 @@ class PromptFile:
         _check_size(len(data), name)
         return cls(name, _unpacked(data, name) if data.startswith(b"\x1f\x8b") else data)
 
-    def records(self, known: set[str], header: list[str] | None, as_release_1: bool) -> Iterator[Record]:
+    def records(self, known: set[str], header: list[str] | None, release: int) -> Iterator[Record]:
         """A table's header is recognised by the names in `known`, unless `header` gives the one that it lacks."""
-        for record in self._parsed(known, header, as_release_1):
+        if release >= 3:
+            _check_is_no_placeholder(self.data, self.name)
+        for record in self._parsed(known, header, as_release_1=release == 1):
             _check_limits(record)
             yield record
 
     def _parsed(self, known: set[str], header: list[str] | None, as_release_1: bool) -> Iterator[Record]:
-        name, suffix = self.name, Path(self.name.lower().removesuffix(".gz")).suffix
+        name = self.name
+        suffix = Path(name.lower().removesuffix(".gz")).suffix
         if suffix == ".parquet" or self.data[:4] == self.data[-4:] == b"PAR1":
             yield from _parquet_records(self.data, name)
             return
@@ -80,7 +90,9 @@ class PromptFile:
         is_table = header or suffix in TABLE_SUFFIXES
         if suffix in JSON_SUFFIXES or (not is_table and JSON_OPENING.match(text[:10_000])):
             yield from _json_records(text, name, known)
-        elif (table := Table(text, name, known, header, as_release_1)).is_plausible or is_table:
+            return
+        table = Table(text, name, known, header, as_release_1)
+        if is_table or table.is_plausible:
             yield from (Record(name, f"line {line}", row) for line, row in table.rows())
         else:
             lines = enumerate(text.split("\n"), start=1)  # not splitlines, which also breaks at U+2028
@@ -92,13 +104,21 @@ def _check_size(size: int, name: str) -> None:
         raise InputError(f"{name} is over the limit of {MAX_FILE_BYTES:,} bytes, counted unpacked. Split it.")
 
 
+def _check_is_no_placeholder(data: bytes, name: str) -> None:
+    for placeholder, tool, command in _PLACEHOLDERS:
+        if len(data) < _LARGEST_PLACEHOLDER and re.match(placeholder, data):
+            raise InputError(
+                f"{name} is only a placeholder of {tool}: the repository was cloned without its large files."
+                f" Run `{command}` there, or download the file itself."
+            )
+
+
 def _check_format(data: bytes, name: str, suffix: str) -> None:
     kind = next((kind for opening, kind in _OTHER_OPENINGS.items() if data.startswith(opening)), None)
-    if (
-        kind := suffix[1:]
-        if kind and suffix in (".xlsx", ".xls", ".ods", ".docx")
-        else kind or _OTHER_SUFFIXES.get(suffix)
-    ):
+    if kind and suffix in (".xlsx", ".xls", ".ods", ".docx"):
+        kind = suffix[1:]
+    kind = kind or _OTHER_SUFFIXES.get(suffix)
+    if kind:
         raise InputError(
             f"{name} is in the {kind} format, which is not read. Save it as CSV, JSON Lines or plain text."
         )
@@ -109,7 +129,8 @@ def _unpacked(data: bytes, name: str) -> bytes:
         with gzip.open(io.BytesIO(data)) as file:
             size = 0
             while chunk := file.read(2**20):  # nothing is kept until the size is known
-                _check_size(size := size + len(chunk), name)
+                size += len(chunk)
+                _check_size(size, name)
         return gzip.decompress(data)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{name} is a damaged gzip file ({brief(error)}). Download it again.") from None
@@ -127,9 +148,10 @@ def _parquet_records(data: bytes, name: str) -> Iterator[Record]:
         _check_size(max(sum(group.total_byte_size for group in groups), 8 * file.metadata.num_rows), name)
         size = 0
         for batch in batches():  # a value that repeats is stored once, so the metadata can say too little
-            _check_size(size := size + batch.nbytes, name)
+            size += batch.nbytes
+            _check_size(size, name)
         rows = (row for batch in batches() for row in batch.to_pylist())
-        yield from (Record(name, f"row {number}", row) for number, row in enumerate(rows))
+        yield from (Record(name, f"row {number}", row, is_padded=True) for number, row in enumerate(rows))
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{name} is a damaged Parquet file ({brief(error)}). Download it again.") from None
 
@@ -162,7 +184,8 @@ def _json_values(text: str, name: str, start: int, stop: int) -> Iterator[Record
     line, counted = 1, 0
     while (gap := BETWEEN_VALUES.match(text, start)) and gap.end() < stop:
         start = gap.end()
-        line, counted = line + text.count("\n", counted, start), start
+        line += text.count("\n", counted, start)
+        counted = start
         try:
             value, start = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:

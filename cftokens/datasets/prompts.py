@@ -1,79 +1,123 @@
 """The prompts of a study, from a file or from Python."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from cftokens.core.errors import InputError
 from cftokens.core.files import PathLike
-from cftokens.datasets import layouts
-from cftokens.datasets.items import FileOptions, Item, Messages, item_of
-from cftokens.datasets.layouts import Notes
+from cftokens.datasets.answer_letters import answer_letters
+from cftokens.datasets.choices import Choices
+from cftokens.datasets.conversations import Messages
+from cftokens.datasets.items import FileOptions, Item
 from cftokens.datasets.prompt_files import PromptFile
+from cftokens.datasets.reading import LATEST, Reading
+from cftokens.datasets.record_reader import RecordReader
 from cftokens.datasets.records import Record
+from cftokens.datasets.unused import UnusedColumn, UnusedColumns
 
 #: A path, "-" for standard input, a DataFrame, or an iterable of strings, dicts, message lists or Items.
 Source = PathLike | Iterable[Any] | PromptFile
 
 
 class Prompts(list[Item]):
-    #: What was inferred about their layout.
+    #: The release by whose rules they were read.
+    release = LATEST
+    #: What was inferred about their layout, and what of that could well be wrong.
     notes: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
+    unused: tuple[UnusedColumn, ...] = ()
+
+
+class _ArrowRows(list[Any]):
+    """The rows of a table in memory that is built on Arrow, and so pads its objects as Parquet does."""
 
 
 def opened(source: Source) -> PromptFile | list[Any]:
     """The source in a form that can be read again."""
-    if isinstance(source, str | os.PathLike | PromptFile):
-        return source if isinstance(source, PromptFile) else PromptFile.read(os.fspath(source))
+    if isinstance(source, PromptFile | _ArrowRows):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return PromptFile.read(os.fspath(source))
     given: Any = source
     if hasattr(given, "columns") and hasattr(given, "iloc"):  # a DataFrame iterates over its column names
         return given.to_dict("records")
     for method in ("to_dicts", "to_pylist"):  # as do those of Polars and Arrow
         if hasattr(type(given), method):
-            return getattr(given, method)()
+            return _ArrowRows(getattr(given, method)())
     if isinstance(given, Mapping | bytes | set) or not hasattr(given, "__iter__"):
         advice = "Choose one of its splits" if hasattr(given, "num_rows") else "Give a path or a list"
         raise InputError(f"Prompts cannot be read from a {type(given).__name__}. {advice}.")
-    return list(given)
+    is_hugging_face_dataset = hasattr(given, "features")
+    return _ArrowRows(given) if is_hugging_face_dataset else list(given)
 
 
-def read_prompts(source: Source, as_release_1: bool = False, /, **options: Any) -> Prompts:
-    """All of them, whatever the limit. `as_release_1` infers no layout, for a run that was begun that way."""
-    given, source, notes = FileOptions.of(options), opened(source), Notes()
-    if isinstance(source, PromptFile):
-        name, records = source.name, source.records(given.expected, given.header, as_release_1)
-    else:
-        name = "the prompt list"
-        records = (Record(name, f"item {index}", value) for index, value in enumerate(source))
+def read_prompts(source: Source, release: int = LATEST, /, **options: Any) -> Prompts:
+    """All of them, whatever the limit. An earlier `release` reads them as it did, for a run that it began."""
+    given = FileOptions.of(options)
+    reading = Reading(release)
+    items = _items(opened(source), given, reading)
+    if given.shots:
+        plain = {name: value for name, value in options.items() if not name.startswith("shots")}
+        examples = items if given.shots_from is None else read_prompts(given.shots_from, release, **plain)
+        usable = [one for one in examples if one.answer_text and not one.later]
+        items[:] = [replace(item, shots=_shots(item, usable, given.shots)) for item in items]
+        origin = given.shots_from if isinstance(given.shots_from, str | os.PathLike) else "--shots-from"
+        reading.note(
+            f"each follows the first {given.shots} other examples of {'the file' if examples is items else origin}"
+        )
+    items.release = release
+    items.notes = tuple(reading.notes)
+    items.doubts = tuple(reading.doubts)
+    return items
 
+
+def _items(source: PromptFile | list[Any], given: FileOptions, reading: Reading) -> Prompts:
+    name = source.name if isinstance(source, PromptFile) else "the prompt list"
     items = Prompts()
+    unused = UnusedColumns()
     first_use: dict[str | int, str] = {}
-    unsettled: list[tuple[int, Record]] = []
-    for record in records:
-        item = item_of(record, given, len(items), None if as_release_1 else notes)
+    questions: dict[int, tuple[Choices, bool]] = {}
+    for record in _records(source, name, given, reading.release):
+        reader = RecordReader(record, given, reading)
+        item = reader.item(len(items), unused)
         if item.id in first_use:
             raise record.error(
                 f"the id {item.id!r} is already used at {first_use[item.id]}. "
                 "Give every prompt its own id, or choose another --id-column."
             )
         first_use[item.id] = record.position
-        if not (item.letter or as_release_1) and isinstance(item.answer, str) and item.answer.strip().isdecimal():
-            unsettled.append((len(items), record))
+        if reader.choices:
+            questions[len(items)] = reader.choices, reader.adds_choices
         items.append(item)
-    for at, record in unsettled if layouts.knows_kind_of_answer(notes) else ():
-        items[at] = item_of(record, given, at, notes)
     if not items:
         raise InputError(f"There are no prompts in {name}. Add at least one.")
-    if given.shots:
-        plain = {name: value for name, value in options.items() if not name.startswith("shots")}
-        examples = items if given.shots_from is None else read_prompts(given.shots_from, **plain)
-        examples = Prompts(one for one in examples if one.answer_text and not one.later)
-        items[:] = [replace(item, shots=_shots(item, examples, given.shots)) for item in items]
-        notes[f"each follows the first {given.shots} other examples of {given.shots_from or 'the file'}"] = None
-    items.notes = tuple(notes)
+    _letter_questions(items, questions, reading)
+    items.unused = unused.columns
     return items
+
+
+def _records(source: PromptFile | list[Any], name: str, given: FileOptions, release: int) -> Iterator[Record]:
+    if isinstance(source, PromptFile):
+        return source.records(given.expected, given.header, release)
+    is_padded = isinstance(source, _ArrowRows)
+    return (Record(name, f"item {index}", value, is_padded) for index, value in enumerate(source))
+
+
+def _letter_questions(items: Prompts, questions: dict[int, tuple[Choices, bool]], reading: Reading) -> None:
+    """`questions` gives, by an item's number, its options and whether they are to be listed under its prompt."""
+    letters = answer_letters([(choices, items[at].answer) for at, (choices, _) in questions.items()], reading)
+    # Every question gets the same instruction, which would otherwise give away how many options are right.
+    several_are_right = any("," in letter for letter in letters if letter)
+    if several_are_right:
+        reading.note('an answer that lists several options is written "A, C"')
+    for (at, (choices, adds_choices)), letter in zip(questions.items(), letters, strict=True):
+        prompt = items[at].prompt
+        if adds_choices:
+            prompt = choices.added_to(str(prompt), several_are_right)
+        items[at] = replace(items[at], prompt=prompt, letter=letter)
 
 
 def _shots(item: Item, examples: list[Item], count: int) -> Messages:

@@ -1,11 +1,18 @@
 """A record of a prompt file, with the place where it stands, and its cells by name."""
 
+import ast
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import orjson
+
 from cftokens.core.errors import InputError
+
+_STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_LONGEST_LITERAL = 100_000
 
 
 @dataclass(frozen=True)
@@ -13,6 +20,8 @@ class Record:
     source: str
     position: str
     value: Any
+    #: Whether it comes from Parquet or Arrow, where each object has the keys of all the others in its column.
+    is_padded: bool = False
 
     def error(self, cause_and_remedy: str) -> InputError:
         return InputError(f"{self.source}, {self.position}: {cause_and_remedy}")
@@ -51,6 +60,27 @@ def is_blank(value: Any) -> bool:
     if isinstance(value, str):
         return not value.strip()
     return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def parsed(value: Any) -> Any:
+    """A table holds a list as JSON text. Any other value is returned as it is."""
+    try:
+        return orjson.loads(value) if isinstance(value, str) else value
+    except orjson.JSONDecodeError:
+        return value
+
+
+def literal(value: Any) -> Any:
+    """pandas writes a list into a table as Python prints it, and NumPy prints one without commas."""
+    if not (isinstance(value, str) and len(value) < _LONGEST_LITERAL and value.lstrip().startswith(("[", "{"))):
+        return value
+    text = value.strip()
+    if re.fullmatch(r"\[\s*\]", re.sub(_STRING, "", text)):
+        text = re.sub(_STRING, r"\g<0>,", text)
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return value
 
 
 def quoted(names: Iterable[Any]) -> str:

@@ -39,7 +39,10 @@ class Table:
     """A text, taken for a table. With `as_release_1`, it is read with the mistakes of that release."""
 
     def __init__(self, text: str, name: str, known: set[str], names: list[str] | None, as_release_1: bool) -> None:
-        self._text, self._name, self._known, self._as_release_1 = text, name, known, as_release_1
+        self._text = text
+        self._name = name
+        self._known = known
+        self._as_release_1 = as_release_1
         self._header = _given_header(text, name, names) if names else _find_header(text, known, known)
         self._is_usual = bool(names or self._header.count(known))
         if not (self._is_usual or as_release_1):
@@ -51,7 +54,9 @@ class Table:
     def is_plausible(self) -> bool:
         """Tell a table from lines of prose, one of which may well hold ", text," by chance."""
         header = self._header
-        is_first, count = header.line == next(_filled_lines(self._text))[0], header.count(self._known)
+        first_line, _ = next(_filled_lines(self._text))
+        is_first = header.line == first_line
+        count = header.count(self._known)
         if is_first and count > 1:
             return True
         is_prose = any(cell.startswith(" ") for cell in header.cells)
@@ -76,7 +81,8 @@ class Table:
             if len(cells) > len(names):
                 remedy = f"Put double quotes around cells that hold {header.delimiter!r}."
                 raise self._error(line, f"{len(cells)} cells under a header of {len(names)}. {remedy}")
-            if not self._as_release_1 and (count := self._swallowed(padded)):
+            count = 0 if self._as_release_1 else self._swallowed(padded)
+            if count:
                 cause = f"a double quote joins {count} lines that each look like a row."
                 if count > 2 or header.delimiter == "\t":
                     raise self._error(line, f"{cause} {_QUOTING}")

@@ -12,8 +12,11 @@ from cftokens.core.errors import InputError, Note, warn
 from cftokens.core.options import check_count, flag
 from cftokens.core.prompt import ChatOptions, Prompt, tools_of
 from cftokens.core.settings import Settings
-from cftokens.datasets.items import FileOptions, filled_prefill
+from cftokens.core.trace import Trace
+from cftokens.datasets.items import FileOptions, filled_prefill, prefill_columns
 from cftokens.datasets.prompts import Prompts
+from cftokens.datasets.records import column_key
+from cftokens.datasets.unused import UnusedColumn, unused_messages
 from cftokens.engine.arm import Arm, Request
 from cftokens.engine.session import Session
 from cftokens.runs.plan import Plan, StaleRow
@@ -51,6 +54,8 @@ class PromptPlan(Plan):
         self.is_baseline = False
         #: The day of the first row, which a run that goes on tomorrow keeps.
         self.date: str | None = None
+        #: The releases by whose rules the stored rows' prompts were read.
+        self.stored_readings: set[int] = set()
 
         self._all_items = items
         self._numbers = {str(item.id): number for number, item in enumerate(items)}
@@ -66,6 +71,16 @@ class PromptPlan(Plan):
     def label(self) -> str:
         """What the user calls the model."""
         return str(self._model) if is_name(self._model) else self._load_model().info.label
+
+    @property
+    def unused_columns(self) -> list[UnusedColumn]:
+        in_prefill = prefill_columns(self._chat.get("prefill") or "")
+        return [column for column in self._all_items.unused if column_key(column.name) not in in_prefill]
+
+    @property
+    def doubts(self) -> list[str]:
+        """Where the prompts may not have been read as they were meant."""
+        return [*unused_messages(self.unused_columns), *self._all_items.doubts]
 
     def position(self, number: int, sample: int) -> int:
         return number * self.samples + sample
@@ -143,6 +158,7 @@ class PromptPlan(Plan):
 
     def position_of(self, row: StoredRow) -> int | None:
         _check_settings(row.settings, self.settings)
+        self.stored_readings.add(row.reading)
         self.date = self.date or row.prompt.date
         number = self._numbers.get(str(row.id))
         if number is None:
@@ -156,6 +172,9 @@ class PromptPlan(Plan):
         if row.prompt.date == self.date:  # a shard of another day may have been told another date
             self.provenance.add_prompt(self.items[number].id, self.prompt(number), first.prompt_token_ids)
         return self.position(number, row.sample) if row.sample < self.samples else None
+
+    def to_store(self, position: int, trace: Trace) -> Trace:
+        return replace(trace, stats=trace.stats | {"reading": self._all_items.release})
 
     def _check_prompt(self, row: StoredRow, number: int) -> None:
         """A change that comes from the row's own record makes the row stale. One from an option spoils the run."""

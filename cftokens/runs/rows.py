@@ -23,6 +23,8 @@ class StoredStats(msgspec.Struct):
     #: In a run's counterfactual: a key for the change and the factual's text, and one for the factual's noise.
     counterfactual_of: str | None = None
     factual_noise: str | None = None
+    #: In a run of prompts: the release by whose rules they were read. Releases 1 and 2 did not store it.
+    reading: int | None = None
 
 
 class StoredRow(msgspec.Struct, kw_only=True):
@@ -55,6 +57,13 @@ class StoredRow(msgspec.Struct, kw_only=True):
     def turns(self) -> list["StoredRow"]:
         """All the turns of its conversation, of which it is the last."""
         return [*self.earlier, self]
+
+    @property
+    def reading(self) -> int:
+        """The release by whose rules its prompt was read."""
+        if self.stats.reading:
+            return self.stats.reading
+        return 1 if self.reply is None else 2
 
     @property
     def is_cut_off(self) -> bool:

@@ -22,7 +22,7 @@ P = TypeVar("P", bound=Plan, covariant=True)
 
 
 class Run(Generic[P]):
-    """Making one checks the stored rows against the plan. It loads no weights, and changes no row."""
+    """Making one checks the stored rows against the plan. It loads no weights, and writes nothing."""
 
     def __init__(self, plan: P, output: PathLike, prunes: bool = False) -> None:
         """If it `prunes`, rows whose prompts have changed are no reason to refuse. `prune` then sets them aside."""
@@ -32,7 +32,7 @@ class Run(Generic[P]):
         self.has_stale_rows = False
         run = weakref.proxy(self)  # a cycle would keep the plan's model in memory until the next garbage collection
         self.file = RunFile(output, plan.size, lambda row: run._check_row(row))
-        self.file.refresh()
+        self.file.peek()
         with self.checking():
             plan.check_without_weights()
 
@@ -49,6 +49,9 @@ class Run(Generic[P]):
     def missing(self, positions: Iterable[int] | None = None, shard: Shard = WHOLE) -> list[int]:
         """Those of the positions, or of all, that are this shard's and have no row yet."""
         self.file.refresh()
+        return self.missing_when_last_read(positions, shard)
+
+    def missing_when_last_read(self, positions: Iterable[int] | None = None, shard: Shard = WHOLE) -> list[int]:
         wanted = range(self.plan.size) if positions is None else positions
         own = (position for position in wanted if self.plan.worker_of(position, shard.count) == shard.index)
         return [position for position in own if not self.file.has(position)]

@@ -35,6 +35,20 @@ class RunFile:
         self._offsets.extend([-1] * (position + 1 - len(self._offsets)))
         return self._offsets[position] >= 0
 
+    def peek(self) -> None:
+        """Read the stored rows, and write nothing: no folder, no lock and no repair of the last line."""
+        if not self.path.exists():
+            return
+        with files.opened(self.path) as file:
+            self._forget(os.fstat(file.fileno()).st_ino)
+            for line in file:
+                if is_torn(line):
+                    return
+                self._note(self._position_of(line), line)
+                if not line.endswith(b"\n"):
+                    self._needs_repair = True
+                    return
+
     def refresh(self) -> None:
         with self._locked():
             self._catch_up()
@@ -96,7 +110,7 @@ class RunFile:
     def _catch_up(self) -> None:
         """Read what others have added. A torn last line is cut off: its writer no longer holds the lock."""
         status = self.path.stat() if self.path.exists() else None
-        if status is None or status.st_ino != self._inode or status.st_size < self._end:
+        if status is None or status.st_ino != self._inode or status.st_size < self._end or self._needs_repair:
             self._forget(status.st_ino if status else None)
         if status is None or status.st_size == self._end:
             return
@@ -106,14 +120,20 @@ class RunFile:
                 if is_torn(line):
                     file.truncate(self._end)
                     return
-                position = None
-                if line.strip():
-                    position = self._check_row(decode_row(line, f"{self.path}, line {self._lines + 1}"))
-                    self._has_others |= position is None
+                position = self._position_of(line)
                 if not line.endswith(b"\n"):
                     file.write(b"\n")
                     line += b"\n"
                 self._note(position, line)
+
+    def _position_of(self, line: bytes) -> int | None:
+        """`line` is the next one of the file."""
+        if not line.strip():
+            return None
+        position = self._check_row(decode_row(line, f"{self.path}, line {self._lines + 1}"))
+        if position is None:
+            self._has_others = True
+        return position
 
     def _note(self, position: int | None, line: bytes) -> None:
         if position is not None and not self.has(position):
@@ -123,8 +143,12 @@ class RunFile:
         self._lines += 1
 
     def _forget(self, inode: int | None) -> None:
-        self._inode, self._offsets = inode, array("q", [-1]) * self._size
-        self.done = self._end = self._lines = 0
+        self._inode = inode
+        self._offsets = array("q", [-1]) * self._size
+        self.done = 0
+        self._end = 0
+        self._lines = 0
+        self._needs_repair = False  # the last line that was read lacks its line break
         self._has_others = False  # rows that are not wanted now, and must be kept
 
     @contextlib.contextmanager

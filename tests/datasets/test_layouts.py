@@ -13,7 +13,6 @@ from cftokens.core.errors import InputError
 from cftokens.datasets import prompt_files
 from cftokens.datasets.items import filled_prefill
 from cftokens.datasets.prompts import read_prompts
-from cftokens.runs import readings
 from cftokens.scoring.scorers import make_scorer
 
 FILES = Path(__file__).parents[1] / "fixtures/prompt-files"
@@ -175,28 +174,6 @@ def test_examples_never_hold_the_prompt_and_a_limit_can_grow_and_shrink(model):
     ]
     with pytest.raises(InputError, match="there are 1"):
         read_prompts(records, shots=2, shots_from=records[3:4])
-
-
-MISREAD = {
-    "prose.txt": {},
-    "stray-quotes.tsv": {},
-    "joined-with-cat.csv": {},
-    "prompts.yaml": {},
-    "options-left-out.jsonl": {},
-    "turns.jsonl": {"template": "{turns}"},
-    "tool-call.jsonl": {},
-}
-
-
-@pytest.mark.parametrize("name", MISREAD)
-def test_a_run_that_release_1_began_on_a_misread_file_goes_on(name, model, monkeypatch):
-    stored = json.loads((FILES.parent / "release-1/readings.json").read_bytes())[name]
-    job = {"output": "r.jsonl", "max_new_tokens": 2, **MISREAD[name]}
-    with monkeypatch.context() as patch:
-        patch.setattr(readings, "read_prompts", lambda *_, **__: read_prompts(stored))
-        cftokens.run([], model, **job)
-    with pytest.warns(UserWarning, match="earlier reading .* It leaves out"):
-        assert cftokens.run(FILES / name, model, samples=2, **job).generated == len(stored)
 
 
 @pytest.mark.parametrize(

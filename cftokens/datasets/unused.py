@@ -1,0 +1,128 @@
+"""The columns that a reading leaves unused, and what to say of those that the model may have been meant to see."""
+
+import re
+import shlex
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from cftokens.datasets.choices import option_columns
+from cftokens.datasets.conversations import are_tools
+from cftokens.datasets.records import Record, column_key, literal, parsed, quoted
+
+PASSAGE = "passage"
+OPTIONS = "options"
+TOOLS = "tools"
+#: A worked solution, tests or the like. A scorer may need it, and the model must not see it.
+REFERENCE = "reference"
+
+_LONG_TEXT = 100  # characters
+
+
+def _any_word(words: str) -> re.Pattern[str]:
+    """It finds one of them in a column's name, as `passage` in flores_passage and in passage1."""
+    return re.compile(rf"(?<![a-z])(?:{words})s?(?![a-z])(?![ _-]?(?:id|idx|index|len|length|type|url|count)s?$)")
+
+
+_PASSAGE_NAME = _any_word("context|ctx|passage|article|paragraph|story|document|premise|background|evidence|support")
+_OPTIONS_NAME = _any_word("choice|option|ending|candidate|alternative|distractor|(?:incorrect|wrong)[ _]answer|mc\\d")
+_REFERENCE_NAME = _any_word(
+    "solution|answer|explanation|exp|rationale|reasoning|cot|reference|response|completion|output|target|test"
+    "|chosen|rejected|truth"
+)
+
+
+@dataclass(frozen=True)
+class UnusedColumn:
+    name: str
+    #: What it looks like, if like anything that could matter.
+    kind: str | None = None
+    #: The options that would use it.
+    remedy: str = ""
+
+
+class UnusedColumns:
+    """Collects them, record by record."""
+
+    def __init__(self) -> None:
+        self._found: dict[str, UnusedColumn] = {}
+
+    @property
+    def columns(self) -> tuple[UnusedColumn, ...]:
+        return tuple(self._found.values())
+
+    def add(self, row: Record, used: Collection[str], prompt: str, template: str | None, options: list[str]) -> None:
+        """`template` would give the record's prompt, if any can. `options` are the columns that are added to it."""
+        series = {key: keys for keys in option_columns(row) for key in keys}
+        for key in row.value:
+            name = str(key)
+            known = self._found.get(name)
+            if column_key(key) in used or (known and known.kind):
+                continue
+            value = row.cell(key)
+            if value is None:
+                continue
+            if isinstance(value, str) and key not in series and value.strip() in prompt:
+                kind = None  # the model sees it anyway
+            else:
+                kind = OPTIONS if key in series and len(series[key]) > 2 else _kind(column_key(key), value)
+            remedy = ""
+            if kind == OPTIONS and (key in series or _is_list_of_texts(value)):
+                remedy = f"--choices-column {shlex.quote(','.join(series.get(key, [name])))}"
+            elif kind == PASSAGE and template:
+                remedy = f"--template {shlex.quote(f'{{{name}}} {template}')}"
+                if options:
+                    remedy += f" --choices-column {shlex.quote(','.join(options))}"
+            self._found[name] = UnusedColumn(name, kind, remedy)
+
+
+def unused_messages(columns: Collection[UnusedColumn]) -> list[str]:
+    """A warning for each kind of column that the model may have been meant to see."""
+    messages = []
+    looks = {PASSAGE: "a passage or other long text", OPTIONS: "options", TOOLS: "definitions of tools"}
+    for kind, look in looks.items():
+        found = [column for column in columns if column.kind == kind]
+        if not found:
+            continue
+        message = f"The model will not see {quoted(column.name for column in found)}, which may hold {look}."
+        # A column that is named as a passage is likelier to be one than any other long text.
+        found.sort(key=lambda column: not _PASSAGE_NAME.search(column_key(column.name)))
+        remedy = next((column.remedy for column in found if column.remedy), None)
+        if remedy:
+            messages.append(f"{message} If it should, add {remedy}")
+        elif kind == TOOLS:
+            messages.append(f"{message} If it should, rename the column to 'tools'.")
+        else:
+            messages.append(f"{message} If it should, make that part of the prompt, as with --template.")
+    return messages
+
+
+def _kind(name: str, value: Any) -> str | None:
+    listed = parsed(value) if name in ("function", "functions") else None
+    if are_tools(listed) and all("name" in tool for tool in listed):
+        return TOOLS
+    is_text = isinstance(value, str | list | tuple | dict) and bool(value)
+    if _OPTIONS_NAME.search(name) and is_text:
+        return OPTIONS
+    if _REFERENCE_NAME.search(name):
+        return REFERENCE if _is_long(value) else None
+    if _PASSAGE_NAME.search(name) and is_text:
+        return PASSAGE
+    if _is_long(value):
+        return PASSAGE
+    return OPTIONS if _is_list_of_texts(value) and len(literal(value)) > 2 else None
+
+
+def _is_long(value: Any) -> bool:
+    """An address or a hash is long too, but has no spaces. Nor has Chinese, in which fewer characters say as much."""
+    if not isinstance(value, str | list | tuple | dict):
+        return False
+    text = str(value)
+    return len(text.encode(errors="replace")) >= _LONG_TEXT and (" " in text or not text.isascii())
+
+
+def _is_list_of_texts(value: Any) -> bool:
+    value = literal(value)
+    if isinstance(value, dict):
+        value = value.get("text", list(value.values()))
+    return isinstance(value, list | tuple) and 2 <= len(value) <= 26 and all(isinstance(one, str) for one in value)
