@@ -58,6 +58,7 @@ class Choices:
 
 def find_choices(row: Record, column: str | None, reading: Reading, answer: Any) -> Choices | None:
     """`column` is what --choices-column names. `answer` helps to tell options from other columns."""
+    choices: Choices | None
     if column:
         choices = _named(row, column)
     else:

@@ -98,7 +98,7 @@ def unused_messages(columns: Collection[UnusedColumn]) -> list[str]:
 
 
 def _kind(name: str, value: Any) -> str | None:
-    listed = parsed(value) if name in ("function", "functions") else None
+    listed = parsed(value) if name in ("function", "functions") else []
     if are_tools(listed) and all("name" in tool for tool in listed):
         return TOOLS
     is_text = isinstance(value, str | list | tuple | dict) and bool(value)
