@@ -19,10 +19,10 @@ T = TypeVar("T")
 class Submission:
     """A request that an `Engine` has taken. Any thread may use it."""
 
-    def __init__(self, engine: "Engine", request: Request, streams: bool) -> None:
+    def __init__(self, engine: "Engine", request: Request, streams: bool, listener: Listener | None) -> None:
         self._engine = engine
         self._pieces: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        self.job = Job(request, Listener(self._pieces.put) if streams else None)
+        self.job = Job(request, Listener(self._pieces.put) if streams else listener)
         #: It ends with the trace, with the request's error, or with a `CancelledError`.
         self.future: Future[Trace] = Future()
         self.future.set_running_or_notify_cancel()
@@ -62,8 +62,9 @@ class Engine:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def submit(self, request: Request, streams: bool = False) -> Submission:
-        submission = Submission(self, request, streams)
+    def submit(self, request: Request, streams: bool = False, listener: Listener | None = None) -> Submission:
+        """With `streams`, iterate over the submission for its text. Or give a listener, which the worker calls."""
+        submission = Submission(self, request, streams, listener)
         self._post(partial(self._take, submission))
         return submission
 
