@@ -15,6 +15,7 @@ from typing import Any
 from unittest import mock
 
 import arithmetic_task
+import numpy as np
 import torch
 import transformers
 
@@ -64,10 +65,11 @@ def main() -> None:
         for no_cross in (True, False):
             result = cftokens.evaluate(prompts, no_cross=no_cross, **job)
             times.append(time.perf_counter())
-    scores, found = summarise.call_args.args[2], summarise.call_args.kwargs["likelihoods"]
+    outcomes = summarise.call_args.args[0]
+    scores, found = np.nan_to_num(outcomes.scores), outcomes.likelihoods
     print("| Arm | KL a token | Flip rate | Paired | Cross-scored |\n|---|---|---|---|---|")
     for number, pair in enumerate(result.pairs[: len(scores) - 1], 1):
-        blended = estimators.blend(scores[0], scores[number], found[number].weights)[0]
+        blended = estimators.blend(scores[0], scores[number], found[number].weights)
         ratios = (statistics.variance_ratio(scores[0], scores[number], estimates) for estimates in (None, blended))
         cells = [f"{ratio:.2f} ({low:.2f} to {high:.2f})" for ratio, (low, high) in ratios]
         print(f"| {pair.b} | {pair.kl:.2g} | {pair.flip_rate:.1%} | {' | '.join(cells)} |")

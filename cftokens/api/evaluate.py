@@ -58,14 +58,21 @@ def evaluate(
         raise InputError("--max-kl needs the passes that --no-cross skips. Drop one of them.")
     arm_options = {name: value for name, value in options.items() if name not in GateOptions.declared()}
     plan = StudyPlan(
-        plan_arms(models, arms, arm_options), Path(output), samples, batch_size, not no_cross, prune, progress
+        arms=plan_arms(models, arms, arm_options),
+        folder=Path(output),
+        samples=samples,
+        batch_size=batch_size,
+        cross_scores=not no_cross,
+        prune=prune,
+        progress=progress,
+        judge_ranks=scorer is None,
     )
     judge_load = LoadOptions(**LoadOptions.among(options)).without_variant()
     grader = Grader(scorer or "length", judge, judge_model, session.pool, judge_load)
 
     study = Study(session, prompts, plan, grader)
     study.extend(study.whole)
-    evaluation = study.summarise(study.whole)
+    evaluation = replace(study.summarise(study.whole), fixed_prompts=gates.fixed_prompts)
     evaluation = replace(evaluation, gates=gates.gates(evaluation))
     _warn_of_cut_outputs(evaluation)
     _write_results(study, evaluation)

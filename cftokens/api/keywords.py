@@ -113,6 +113,7 @@ class SecondArmKeywords(TypedDict, total=False):
 class GateKeywords(TypedDict, total=False):
     max_drop: float | None
     max_kl: float | None
+    fixed_prompts: bool | None
 
 
 class EvaluateKeywords(RunKeywords, SecondArmKeywords, GateKeywords, total=False):

@@ -13,7 +13,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from cftokens.cli import counterfactual, evaluate, explain, explore, generate, run, stored, traces, vocabulary
-from cftokens.cli.options import spread_models, with_groups
+from cftokens.cli.options import refuse_repeats, spread_models, with_groups
 from cftokens.cli.output import note, show_warning
 from cftokens.core.errors import Error, InputError, brief
 
@@ -75,7 +75,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = show_warning
-            app(spread_models(sys.argv[1:] if arguments is None else arguments), prog_name="cftokens")
+            words = sys.argv[1:] if arguments is None else arguments
+            refuse_repeats(words)
+            app(spread_models(words), prog_name="cftokens")
     except Error as error:
         note(f"Error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)

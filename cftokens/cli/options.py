@@ -154,6 +154,15 @@ def _placed(parameter: inspect.Parameter, is_common: bool) -> inspect.Parameter:
     return parameter.replace(annotation=cast(Any, Annotated)[kind, placed])
 
 
+def refuse_repeats(arguments: Sequence[str]) -> None:
+    """The parser keeps the last of a repeated option. Whoever repeats one of these expects both to count."""
+    advice = {"--scorer": "With eval, give each further scorer as a --metric.", "--by": "Choose one column."}
+    names = [argument.partition("=")[0] for argument in arguments]
+    for name, remedy in advice.items():
+        if names.count(name) > 1:
+            raise InputError(f"{name} can be given only once. {remedy}")
+
+
 def spread_models(arguments: Sequence[str]) -> list[str]:
     """`--models A B,C` as the repeated flag that the parser knows. A file of prompts ends the list."""
     spread, listing = [], False

@@ -1,6 +1,7 @@
 """The run of each arm of a study: which file it has, and which coupling."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,18 @@ def arm_runs(
         warn("The arms have different couplings, so they do not share their noise.")
     runs[0].plan.is_baseline = True
     return runs
+
+
+def is_greedy(plan: PromptPlan) -> bool:
+    """Whether every sample of a prompt is the same text."""
+    return plan.settings.temperature == 0 or plan.settings.top_k == 1
+
+
+def are_twins(a: PromptPlan, b: PromptPlan) -> bool:
+    """Whether two arms have the same model, prompts and settings, apart from the seed. Then their means are equal."""
+    if not a.shares_model(b) or a.settings != replace(b.settings, seed=a.settings.seed):
+        return False
+    return all(a.prompt(n) == b.prompt(n) and a.items[n].later == b.items[n].later for n in range(len(a.items)))
 
 
 def _paths(arms: Sequence[ArmPlan], folder: Path) -> list[Path]:

@@ -1,8 +1,13 @@
-"""Each arm's texts under the other arm's distribution. What is found is kept, so it needs a model only once."""
+"""Each arm's texts under the other arm's distribution. What is found is kept, so it needs a model only once.
+
+The probability of a conversation is the product over its turns, each of which is scored after the turns before it.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from dataclasses import replace
+from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,8 +15,10 @@ from cftokens.backends.protocol import Tokens
 from cftokens.core.errors import Error, warn
 from cftokens.core.keys import key_of
 from cftokens.core.progress import show_progress
+from cftokens.core.prompt import Prompt
+from cftokens.core.serialization import to_data
 from cftokens.engine.arm import Arm
-from cftokens.evaluation.estimators import Likelihoods
+from cftokens.evaluation.estimators import UNSEEN_NATS, Likelihoods, imbalance
 from cftokens.evaluation.selection import Selection
 from cftokens.evaluation.text_logprobs import TextToScore, ends_there, score_texts
 from cftokens.runs.readings import PromptRun
@@ -20,7 +27,6 @@ from cftokens.scoring.ledger import Ledger
 
 _TEXTS_AT_ONCE = 64
 _MIXED_IN = 1e-6  # of the first arm's distribution into the other's, where a filter would make the KL infinite
-_CERTAIN = 0.99
 
 
 def cross_score(
@@ -40,7 +46,14 @@ def cross_score(
             for other in able if run is first else [run]:
                 reasons[other] = f"a model cannot score the texts: {error}"
             warn(f"Cross-scoring is left out. {error}")
-    return {number: reasons[run] or scorer.likelihoods(run) for number, run in enumerate(others, 1)}
+    return {number: reasons[run] or _checked(scorer.likelihoods(run), run) for number, run in enumerate(others, 1)}
+
+
+def _checked(likelihoods: Likelihoods, run: PromptRun) -> Likelihoods | str:
+    reason = imbalance(likelihoods)
+    if reason:
+        warn(f"Cross-scoring of {run.file.path.stem} is withdrawn: {reason}.")
+    return reason or likelihoods
 
 
 def _obstacle(first: PromptRun, other: PromptRun, selection: Selection) -> str | None:
@@ -52,12 +65,43 @@ def _obstacle(first: PromptRun, other: PromptRun, selection: Selection) -> str |
         return "the probability of a power-sampled text cannot be computed"
     if a.settings.stop != b.settings.stop or a.prompt.raw != b.prompt.raw:
         return "the arms differ in --stop or --raw, so the same tokens can make different texts"
-    if any(item.later for run in (first, other) for item in selection.items(run)):
-        return "the prompts have several turns"
-    for prompt in range(len(selection.prompts)):
-        if selection.row(first, prompt).stats.opens_in_thought != selection.row(other, prompt).stats.opens_in_thought:
+    for prompt, (item_a, item_b) in enumerate(zip(selection.items(first), selection.items(other), strict=True)):
+        a, b = selection.row(first, prompt).turns[0], selection.row(other, prompt).turns[0]
+        if a.stats.opens_in_thought != b.stats.opens_in_thought:
             return "one arm's prompt opens a thought, so the same tokens make different replies"
+        if item_a.later != item_b.later or (item_a.later and a.prompt.prefill != b.prompt.prefill):
+            return "the arms differ in their later turns or their prefill, so the same tokens make other conversations"
     return None
+
+
+class _Turn(NamedTuple):
+    """One turn of a row, as some arm would have met it."""
+
+    #: What the arm's probabilities for it are kept under.
+    key: str
+    prompt: Prompt
+    #: Empty if they are not known without the arm's model.
+    prompt_ids: Tokens
+    written: StoredRow
+
+
+class _Reader:
+    """How one arm meets the rows of one prompt, whichever arm wrote them."""
+
+    def __init__(self, run: PromptRun, first_sample: StoredRow) -> None:
+        self._key = _distribution_key(run, first_sample)
+        self._opening = first_sample.turns[0]
+
+    def turns(self, row: StoredRow) -> list[_Turn]:
+        """The arm's own opening prompt, and after it whatever was said in the row."""
+        opening = self._opening
+        first, *later = row.turns
+        turns = [_Turn(_text_key(self._key, first), opening.prompt, opening.prompt_token_ids, first)]
+        for turn in later:
+            said = turn.prompt.messages[len(first.prompt.messages) :]
+            prompt = replace(opening.prompt, messages=(*opening.prompt.messages, *said))
+            turns.append(_Turn(_text_key(key_of(self._key, to_data(said)), turn), prompt, [], turn))
+        return turns
 
 
 class _CrossScorer:
@@ -82,25 +126,24 @@ class _CrossScorer:
         mixed_in = _MIXED_IN if a.filters or b.filters else 0
         shape = (len(selection.prompts), selection.samples)
         weights = np.zeros((2, *shape))
-        log_ratio, control, flips, tokens, own_logprob = np.zeros((5, *shape))
+        log_ratio, control, flips, tokens = np.zeros((4, *shape))
         for prompt in range(len(selection.prompts)):
             xs, ys = selection.rows(first, prompt), selection.rows(other, prompt)
-            p_key, q_key = _distribution_key(first, xs[0]), _distribution_key(other, ys[0])
+            p_reader, q_reader = _Reader(first, xs[0]), _Reader(other, ys[0])
             for sample, (x, y) in enumerate(zip(xs, ys, strict=True)):
-                p_of_x, p = self._logprobs(p_key, x)
-                q_of_x, q = self._logprobs(q_key, x)
-                p_of_y, _ = self._logprobs(p_key, y)
-                q_of_y, _ = self._logprobs(q_key, y)
-                weights[:, prompt, sample] = math.tanh((q_of_x - p_of_x) / 2), math.tanh((q_of_y - p_of_y) / 2)
-                own_logprob[prompt, sample] = p_of_x
+                for side, row in enumerate((x, y)):
+                    log_odds = self._logprob(q_reader.turns(row)) - self._logprob(p_reader.turns(row))
+                    weights[side, prompt, sample] = math.tanh(log_odds / 2)  # (q - p) / (q + p)
 
-                p = p[: len(q)]  # the other arm's context may end sooner
-                with np.errstate(divide="ignore", over="ignore"):
-                    ratios = (1 - mixed_in) * np.exp(q - p) + mixed_in
-                    log_ratio[prompt, sample] = -(np.log(ratios) if mixed_in else q - p).sum()
-                control[prompt, sample] = (ratios - 1).sum()
-                flips[prompt, sample] = np.not_equal(self._picks(p_key, x)[: len(p)], self._picks(q_key, x)).sum()
-                tokens[prompt, sample] = len(p)
+                for p_turn, q_turn in zip(p_reader.turns(x), q_reader.turns(x), strict=True):
+                    q = self._token_logprobs(q_turn)
+                    p = self._token_logprobs(p_turn)[: len(q)]  # the other arm's context may end sooner
+                    with np.errstate(divide="ignore", over="ignore"):
+                        ratios = (1 - mixed_in) * np.exp(q - p) + mixed_in
+                        log_ratio[prompt, sample] -= (np.log(ratios) if mixed_in else q - p).sum()
+                    control[prompt, sample] += (ratios - 1).sum()
+                    flips[prompt, sample] += np.not_equal(self._picks(p_turn)[: len(p)], self._picks(q_turn)).sum()
+                    tokens[prompt, sample] += len(p)
         infos = [selection.row(run).model for run in (first, other)]
         is_fine = all(info.dtype == "float32" and info.quantization != "8bit" for info in infos)
         return Likelihoods(
@@ -110,23 +153,22 @@ class _CrossScorer:
             flips=flips,
             tokens=tokens,
             rounding=1e-3 if is_fine else 0.02,
-            certain=float((own_logprob > math.log(_CERTAIN)).mean()),
+            unseen_nats=-math.log(mixed_in) if mixed_in else UNSEEN_NATS,
         )
 
     def _missing(self, run: PromptRun, writers: Sequence[PromptRun]) -> Iterator[TextToScore]:
         """A text that repeats is scored once."""
         for prompt in range(len(self._selection.prompts)):
-            own_row = self._selection.row(run, prompt)
-            distribution_key = _distribution_key(run, own_row)
+            reader = _Reader(run, self._selection.row(run, prompt))
             texts: dict[str, TextToScore] = {}
             for writer in (run, *writers):
-                for row in self._selection.rows(writer, prompt):
-                    key = _text_key(distribution_key, row)
-                    text = texts.setdefault(key, TextToScore(key, own_row.prompt_token_ids, row, is_own=writer is run))
-                    if writer is run and (picks := _step_picks(row)):
-                        text.noted_picks[row.seed] = picks
-                    if writer is self._first and key_of(key, row.seed) not in self._ledger:
-                        text.picks[row.seed] = []
+                rows = self._selection.rows(writer, prompt)
+                for key, asked, prompt_ids, turn in chain.from_iterable(map(reader.turns, rows)):
+                    text = texts.setdefault(key, TextToScore(key, asked, prompt_ids, turn, is_own=writer is run))
+                    if writer is run and (picks := _step_picks(turn)):
+                        text.noted_picks[turn.seed] = picks
+                    if writer is self._first and key_of(key, turn.seed) not in self._ledger:
+                        text.picks[turn.seed] = []
             yield from (text for text in texts.values() if text.picks or text.key not in self._ledger)
 
     def _fill_ledger(self, arm: Arm, texts: Iterator[TextToScore]) -> Iterator[int]:
@@ -142,14 +184,18 @@ class _CrossScorer:
             done += len(some)
             yield done
 
-    def _logprobs(self, distribution_key: str, row: StoredRow) -> tuple[float, np.ndarray]:
-        """Of the whole text, which the arm must also end there, and of each token."""
-        ends, values = self._ledger[_text_key(distribution_key, row)]
-        logprobs = np.array([-math.inf if value is None else value for value in values])
-        return float(logprobs.sum()) if ends else -math.inf, logprobs
+    def _logprob(self, turns: list[_Turn]) -> float:
+        """Of a whole row. The arm must also end each turn where the row does."""
+        if not all(self._ledger[turn.key][0] for turn in turns):
+            return -math.inf
+        return sum(float(self._token_logprobs(turn).sum()) for turn in turns)
 
-    def _picks(self, distribution_key: str, row: StoredRow) -> Tokens:
-        return self._ledger[key_of(_text_key(distribution_key, row), row.seed)]
+    def _token_logprobs(self, turn: _Turn) -> np.ndarray:
+        _, values = self._ledger[turn.key]
+        return np.array([-math.inf if value is None else value for value in values])
+
+    def _picks(self, turn: _Turn) -> Tokens:
+        return self._ledger[key_of(turn.key, turn.written.seed)]
 
 
 def _distribution_key(run: PromptRun, first_sample: StoredRow) -> str:

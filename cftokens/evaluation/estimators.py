@@ -4,17 +4,21 @@ For one prompt, arm a has the distribution p and writes x, and arm b has the dis
 the weight w(t) = (q - p) / (q + p). Then w(x) (f(x) - c) + w(y) (f(y) - c) has the mean sum((q - p) f), the true
 difference, for any c that does not depend on x and y and under any coupling. This is the balance heuristic of Veach
 and Guibas.
+
+Further leading axes stand for many studies at once, which is how the tests simulate them.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from cftokens.evaluation import statistics
-from cftokens.evaluation.statistics import Interval
+from cftokens.evaluation.intervals import Estimate
 
 _STANDARD_ERRORS = 4
+#: The KL's interval allows for texts that were not drawn, and that the second arm finds this many nats less likely.
+UNSEEN_NATS = 5
 
 
 @dataclass(frozen=True)
@@ -29,15 +33,18 @@ class Likelihoods:
     tokens: np.ndarray
     #: How far rounding alone can move a weight.
     rounding: float
-    #: The share of the x that their arm could hardly help writing. Agreement on those says little of the distributions.
-    certain: float = 0
+    #: How much a text that was not drawn could add to `log_ratio`.
+    unseen_nats: float = UNSEEN_NATS
 
-
-@dataclass(frozen=True)
-class Cross:
-    difference: float
-    ci: Interval | None
-    variance_ratio: float | None
+    def of_prompts(self, prompts: list[int]) -> Self:
+        return replace(
+            self,
+            weights=self.weights[:, prompts],
+            log_ratio=None if self.log_ratio is None else self.log_ratio[prompts],
+            control=None if self.control is None else self.control[prompts],
+            flips=self.flips[prompts],
+            tokens=self.tokens[prompts],
+        )
 
 
 def imbalance(likelihoods: Likelihoods) -> str | None:
@@ -55,54 +62,67 @@ def imbalance(likelihoods: Likelihoods) -> str | None:
 
 
 def cross_differences(a: np.ndarray, b: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """c is the mean score of the prompt's other samples, from both arms."""
-    both, samples = a + b, a.shape[1]
-    centre = (both.sum(1, keepdims=True) - both) / (2 * samples - 2) if samples > 1 else 0
+    """c is the mean score of the prompt's other samples. With one sample, it is that of the other prompts."""
+    prompts, samples = a.shape[-2:]
+    both = (a + b) / 2
+    if samples > 1:
+        centre = (both.sum(-1, keepdims=True) - both) / (samples - 1)
+    elif prompts > 1:
+        centre = _mean_of_other_prompts(both)
+    else:
+        centre = 0
     return weights[0] * (a - centre) + weights[1] * (b - centre)
 
 
-def blend(a: np.ndarray, b: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each sample's estimate, and each prompt's share of cross-scoring in it.
+def blend(a: np.ndarray, b: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each sample's estimate of the difference: partly cross-scored, and partly paired.
 
-    The share is the one that leaves the other prompts the least variance, so it does not depend on the prompt's own.
+    A prompt's share of cross-scoring is the one that leaves the other prompts the least variance. So it does not depend
+    on the prompt's own samples, which would bias the estimate.
     """
+    prompts, samples = a.shape[-2:]
     paired = b - a
     gap = cross_differences(a, b, weights) - paired  # its mean is 0
-    if len(a) == 1:
-        return paired + gap / 2, np.array([0.5])
+    if prompts == 1:
+        return paired + gap / 2
 
     def centred(values: np.ndarray) -> np.ndarray:
-        return values - values.mean(1, keepdims=True) if a.shape[1] > 1 else values
-
-    def others(values: np.ndarray) -> np.ndarray:
-        return values.sum() - values.sum(1)
+        return values - values.mean(-1, keepdims=True) if samples > 1 else values
 
     # Between close arms a score seldom changes, and pairing looks perfect until one does. So count one more change.
-    change = 2 * others(centred(a) ** 2 + centred(b) ** 2) / (a.size - a.shape[1])
-    unseen = change * (1 - others(np.abs(weights).mean(0)) / (a.size - a.shape[1])) ** 2
-    gain, cost = unseen - others(gap * centred(paired)), unseen + others(gap * centred(gap))
-    known = cost > 1e-9 * cost.max()
-    share = np.where(known, gain / np.where(known, cost, 1), 0.5).clip(0, 1)
-    return paired + share[:, None] * gap, share
+    one_change = 2 * _mean_of_other_prompts(centred(a) ** 2 + centred(b) ** 2)
+    closeness = 1 - _mean_of_other_prompts(np.abs(weights).mean(0))
+    unseen = one_change * closeness**2 / ((prompts - 1) * samples)
+    gain = unseen - _mean_of_other_prompts(gap * centred(paired))
+    cost = unseen + _mean_of_other_prompts(gap * centred(gap))
+    is_known = cost > 1e-9 * cost.max(axis=-2, keepdims=True)
+    share = np.divide(gain, cost, out=np.full_like(cost, 0.5), where=is_known).clip(0, 1)
+    return paired + share * gap
 
 
-def cross_estimate(a: np.ndarray, b: np.ndarray, weights: np.ndarray, span: float | None, certain: float = 0) -> Cross:
-    """`span` is the width of the scores' range, if they have one."""
-    estimates, share = blend(a, b, weights)
-    # What a text that no sample has shown could add: its whole score when paired, and its weight's worth when crossed.
-    reach = float(np.mean(1 - share) + np.mean(share) * min(2 * math.sqrt((weights**2).mean()), 1))
-    unseen = statistics.spread(a, b, span) * max(reach, certain)
-    difference, ci = statistics.mean_interval(estimates, unseen, (-span, span) if span else None, always_widen=True)
-    return Cross(difference, ci, statistics.variance_ratio(a, b, estimates)[0])
+def _mean_of_other_prompts(values: np.ndarray) -> np.ndarray:
+    """[prompts, 1]"""
+    means = values.mean(-1, keepdims=True)
+    return (means.sum(-2, keepdims=True) - means) / (values.shape[-2] - 1)
 
 
-def kl_estimate(likelihoods: Likelihoods) -> tuple[float | None, Interval | None]:
-    """KL(p ‖ q) a token. Adding q / p - 1 (Schulman's k3) takes out most of the noise where the two are close."""
-    sums, control = likelihoods.log_ratio, likelihoods.control
+def kl_estimate(likelihoods: Likelihoods) -> Estimate | None:
+    """KL(p ‖ q) a token. Adding q / p - 1 (Schulman's k3) takes out most of the noise where the two are close.
+
+    A text's KL has no upper bound. So the interval's guard goes by the range that was seen, or `unseen_nats` if that is
+    more. The guard shrinks with the number of tokens, and keeps a gate undecided while they are few.
+    """
+    sums, control, tokens = likelihoods.log_ratio, likelihoods.control, likelihoods.tokens
     if sums is None or not np.isfinite(sums).all():
-        return None, None
-    if control is not None and np.isfinite(control).all() and (size := (control**2).sum()):
-        sums = sums + control * np.clip(-(sums * control).sum() / size, 0, 1)
-    kl, tokens = float(sums.sum() / likelihoods.tokens.sum()), likelihoods.tokens
-    _, ci = statistics.mean_interval(kl + (sums - kl * tokens) / tokens.mean())
-    return max(kl, 0), ci and (max(ci[0], 0), max(ci[1], 0))
+        return None
+
+    def total(values: np.ndarray) -> np.ndarray:
+        return values.sum(axis=(-2, -1), keepdims=True)
+
+    if control is not None and np.isfinite(control).all() and total(control**2).all():
+        sums = sums + control * np.clip(-total(sums * control) / total(control**2), 0, 1)
+    kl = total(sums) / total(tokens)
+    excess = sums - kl * tokens  # how much more each text holds than its length accounts for
+    mean_length = tokens.mean(axis=(-2, -1))
+    span = np.maximum(np.ptp(excess, axis=(-2, -1)), likelihoods.unseen_nats) / mean_length
+    return Estimate.of(kl + excess / mean_length[..., None, None], span, (0, math.inf))

@@ -1,58 +1,116 @@
 """Gates for CI: an arm passes only if the evidence rules out that it is worse than allowed."""
 
-import math
+import bisect
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from cftokens.core.options import Options, option
-from cftokens.evaluation.results import Evaluation, Gate, Pair
-from cftokens.evaluation.statistics import Interval
+from cftokens.evaluation import wording
+from cftokens.evaluation.intervals import Estimate
+from cftokens.evaluation.results import Evaluation, Gate, ModelScore, Pair
 
 _AMOUNT = (lambda x: x >= 0, "0 or more")
+_MOST_ROWS = 10**7  # a larger study is no practical advice
 
 
 @dataclass(frozen=True)
 class GateOptions(Options):
     max_drop: float | None = option(None, float, "Exit 3 unless a larger drop in score is ruled out.", range=_AMOUNT)
     max_kl: float | None = option(None, float, "Exit 3 unless a larger KL a token is ruled out.", range=_AMOUNT)
+    fixed_prompts: bool = option(False, bool, "Decide for exactly these prompts, and not for all prompts like them.")
 
-    def gates(self, evaluation: Evaluation) -> tuple[Gate, ...]:
-        made = []
-        for pair in (pair for pair in evaluation.pairs if pair.a == evaluation.models[0].name):
+    def gates(self, evaluation: Evaluation, has_every_prompt: bool = True) -> tuple[Gate, ...]:
+        gates = []
+        for pair in evaluation.baseline_pairs:
             if self.max_drop is not None:
-                difference, ci = pair.best
-                made.append(_gate(evaluation, pair, "drop", self.max_drop, -difference, ci and (-ci[1], -ci[0])))
+                gates.append(_drop_gate(evaluation, pair, self.max_drop))
             if self.max_kl is not None:
-                made.append(_gate(evaluation, pair, "KL", self.max_kl, pair.kl, pair.kl_ci))
-        return tuple(made)
+                gates.append(_kl_gate(evaluation, pair, self.max_kl, has_every_prompt))
+        return tuple(gates)
 
 
-def _gate(study: Evaluation, pair: Pair, what: str, limit: float, value: float | None, ci: Interval | None) -> Gate:
-    def gate(outcome: str, message: str) -> Gate:
-        return Gate(pair.b, f"max_{what.lower()}", limit, outcome, f"{pair.b}: {message}")
+def lacks_answers(baseline: ModelScore, limit: float) -> bool:
+    """Whether the first arm gave so few answers that no other arm could have dropped by more than the limit."""
+    answered = 1 - (baseline.unanswered or 0)
+    return answered <= min(limit, 0.5)
 
-    if value is None:
-        return gate("undecided", f"no KL can be had, since {pair.cross_reason or 'an arm is greedy, or nearly so'}.")
-    if ci is None:
-        return gate("undecided", f"too few samples to say whether the {what} is over {limit:g}. Add prompts.")
-    found = f"{what} {value:z.3g}, 95% interval {ci[0]:z.3g} to {ci[1]:z.3g}"
-    if ci[1] <= limit:
-        return gate("passed", f"a {what} of more than {limit:g} is ruled out ({found}).")
-    if ci[0] > limit:
+
+def _drop_gate(evaluation: Evaluation, pair: Pair, limit: float) -> Gate:
+    gate = partial(_gate, pair, "max_drop", limit)
+    baseline = evaluation.models[0]
+    interval = evaluation.interval_of(pair)
+    if lacks_answers(baseline, limit):
+        return gate("undecided", _why_nothing_was_measured(baseline))
+    if interval is None:
+        return gate("undecided", f"too few samples to say whether the drop is over {limit:g}. Add prompts.")
+
+    change, ends = wording.change_and_interval(pair.estimate.mean, interval)
+    found = f"change {change}, {wording.level(evaluation.confidence)} interval {ends}"
+    low, high = interval
+    if low >= -limit:
+        message = f"a drop of more than {limit:g} is ruled out ({found})."
+        if evaluation.has_known_range and baseline.mean == 0:
+            message += f" But {baseline.name} scored 0 on every output, so nothing could drop. Check the scorer."
+        return gate("passed", message)
+    if high < -limit:
         return gate("worse", f"worse than {pair.a} by more than the {limit:g} allowed ({found}).")
-    leaning = "rule it out" if value < limit else "show that it is worse"
-    needed = _needed(study, pair if what == "drop" else None, ci[1] - value, abs(limit - value))
-    return gate(
-        "undecided", f"too few samples to say whether the {what} is over {limit:g} ({found}). {needed} {leaning}."
-    )
+    advice = _advice(pair.estimate, limit + pair.estimate.mean, evaluation.alpha, evaluation.fixed_prompts)
+    return gate("undecided", f"too few samples to say whether the drop is over {limit:g} ({found}). {advice}")
 
 
-def _needed(study: Evaluation, pair: Pair | None, margin: float, gap: float) -> str:
-    """More samples shrink only the variance within prompts. Where that is not enough, it takes more prompts."""
-    if gap < margin / 100:
-        return "It lies at the limit, so no practical study would"
-    now, wanted = (margin / 2) ** 2, (gap / 2) ** 2
-    within = min(pair.best_error(study.samples) ** 2, now) if pair else 0
-    prompts = f"About {math.ceil(study.prompts * now / wanted):,} such prompts"
-    if wanted < 1.5 * (now - within) or not within:
-        return f"{prompts} would"
-    return f"{prompts}, or {math.ceil(study.samples * within / (wanted - now + within)):,} samples of each, would"
+def _why_nothing_was_measured(baseline: ModelScore) -> str:
+    how_many = "no" if baseline.unanswered == 1 else "hardly any"
+    cause = f"nothing was measured, since {how_many} output of {baseline.name} holds an answer."
+    if baseline.truncated > 0.5:
+        return f"{cause} Most were cut off: raise --max-new-tokens."
+    return f"{cause} Read some in scores.csv, and check the --scorer."
+
+
+def _kl_gate(evaluation: Evaluation, pair: Pair, limit: float, has_every_prompt: bool) -> Gate:
+    gate = partial(_gate, pair, "max_kl", limit)
+    if pair.kl_estimate is None:
+        return gate("undecided", f"no KL can be had, since {pair.cross_reason or 'an arm is greedy, or nearly so'}.")
+    if not has_every_prompt:
+        return gate("undecided", "the KL is decided only once every prompt has been run.")
+    if pair.kl_ci is None:
+        return gate("undecided", f"too few samples to say whether the KL is over {limit:g}. Add prompts.")
+
+    low, high = pair.kl_ci
+    found = f"KL {pair.kl:.3g} a token, {wording.level(evaluation.confidence)} interval {low:.3g} to {high:.3g}"
+    if high <= limit:
+        return gate("passed", f"a KL of more than {limit:g} is ruled out on these prompts ({found}).")
+    if low > limit:
+        return gate("worse", f"further from {pair.a} than the KL of {limit:g} allowed ({found}).")
+    advice = _advice(pair.kl_estimate, limit - pair.kl_estimate.mean, evaluation.alpha, fixed=True)
+    return gate("undecided", f"too few tokens to say whether the KL is over {limit:g} ({found}). {advice}")
+
+
+def _gate(pair: Pair, option: str, limit: float, outcome: str, message: str) -> Gate:
+    return Gate(pair.b, option, limit, outcome, f"{pair.b}: {message}")
+
+
+def _advice(estimate: Estimate, room: float, alpha: float, fixed: bool) -> str:
+    """How large a study would decide. `room` is how far the estimate lies on the good side of the limit."""
+
+    def decides(prompts: int, samples: int) -> bool:
+        return bool(estimate.resized(prompts, samples).margin(alpha, fixed) <= abs(room))
+
+    prompts = _fewest(lambda n: decides(n, estimate.samples), estimate.prompts, _MOST_ROWS // estimate.samples)
+    samples = _fewest(lambda n: decides(estimate.prompts, n), estimate.samples, _MOST_ROWS // estimate.prompts)
+    if estimate.samples == 1 and not fixed:
+        samples = None  # one sample does not tell how much of the spread more samples would remove
+    aim = "rule it out" if room > 0 else "show that it is over"
+    if fixed and samples:
+        return f"About {samples:,} samples of each prompt would {aim}."
+    if prompts and samples:
+        return f"About {prompts:,} such prompts, or {samples:,} samples of each of these, would {aim}."
+    if prompts:
+        return f"About {prompts:,} such prompts would {aim}."
+    return "It lies at the limit, so no practical study would decide."
+
+
+def _fewest(is_enough: Callable[[int], bool], now: int, most: int) -> int | None:
+    sizes = range(now + 1, most + 1)
+    place = bisect.bisect_left(sizes, True, key=is_enough)
+    return sizes[place] if place < len(sizes) else None

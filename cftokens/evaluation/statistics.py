@@ -1,53 +1,41 @@
 """Statistics of scores[prompts, samples], where sample k of two models shares its noise."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-Interval = tuple[float, float]
+from cftokens.evaluation.intervals import UNLIMITED, Estimate, Interval, t_quantile, variance
 
-CONFIDENCE = 0.95
 # Var(b - a) is at most 2 (Var a + Var b), which perfectly opposed scores reach.
 LARGEST_RATIO = 2.0
 
 
-def mean_interval(
-    scores: ArrayLike, unseen: float | None = None, limits: Interval | None = None, always_widen: bool = False
-) -> tuple[float, Interval | None]:
-    """The mean and its t interval. Samples of one prompt are alike, so each prompt counts as one unit.
+def mean_interval(draws: ArrayLike, span: float, limits: Interval) -> tuple[float, Interval | None]:
+    """The mean of independent draws, and its t interval.
 
-    Values that all agree do not show that none would differ. So where one could lie `unseen` away, the interval
-    leaves room for three such (the rule of three): at the least, or on top of its own with `always_widen`.
+    Even if all n draws agree, the interval allows that 3 in n could differ from them by `span`.
     """
-    table = np.asarray(scores, dtype=float)
-    units = table.mean(axis=1) if len(table) > 1 else table[0]
-    mean = float(units.mean())
-    if len(units) < 2:
+    values = np.asarray(draws, dtype=float).ravel()
+    mean, count = float(values.mean()), len(values)
+    if count < 2:
         return mean, None
-    margin = _t_quantile(len(units)) * math.sqrt(_variance(units) / len(units))
-    if unseen is not None:
-        margin = (math.hypot if always_widen else max)(margin, 3 * unseen / table.size)
-        if not margin:
-            return mean, None
-    low, high = limits or (-math.inf, math.inf)
-    return mean, (min(max(mean - margin, low), high), max(min(mean + margin, high), low))
+    margin = max(t_quantile(count - 1) * math.sqrt(variance(values) / count), 3 * span / count)
+    if not margin:
+        return mean, None
+    low, high = np.clip([mean - margin, mean + margin], *limits).tolist()
+    return mean, (low, high)
 
 
 def difference_interval(a: np.ndarray, b: np.ndarray, span: float | None) -> tuple[float, Interval | None]:
-    """Of b - a. `span` is the width of the scores' range, if they have one."""
-    return mean_interval(b - a, spread(a, b, span), (-span, span) if span else None)
+    """Of b - a, on prompts like these. `span` is the width of the scores' range, if they have one."""
+    estimate = Estimate.of(b - a, span or np.ptp([a, b]), (-span, span) if span else UNLIMITED)
+    return float(estimate.mean), estimate.interval()
 
 
 def limits_of(scores: np.ndarray) -> Interval | None:
     """The range that scores appear to have: 0 to 1, or anything that is not negative."""
     return None if scores.min() < 0 else (0, 1) if scores.max() <= 1 else (0, math.inf)
-
-
-def spread(a: np.ndarray, b: np.ndarray, span: float | None) -> float:
-    """How far apart two scores can be, as far as is known."""
-    return span or float(np.ptp([a, b]))
 
 
 def variance_ratio(
@@ -61,7 +49,7 @@ def variance_ratio(
     if a.shape[1] < 2:
         return None, None
     coupled, independent = _within_prompt_variances(a, b)
-    coupled = coupled if estimates is None else _variance(estimates)
+    coupled = coupled if estimates is None else variance(estimates)
     if not independent.any():
         return None, None
     ratio = float(coupled.sum() / independent.sum())
@@ -69,16 +57,6 @@ def variance_ratio(
         return ratio, _interval_over_samples(ratio, a[0], b[0]) if estimates is None else None
     varying = independent > 0  # the other prompts say nothing about the ratio
     return ratio, _jackknife(ratio, _sums_without_each(coupled[varying]), _sums_without_each(independent[varying]))
-
-
-def ranks(means: Sequence[float], differs: ArrayLike) -> list[int]:
-    """One plus the number of models that are clearly better, so that models not told apart can share a rank.
-
-    `differs[i][j]` says whether the interval for the difference of models i and j excludes zero.
-    """
-    values, clear = np.asarray(means), np.asarray(differs, dtype=bool)
-    beaten_by = (values[None, :] > values[:, None]) & (clear | clear.T)
-    return [1 + int(count) for count in beaten_by.sum(axis=1)]
 
 
 def error_curve(a: ArrayLike, b: ArrayLike) -> list[tuple[int, float, float]]:
@@ -91,21 +69,12 @@ def error_curve(a: ArrayLike, b: ArrayLike) -> list[tuple[int, float, float]]:
     return [(n, math.sqrt(coupled / n), math.sqrt(independent / n)) for n in range(1, samples + 1)]
 
 
-def excludes_zero(interval: Interval | None) -> bool:
-    return interval is not None and (interval[0] > 0 or interval[1] < 0)
-
-
 def _within_prompt_variances(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each prompt's variance of b[k] - a[k], and of b[j] - a[k] for j ≠ k.
 
     Different samples share no noise, so the second is Var a + Var b and needs no particular pairing.
     """
-    return _variance(b - a), _variance(a) + _variance(b)
-
-
-def _variance(values: np.ndarray) -> np.ndarray:
-    """Along the last axis. The shift makes it exactly zero for equal values, which rounding would not."""
-    return (values - values[..., :1]).var(axis=-1, ddof=1)
+    return variance(b - a), variance(a) + variance(b)
 
 
 def _interval_over_samples(ratio: float, a: np.ndarray, b: np.ndarray) -> Interval | None:
@@ -128,12 +97,6 @@ def _jackknife(ratio: float, coupled: np.ndarray, independent: np.ndarray) -> In
         return 0.0, 0.0
     units = len(coupled)
     error = math.sqrt((units - 1) * (coupled / independent).var())
-    log_margin = _t_quantile(units) * error / ratio
+    log_margin = t_quantile(units - 1) * error / ratio
     high = math.exp(min(math.log(ratio) + log_margin, math.log(LARGEST_RATIO)))
     return ratio * math.exp(-log_margin), max(ratio, high)
-
-
-def _t_quantile(units: int) -> float:
-    from scipy.special import stdtrit  # slow to import, and few commands need it
-
-    return float(stdtrit(units - 1, (1 + CONFIDENCE) / 2))

@@ -15,17 +15,21 @@ from cftokens.core.options import check_count
 from cftokens.core.settings import BATCH_SIZE
 from cftokens.datasets.prompts import Source
 from cftokens.engine.session import Session
-from cftokens.evaluation.arm_runs import arm_runs
+from cftokens.evaluation.arm_runs import are_twins, arm_runs, is_greedy
 from cftokens.evaluation.arms import ArmPlan
 from cftokens.evaluation.cross_scoring import cross_score
-from cftokens.evaluation.results import EXAMPLES, CutOff, Evaluation, summarise
+from cftokens.evaluation.intervals import ALPHA
+from cftokens.evaluation.outcomes import Outcomes
+from cftokens.evaluation.ranking import ArmPair
+from cftokens.evaluation.results import Evaluation
 from cftokens.evaluation.selection import Selection
+from cftokens.evaluation.summary import summarise
 from cftokens.runs.readings import PromptRun, open_runs
 from cftokens.runs.run import fill
 from cftokens.runs.shards import WHOLE, Shard
 from cftokens.scoring.grader import Grader
 from cftokens.scoring.ledger import Ledger
-from cftokens.scoring.scorers import looks_for_answer
+from cftokens.scoring.scorers import Judge, looks_for_answer
 from cftokens.scoring.verdicts import Case
 
 
@@ -40,6 +44,8 @@ class StudyPlan:
     cross_scores: bool = True
     prune: bool = False
     progress: bool = False
+    #: Whether the arms are ranked by the judge, for want of a scorer.
+    judge_ranks: bool = False
 
 
 class Study:
@@ -73,26 +79,40 @@ class Study:
                 run.finish()
         self._check_same_prompts(selection)
 
-    def summarise(self, selection: Selection) -> Evaluation:
+    def summarise(self, selection: Selection, alpha: float = ALPHA) -> Evaluation:
         """Score these rows, which `extend` has made, and compare the arms on them."""
+        coupling = self.runs[0].plan.settings.coupling
+        evaluation = summarise(self.outcomes(selection), self._grader.scorer_name, coupling, alpha)
+        return self._with_changes(evaluation, selection)
+
+    def outcomes(self, selection: Selection) -> Outcomes:
         plan = self.plan
         scores = self.scores(selection)
+        texts = np.empty(scores.shape, dtype=object)
+        cut_off = np.empty(scores.shape, dtype=bool)
+        for arm, prompt, sample in np.ndindex(scores.shape):
+            row = selection.row(self.runs[arm], prompt, sample)
+            texts[arm, prompt, sample] = row.text
+            cut_off[arm, prompt, sample] = row.is_cut_off
         with self.lock:
-            likelihoods = None
+            likelihoods = {}
             if plan.cross_scores:
                 likelihoods = cross_score(self.runs, selection, Ledger(plan.folder / "logprobs.jsonl"), plan.progress)
             judge = self._grader.judge(partial(self._pairs_to_judge, selection), self._kept_answers(), plan.progress)
-        evaluation = summarise(
-            [arm.label for arm in plan.arms],
-            selection.items(self.runs[0]),
-            np.nan_to_num(scores),
-            lambda arm, prompt, sample: selection.row(self.runs[arm], prompt, sample).text,
-            scorer=self._grader.scorer_name,
-            coupling=self.runs[0].plan.settings.coupling,
-            judge=judge,
+        pairs = list(combinations(range(len(self.runs)), 2))
+        return Outcomes(
+            names=[arm.label for arm in plan.arms],
+            items=selection.items(self.runs[0]),
+            texts=texts,
+            scores=scores,
+            cut_off=cut_off,
+            finds_answers=looks_for_answer(self._grader.scorer_name),
             likelihoods=likelihoods,
+            verdicts={arms: self._verdicts(judge, selection, arms) for arms in pairs} if judge else {},
+            judge_ranks=plan.judge_ranks,
+            greedy=frozenset(arm for arm, run in enumerate(self.runs) if is_greedy(run.plan)),
+            twins=frozenset((a, b) for a, b in pairs if are_twins(self.runs[a].plan, self.runs[b].plan)),
         )
-        return self._with_shortfalls(evaluation, selection, scores)
 
     def scores(self, selection: Selection) -> np.ndarray:
         """[arms, prompts, samples], with NaN where an output has no answer."""
@@ -143,17 +163,22 @@ class Study:
                 texts = [selection.row(run, prompt, sample).text for run in self.runs]
                 yield from ((item, (a, b)) for a, b in combinations(texts, 2) if a != b)
 
-    def _with_shortfalls(self, evaluation: Evaluation, selection: Selection, scores: np.ndarray) -> Evaluation:
-        """Add how each arm differs from the first, and how many of its outputs were cut off or hold no answer."""
+    def _verdicts(self, judge: Judge, selection: Selection, arms: ArmPair) -> np.ndarray:
+        """[prompts, samples]: 1 where the second arm wins, and -1 where it loses. Identical outputs tie."""
+        verdicts = np.zeros((len(selection.prompts), selection.samples))
+        for prompt, item in enumerate(selection.items(self.runs[0])):
+            for sample in range(selection.samples):
+                a, b = (selection.row(self.runs[arm], prompt, sample) for arm in arms)
+                if a.text != b.text:
+                    verdicts[prompt, sample] = -judge(a.text, b.text, item)
+        return verdicts
+
+    def _with_changes(self, evaluation: Evaluation, selection: Selection) -> Evaluation:
+        """Add how each arm differs from the first."""
         traces = [selection.row(run).trace() for run in self.runs]
         first_turns = [trace.earlier[0] if trace.earlier else trace for trace in traces]
-        models = []
-        examples = []
-        for model, run, own_scores, first_turn in zip(evaluation.models, self.runs, scores, first_turns, strict=True):
-            cut = [position for position in selection.positions(run) if run.file.row(position).is_cut_off]
-            for row in map(run.file.row, cut[:EXAMPLES]):
-                examples.append(CutOff(model.name, row.id or 0, row.sample, row.text))
-            unanswered = float(np.isnan(own_scores).mean()) if looks_for_answer(evaluation.scorer) else None
-            changes = changes_of(first_turns[0], first_turn)
-            models.append(replace(model, truncated=len(cut) / own_scores.size, unanswered=unanswered, changes=changes))
-        return replace(evaluation, models=tuple(models), cut_off=tuple(examples))
+        models = [
+            replace(model, changes=changes_of(first_turns[0], first_turn))
+            for model, first_turn in zip(evaluation.models, first_turns, strict=True)
+        ]
+        return replace(evaluation, models=tuple(models))

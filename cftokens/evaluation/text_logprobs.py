@@ -8,6 +8,7 @@ from itertools import count
 import torch
 
 from cftokens.backends.protocol import Model, Tokens
+from cftokens.core.prompt import Prompt
 from cftokens.engine.arm import Arm, Request
 from cftokens.engine.teacher_forcing import audit, audit_request, pick_of, teacher_force
 from cftokens.runs.rows import StoredRow
@@ -24,8 +25,10 @@ class TextToScore:
 
     #: What the result is kept under.
     key: str
-    #: The prompt as this arm reads it.
+    #: The prompt as this arm is given it, and its tokens. They are left empty until the arm's model has read it.
+    prompt: Prompt
     prompt_ids: Tokens
+    #: The text: a row, or one turn of a row's conversation.
     row: StoredRow
     #: Whether this arm wrote the row.
     is_own: bool
@@ -41,6 +44,7 @@ def score_texts(arm: Arm, texts: Sequence[TextToScore]) -> None:
     """Fill in their `logprobs` and `picks`. A text of the arm's own often needs no pass."""
     unknown = []
     for text in texts:
+        text.prompt_ids = text.prompt_ids or arm.request(text.prompt).prompt_ids
         if _recorded_logprobs(arm, text) and text.picks.keys() <= text.noted_picks.keys():
             text.picks = {seed: [_entry(arm.model, token) for token in text.noted_picks[seed]] for seed in text.picks}
         else:

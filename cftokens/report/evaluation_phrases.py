@@ -25,7 +25,7 @@ def method(pair: Any) -> str:
 def ranked(evaluation: Any) -> list[tuple[str, Any]]:
     """The arms, best first, each with its rank. An equals sign marks a tie."""
     ranks = [model.rank for model in evaluation.models]
-    best_first = sorted(evaluation.models, key=lambda model: -model.mean)
+    best_first = sorted(evaluation.models, key=lambda model: (model.rank, -model.mean))
     return [(f"{model.rank}{'=' * (ranks.count(model.rank) > 1)}", model) for model in best_first]
 
 

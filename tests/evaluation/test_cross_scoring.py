@@ -12,6 +12,7 @@ import cftokens
 from cftokens.backends.transformers import weights
 from cftokens.evaluation import estimators, text_logprobs
 from cftokens.evaluation import study as study_module
+from cftokens.evaluation.intervals import Estimate
 
 PROMPTS = ["a", "b"]
 JOB = {"temperature": 1, "max_new_tokens": 4, "batch_size": 256}
@@ -39,9 +40,9 @@ def found(monkeypatch):
     """The scores and the likelihoods of the last study."""
     seen, summarise = {}, study_module.summarise
 
-    def spy(names, items, scores, *rest, likelihoods, **more):
-        seen.update(scores=scores, likelihoods=likelihoods)
-        return summarise(names, items, scores, *rest, likelihoods=likelihoods, **more)
+    def spy(outcomes, *rest):
+        seen.update(scores=outcomes.scores, likelihoods=outcomes.likelihoods)
+        return summarise(outcomes, *rest)
 
     monkeypatch.setattr(study_module, "summarise", spy)
     return seen
@@ -80,7 +81,7 @@ def test_the_weights_are_exact_and_the_estimate_is_unbiased(change, found):
         truth = mean_length(b, second) - mean_length(a, first)
         return abs(estimates.mean() - truth) / math.sqrt(estimates.var(1).mean() / estimates.size)
 
-    blended = estimators.blend(*found["scores"], w)[0]
+    blended = estimators.blend(*found["scores"], w)
     assert pair.cross.difference == pytest.approx(blended.mean())
     assert misses_by(blended) < 3.5 and misses_by(estimators.cross_differences(*found["scores"], w)) < 3.5
     assert misses_by(estimators.cross_differences(*found["scores"], -w)) > 4  # the ratio upside down
@@ -103,6 +104,31 @@ def test_kl_and_the_flip_rate_are_those_of_the_enumerated_laws(coupling):
             flips, tokens = flips + mass * (1 - float(agree)), tokens + mass
     assert pair.kl_ci[0] < kl / tokens < pair.kl_ci[1] < 1.3 * pair.kl_ci[0]
     assert pair.flip_rate == pytest.approx(flips / tokens, abs=0.02)
+
+
+@pytest.mark.parametrize("coupling", ["step", "clock"])
+def test_the_weight_of_a_conversation_is_that_of_all_its_turns(coupling, found):
+    pairs, systems = {"a": toys.tiny(), "b": toys.perturbed()}, {"a": "Be kind.", "b": "Be brief."}
+    arms = {name: {"model": pairs[name], "system": systems[name]} for name in pairs}
+    job = {"samples": 2, "max_new_tokens": 2, "temperature": 1, "coupling": coupling, "scorer": "length"}
+    (pair,) = cftokens.evaluate([{"turns": ["Hi", "More", "Bye"]}], arms=arms, output="e", **job).pairs
+
+    def logprob(name, row):
+        """By plain transformers, under this arm's own system message."""
+        (network, tokenizer), total = pairs[name], 0
+        for turn in (*row.earlier, row):
+            said = [{"role": message.role, "content": message.content} for message in turn.prompt.messages[1:]]
+            chat = [{"role": "system", "content": systems[name]}, *said]
+            ids = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
+            logprobs = network(torch.tensor([ids + turn.token_ids])).logits[0, len(ids) - 1 :].log_softmax(-1)
+            total += sum(logprobs[at, token].item() for at, token in enumerate(turn.token_ids))
+        return total
+
+    for side, name in enumerate(arms):
+        for row in cftokens.read_run(f"e/runs/{name}.jsonl"):
+            expected = math.tanh((logprob("b", row) - logprob("a", row)) / 2)
+            assert found["likelihoods"][1].weights[side, 0, row.sample] == pytest.approx(expected, abs=1e-3)
+    assert len(row.earlier) == 2 and pair.cross and found["likelihoods"][1].tokens.min() > 3
 
 
 def test_kl_is_finite_under_filters_and_null_when_greedy():
@@ -163,17 +189,16 @@ def simulated(chance, prompts, samples, distance, shift):
     return a, b, w, ((q - p) * right).sum(-1).mean()
 
 
-@pytest.mark.parametrize(
-    ("prompts", "samples", "distance", "most"),
-    [(10, 1, 0.1, 1), (10, 4, 0.1, 1), (10, 4, 1, 1), (10, 10, 0.5, 1), (60, 8, 1, 0.97), (30, 10, 3, 0.97)],
-)
-def test_the_interval_covers_the_truth(prompts, samples, distance, most):
+@pytest.mark.parametrize(("prompts", "samples", "distance"), [(10, 1, 0.1), (10, 4, 1), (60, 8, 1), (200, 2, 3)])
+def test_the_intervals_cover_the_truth(prompts, samples, distance):
     chance = np.random.default_rng(0)
     truth = simulated(chance, 200_000, 1, distance, 0.5)[3]
-    studies = [simulated(chance, prompts, samples, distance, 0.5)[:3] for _ in range(1000)]
-    intervals = [estimators.cross_estimate(*study, span=1).ci for study in studies]
-    assert 0.93 <= np.mean([low <= truth <= high for low, high in intervals]) <= most
-    likelihoods = (estimators.Likelihoods(w, None, None, a, a, 1e-3) for a, _, w in studies)
+    studies = [simulated(chance, prompts, samples, distance, 0.5) for _ in range(1000)]
+    a, b, w, own_truth = map(np.array, zip(*studies, strict=True))
+    estimate = Estimate.of(estimators.blend(a, b, w.swapaxes(0, 1)), span=1)
+    assert np.mean(np.abs(estimate.mean - truth) <= estimate.margin()) >= 0.94
+    assert np.mean(np.abs(estimate.mean - own_truth) <= estimate.margin(fixed=True)) >= 0.94
+    likelihoods = (estimators.Likelihoods(w, None, None, a, a, 1e-3) for a, _, w, _ in studies)
     assert sum(estimators.imbalance(one) is not None for one in likelihoods) <= 10
 
 
@@ -182,6 +207,6 @@ def test_the_blend_is_unbiased_and_never_measurably_worse_than_paired():
     for distance in (0.05, 0.5, 5):
         studies = [simulated(chance, 20, 6, distance, 0.5) for _ in range(400)]
         paired = np.array([(b - a).mean() - truth for a, b, _, truth in studies])
-        blended = np.array([estimators.blend(a, b, w)[0].mean() - truth for a, b, w, truth in studies])
+        blended = np.array([estimators.blend(a, b, w).mean() - truth for a, b, w, truth in studies])
         assert abs(blended.mean()) < 3.5 * blended.std() / 20
         assert blended.var() < (0.1 if distance == 0.05 else 1.03) * paired.var()

@@ -42,9 +42,7 @@ def test_an_arms_file_gives_any_number_of_arms(cli):
     Path("arms.toml").write_text(arms)
     (result,) = cli(f"{EVAL} --arms arms.toml --scorer contains --json").json
     assert [model["name"] for model in result["models"]] == ["base", "hot", "asked"]
-    assert [set(pair["cross"] or ()) for pair in result["pairs"]] == [{"difference", "ci", "variance_ratio"}] * 2 + [
-        set()
-    ]
+    assert [pair["cross"] is None for pair in result["pairs"]] == [False, False, True]
     assert runs()["hot"][0].settings.temperature == 1.5 and runs()["asked"][0].prompt.text.startswith("Q: Tell")
 
 
@@ -65,13 +63,13 @@ def test_a_bad_arms_file_is_explained(cli, arms, message):
 
 def test_a_gate_tells_worse_from_too_few_samples(cli):
     Path("arms.toml").write_text('[long]\nmodel = "a"\n[short]\nmodel = "a"\nmax_new_tokens = 1')
-    line = f"{EVAL} --arms arms.toml --scorer length"
+    line = f"{EVAL} --arms arms.toml --scorer length --samples 8 --fixed-prompts"
     (pair,) = cli(f"{line} --json").json[0]["pairs"]
-    low, high = (-end for end in reversed(pair["cross"]["ci"]))
+    low, high = (-end for end in reversed(pair["cross"]["ci_fixed"]))
     assert "is ruled out" in cli(f"{line} --max-drop {high + 0.01}").out
     assert "worse than long" in cli(f"{line} --max-drop {low - 0.01}", status=3).out
     undecided = cli(f"{line} --max-drop {high - 0.01}", status=3).out
-    assert "too few samples to say" in undecided and "About 5 such prompts" in undecided
+    assert "too few samples to say" in undecided and "About 9 samples" in undecided
 
 
 def test_the_kl_gate_raises_nothing_in_python(folders):

@@ -4,27 +4,14 @@ import json
 
 import numpy as np
 import pytest
+from made_up import evaluation_of as evaluate
 
-from cftokens.core.errors import InputError
-from cftokens.datasets.items import Item
-from cftokens.evaluation.results import Example, summarise
+from cftokens.evaluation.estimators import Likelihoods
+from cftokens.evaluation.results import Example
 from cftokens.report.plot import error_plot
 from cftokens.report.sheet import csv_bytes
-from cftokens.scoring.scorers import make_judge
 
 NOISE, OTHER_NOISE = np.random.default_rng(0).random((2, 60, 8))
-
-
-def evaluate(*tables, names="abc", judge=None):
-    """Each output's text is its score."""
-    scores = np.array(tables, dtype=float)
-    items = [Item(f"p{n}", [{"role": "user", "content": f"Prompt {n}"}]) for n in range(scores.shape[1])]
-
-    def text_of(model, prompt, sample):
-        return f"{scores[model, prompt, sample]:g}"
-
-    names = list(names)[: len(scores)]
-    return summarise(names, items, scores, text_of, scorer="number", coupling="step", judge=judge)
 
 
 def test_a_model_ties_with_itself_and_loses_to_a_better_one():
@@ -32,7 +19,8 @@ def test_a_model_ties_with_itself_and_loses_to_a_better_one():
     same, better, _ = evaluation.pairs
     assert [model.rank for model in evaluation.models] == [2, 2, 1]
     assert (same.difference, same.identical, same.most_different) == (0, 1, ())
-    assert same.ci == pytest.approx((-3 / 480, 3 / 480))  # 480 ties do not show that no sample would differ
+    assert same.ci == pytest.approx((-0.0615, 0.0615), abs=1e-4)  # 60 prompts agree, but others might not
+    assert same.ci_fixed == pytest.approx((-0.0077, 0.0077), abs=1e-4)
     assert (better.a, better.b, len(better.most_different)) == ("a", "c", 5)
     assert 0 < better.ci[0] < 0.2 < better.ci[1]
     assert better.identical == pytest.approx(1 - better.difference)
@@ -42,16 +30,35 @@ def test_a_model_ties_with_itself_and_loses_to_a_better_one():
 def test_an_example_shows_the_sample_that_differs_the_same_way_as_the_means():
     [pair] = evaluate([[0, 0, 0], [5, 0, 0], [2, 2, 2]], [[0, 0, 0], [0, 4, 4], [0, 0, 0]]).pairs
     assert pair.most_different == (
-        Example("p2", "user: Prompt 2", 2, 0, 0, "2", "0"),
-        Example("p1", "user: Prompt 1", 5 / 3, 8 / 3, 1, "0", "4"),
+        Example("p2", "Prompt 2", 2, 0, 0, "2", "0", "gold 2"),
+        Example("p1", "Prompt 1", 5 / 3, 8 / 3, 1, "0", "4", "gold 1"),
     )
 
 
 def test_the_judge_reports_the_rates_of_b():
-    judge = make_judge(lambda a, b, record: float(a) - float(b))
-    [pair] = evaluate([[0, 0], [1, 1]], [[1, 1], [1, 0]], judge=judge).pairs
+    [pair] = evaluate([[0, 0], [1, 1]], [[1, 1], [1, 0]], verdicts={(0, 1): np.array([[1, 1], [0, -1]])}).pairs
     assert (pair.judge.win, pair.judge.tie, pair.judge.loss) == (0.5, 0.25, 0.25)
     assert pair.judge.ci == (-1, 1)
+
+
+def test_without_a_scorer_the_judge_ranks_the_arms():
+    short, long = 10 + NOISE, 90 + NOISE
+    evaluation = evaluate(short, long, verdicts={(0, 1): -1.0 * (NOISE < 0.8)}, judge_ranks=True)
+    assert [model.rank for model in evaluation.models] == [1, 2]
+    assert evaluation.models[0].win_rate == pytest.approx(0.9, abs=0.02)
+    assert evaluation.pairs[0].most_different[0].winner == "a"
+
+
+def test_a_rank_takes_its_direction_from_the_estimate_that_is_clear():
+    a = np.tile([1.0, 0], (200, 2))
+    b = a.copy()
+    b[0, 1] = 1  # one lucky sample puts its mean ahead
+    weights = np.stack([np.where(scores, -0.15, 0.15) for scores in (a, b)])
+    ones = np.ones(a.shape)
+    evaluation = evaluate(a, b, likelihoods={1: Likelihoods(weights, None, None, ones, ones, 0)})
+    (pair,) = evaluation.pairs
+    assert pair.difference > 0 > pair.cross.ci[1] and pair.clear
+    assert [model.rank for model in evaluation.models] == [1, 2]
 
 
 def test_intervals_of_a_right_or_wrong_score_stay_in_its_range_and_have_a_width():
@@ -84,11 +91,6 @@ def test_the_verdict_is_plain_and_the_result_is_strict_json(a, b, words):
     assert words in data["pairs"][0]["verdict"]
     assert data["format"] == 1
     assert json.loads(json.dumps(data, allow_nan=False)) == data
-
-
-def test_missing_scores_are_refused():
-    with pytest.raises(InputError, match="missing or infinite"):
-        evaluate([[1, np.nan]], [[1, 1]])
 
 
 def sheet_rows(header, rows):

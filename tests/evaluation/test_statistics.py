@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from cftokens.evaluation.statistics import error_curve, mean_interval, ranks, variance_ratio
+from cftokens.evaluation.intervals import Estimate
+from cftokens.evaluation.ranking import clear_pairs, ranks
+from cftokens.evaluation.statistics import error_curve, variance_ratio
 
 TRIALS = 1000
 
@@ -40,6 +42,12 @@ def studies(study, prompts, samples):
     return (study(rng, prompts, samples) for _ in range(TRIALS))
 
 
+def mean_interval(values):
+    """The t interval alone. tests/evaluation/test_gates.py is about the guard."""
+    estimate = Estimate.of(np.asarray(values, dtype=float), span=0)
+    return estimate.mean, estimate.interval()
+
+
 def coverage(estimates, truth):
     return np.mean([low <= truth <= high for _, (low, high) in estimates])
 
@@ -61,9 +69,8 @@ def test_the_interval_covers_the_true_variance_ratio(design):
     assert coverage(estimates, TRUTH[design[0]][1]) == pytest.approx(0.95, abs=0.025)
 
 
-def test_a_model_against_itself_differs_by_exactly_zero():
+def test_a_model_against_itself_has_a_variance_ratio_of_zero():
     a, _ = normal_study(np.random.default_rng(2), 20, 5)
-    assert mean_interval(a - a) == (0, (0, 0))
     assert variance_ratio(a, a) == (0, (0, 0))
 
 
@@ -86,10 +93,32 @@ def test_one_varying_prompt_gives_a_ratio_but_no_interval():
     assert variance_ratio([[0, 1], [1, 1]], [[1, 0], [1, 1]]) == (2, None)
 
 
-def test_models_not_told_apart_share_a_rank():
-    differs = [[False, True, True], [True, False, False], [True, False, False]]
-    assert ranks([0.1, 0.8, 0.7], differs) == [3, 1, 1]
-    assert ranks([0.9, 0.8, 0.7], differs) == [1, 2, 2]
+def test_the_interval_for_fixed_prompts_covers_their_own_difference():
+    rng = np.random.default_rng(5)
+    p, q = success_rates(rng, 40)
+    noise = rng.random((2000, 40, 10))
+    estimate = Estimate.of(1.0 * (noise < q) - (noise < p), span=0)
+    is_covered = np.abs(estimate.mean - np.mean(q - p)) <= estimate.margin(fixed=True)
+    assert is_covered.mean() == pytest.approx(0.95, abs=0.015)
+
+
+def with_errors(mean):
+    """An estimate that lies so many standard errors from 0."""
+    return Estimate(mean, prompts=10**6, samples=1, between=10**6, within=10**6, span=0)
+
+
+@pytest.mark.parametrize(
+    ("errors", "clear", "expected_ranks"),
+    [
+        ((2.3, 2.1, 0), [], [1, 1, 1]),  # each would be clear alone, but three pairs need 2.39
+        ((2.5, 2.1, 0), [(0, 1)], [2, 1, 1]),  # the two that are left need 2.24
+        ((2.5, 2.3, -2), [(0, 1), (0, 2), (1, 2)], [3, 1, 2]),  # and the last one 1.96
+    ],
+)
+def test_ranks_follow_holms_steps(errors, clear, expected_ranks):
+    estimates = dict(zip([(0, 1), (0, 2), (1, 2)], map(with_errors, errors), strict=True))
+    assert clear_pairs(estimates, 0.05) == set(clear)
+    assert ranks(3, estimates, set(clear)) == expected_ranks
 
 
 def test_the_error_curve_predicts_the_spread_of_repeated_studies():

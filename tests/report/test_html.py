@@ -5,14 +5,13 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
+from made_up import evaluation_of
 
 import cftokens
 from cftokens.core.comparison import Comparison, RunComparison
 from cftokens.core.prompt import Prompt
 from cftokens.core.settings import Settings
 from cftokens.core.trace import ModelInfo, Rival, Step, Trace
-from cftokens.datasets.items import Item
-from cftokens.evaluation.results import summarise
 from cftokens.report import layout
 from cftokens.report.html import to_html
 
@@ -31,17 +30,10 @@ def written(pieces, prompt="Go on.", label="toy", finish_reason="length", margin
     return Trace(1, "".join(texts), finish_reason, 42, model, Prompt.of(prompt), Settings(), 1, {}, {}, [0], ids, steps)
 
 
-def evaluated(names=("small", "large"), prompts=12, samples=6, judge=None):
+def evaluated(names=("small", "large"), prompts=60, samples=6, **more):
     noise = np.random.default_rng(0).random((prompts, samples))
-    scores = np.array([noise < 0.4 + 0.3 * model for model in range(len(names))], dtype=float)
-    items = [
-        Item(f"p{n}", [{"role": "user", "content": f"Question {n} {MARKUP}"}], f"gold {n}") for n in range(prompts)
-    ]
-
-    def text_of(model, prompt, sample):
-        return f"The answer is {scores[model, prompt, sample]:g}. {MARKUP}"
-
-    return summarise(list(names), items, scores, text_of, scorer="number", coupling="step", judge=judge)
+    scores = [noise < 0.4 + 0.3 * model for model in range(len(names))]
+    return evaluation_of(*scores, names=names, markup=f" {MARKUP}", **more)
 
 
 class Page(HTMLParser):
@@ -155,7 +147,7 @@ def test_several_comparisons_get_an_index():
 
 
 def test_an_evaluation_shows_differences_the_plot_and_examples():
-    evaluation = evaluated(judge=lambda a, b, item: 1)
+    evaluation = evaluated(verdicts={(0, 1): np.full((60, 6), -1)})
     pair, page = evaluation.pairs[0], Page(to_html(evaluation))
     expected = [f"{pair.difference:+.4g}", f"{pair.ci[0]:.3g} to {pair.ci[1]:.3g}", pair.verdict, "By the judge"]
     assert all(part in page.text for part in expected + [example.prompt for example in pair.most_different])

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from made_up import evaluation_of
 from page_checks import HEBREW, check_page, open_report
 from playwright.sync_api import expect
 from report.test_html import HOSTILE, MARKUP, evaluated, written
@@ -12,8 +13,6 @@ from report.test_html import HOSTILE, MARKUP, evaluated, written
 import cftokens
 from cftokens.core.comparison import Comparison
 from cftokens.core.explanation import ExplainedStep, Explanation
-from cftokens.datasets.items import Item
-from cftokens.evaluation.results import summarise
 from cftokens.report import run_rows
 
 LONG = Comparison(written("|".join([" word"] * 512)), written("|".join([" word"] * 100 + [" other"] * 412)))
@@ -159,8 +158,9 @@ def test_an_evaluation_opens_with_its_verdict_and_reads_on_a_phone_and_on_paper(
 
 def test_figures_do_not_round_a_difference_away(page):
     scores = np.array([np.full((300, 2), 20_036.0), np.full((300, 2), 20_042.0), np.full((300, 2), 20_042.0)])
-    items, texts = [Item(n, "?") for n in range(300)], lambda *place: "ab"[place == (1, 0, 0)]
-    open_report(page, summarise(list("abc"), items, scores, texts, scorer="length", coupling="step"))
+    texts = np.full(scores.shape, "a", dtype=object)
+    texts[1, 0, 0] = "b"
+    open_report(page, evaluation_of(*scores, texts=texts))
     for words in ("20,036", "20,042", "99.8%", "1="):
         expect(page.locator("main")).to_contain_text(words)
 

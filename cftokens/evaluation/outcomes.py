@@ -1,0 +1,50 @@
+"""All that a study has measured, from which its figures are worked out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from cftokens.datasets.items import Item
+from cftokens.evaluation.estimators import Likelihoods
+from cftokens.evaluation.ranking import ArmPair
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """The arrays are [arms, prompts, samples]."""
+
+    names: Sequence[str]
+    items: Sequence[Item]
+    texts: np.ndarray
+    #: NaN where an output holds no answer.
+    scores: np.ndarray
+    cut_off: np.ndarray
+    #: Whether the scorer can tell that an output holds no answer.
+    finds_answers: bool = False
+    #: For each arm after the first: what cross-scoring against the first found, or why it was not done.
+    likelihoods: Mapping[int, Likelihoods | str] = field(default_factory=dict)
+    #: For each pair, [prompts, samples]: 1 where the judge prefers the second arm, -1 the first, and 0 for a tie.
+    verdicts: Mapping[ArmPair, np.ndarray] = field(default_factory=dict)
+    #: Whether ranks follow the judge, and not the scores.
+    judge_ranks: bool = False
+    #: The arms that always write the same text for a prompt.
+    greedy: frozenset[int] = frozenset()
+    #: The pairs of arms that have the same model, prompts and settings, apart from the seed.
+    twins: frozenset[ArmPair] = frozenset()
+
+    def of_prompts(self, prompts: list[int]) -> Self:
+        likelihoods = {
+            arm: found if isinstance(found, str) else found.of_prompts(prompts)
+            for arm, found in self.likelihoods.items()
+        }
+        return replace(
+            self,
+            items=[self.items[prompt] for prompt in prompts],
+            texts=self.texts[:, prompts],
+            scores=self.scores[:, prompts],
+            cut_off=self.cut_off[:, prompts],
+            likelihoods=likelihoods,
+            verdicts={pair: verdicts[prompts] for pair, verdicts in self.verdicts.items()},
+        )

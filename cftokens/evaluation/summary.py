@@ -1,0 +1,212 @@
+"""From what a study measured to its figures: each arm's mean, and each pair's difference."""
+
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from cftokens.evaluation import estimators, statistics
+from cftokens.evaluation.estimators import Likelihoods
+from cftokens.evaluation.intervals import ALPHA, Estimate, Scale
+from cftokens.evaluation.outcomes import Outcomes
+from cftokens.evaluation.ranking import ArmPair, clear_pairs, ranks
+from cftokens.evaluation.results import (
+    Cross,
+    CutOff,
+    ErrorPoint,
+    Evaluation,
+    Example,
+    Figures,
+    Judgement,
+    ModelScore,
+    Pair,
+)
+
+_EXAMPLES = 5
+
+
+def summarise(outcomes: Outcomes, scorer: str, coupling: str, alpha: float = ALPHA) -> Evaluation:
+    """Every interval misses the truth with a chance of `alpha` at most."""
+    scale = scale_of(outcomes)
+    found = figures(outcomes, alpha, scale)
+    arm_pairs = combinations(range(len(outcomes.names)), 2)
+    pairs = [
+        replace(pair, most_different=_most_different(outcomes, arms))
+        for arms, pair in zip(arm_pairs, found.pairs, strict=True)
+    ]
+    return Evaluation(
+        scorer=scorer,
+        coupling=coupling,
+        prompts=found.prompts,
+        samples=outcomes.scores.shape[2],
+        models=found.models,
+        pairs=tuple(pairs),
+        cut_off=_cut_off_examples(outcomes),
+        confidence=1 - alpha,
+        ranked_by="judge" if outcomes.judge_ranks else "scorer",
+        has_known_range=scale.is_bounded or outcomes.judge_ranks,
+    )
+
+
+def scale_of(outcomes: Outcomes) -> Scale:
+    return Scale(np.nan_to_num(outcomes.scores))
+
+
+def figures(outcomes: Outcomes, alpha: float, scale: Scale) -> Figures:
+    """A group of prompts is given the `scale` of the whole study."""
+    count = len(outcomes.names)
+    comparer = _Comparer(outcomes, alpha, scale)
+    pairs = {arms: comparer.pair(arms) for arms in combinations(range(count), 2)}
+    estimates = {arms: pair.estimate for arms, pair in pairs.items()}
+    clear = clear_pairs(estimates, alpha)
+    return Figures(
+        prompts=len(outcomes.items),
+        models=tuple(comparer.arm(arm, rank) for arm, rank in enumerate(ranks(count, estimates, clear))),
+        pairs=tuple(replace(pair, clear=arms in clear) for arms, pair in pairs.items()),
+    )
+
+
+class _Comparer:
+    def __init__(self, outcomes: Outcomes, alpha: float, scale: Scale) -> None:
+        self._outcomes = outcomes
+        self._alpha = alpha
+        self._scale = scale
+        self._scores = np.nan_to_num(outcomes.scores)
+
+    def arm(self, arm: int, rank: int) -> ModelScore:
+        outcomes = self._outcomes
+        estimate = self._scale.mean(self._scores[arm], arm)
+        return ModelScore(
+            name=outcomes.names[arm],
+            mean=float(estimate.mean),
+            ci=estimate.interval(self._alpha),
+            rank=rank,
+            truncated=float(outcomes.cut_off[arm].mean()),
+            unanswered=float(np.isnan(outcomes.scores[arm]).mean()) if outcomes.finds_answers else None,
+            win_rate=self._win_rate(arm),
+        )
+
+    def pair(self, arms: ArmPair) -> Pair:
+        pair = self._paired(arms)
+        if arms[0] == 0:
+            found = self._outcomes.likelihoods.get(arms[1], "it was skipped")
+        else:
+            found = "each arm is cross-scored against the first alone"
+        if isinstance(found, str):
+            pair = replace(pair, cross_reason=found)
+        else:
+            pair = self._with_kl(self._with_cross(pair, arms, found), arms, found)
+        if self._outcomes.verdicts:
+            pair = self._with_judge(pair, arms)
+        return pair
+
+    def _paired(self, arms: ArmPair) -> Pair:
+        first, second = arms
+        outcomes = self._outcomes
+        a, b = self._scores[first], self._scores[second]
+        identical = float(np.mean(outcomes.texts[first] == outcomes.texts[second]))
+        estimate = self._scale.difference(b - a, arms, self._has_copies(arms))
+        if arms in outcomes.twins and not (b - a).any():
+            estimate = _exactly_zero(estimate)
+        ratio, ratio_ci = statistics.variance_ratio(a, b)
+        return Pair(
+            a=outcomes.names[first],
+            b=outcomes.names[second],
+            difference=float(estimate.mean),
+            ci=estimate.interval(self._alpha),
+            ci_fixed=estimate.interval(self._alpha, fixed=True),
+            variance_ratio=ratio,
+            variance_ratio_ci=ratio_ci,
+            samples_saved=None if ratio is None else 1 - ratio,
+            identical=identical,
+            error_curve=tuple(ErrorPoint(*point) for point in statistics.error_curve(a, b)),
+            estimate=estimate,
+        )
+
+    def _with_cross(self, pair: Pair, arms: ArmPair, found: Likelihoods) -> Pair:
+        a, b = self._scores[list(arms)]
+        values = estimators.blend(a, b, found.weights)
+        estimate = self._scale.difference(values, arms, self._has_copies(arms))
+        if arms in self._outcomes.twins:
+            estimate = _exactly_zero(estimate)
+        cross = Cross(
+            difference=float(estimate.mean),
+            ci=estimate.interval(self._alpha),
+            ci_fixed=estimate.interval(self._alpha, fixed=True),
+            variance_ratio=statistics.variance_ratio(a, b, values)[0],
+        )
+        return replace(pair, cross=cross, estimate=estimate if cross.ci else pair.estimate)
+
+    def _with_kl(self, pair: Pair, arms: ArmPair, found: Likelihoods) -> Pair:
+        pair = replace(pair, flip_rate=float(found.flips.sum() / found.tokens.sum()))
+        estimate = estimators.kl_estimate(found)
+        if estimate is None:
+            return pair
+        if arms in self._outcomes.twins:
+            estimate = _exactly_zero(estimate)
+        kl = max(float(estimate.mean), 0)
+        return replace(pair, kl=kl, kl_ci=estimate.interval(self._alpha, fixed=True), kl_estimate=estimate)
+
+    def _with_judge(self, pair: Pair, arms: ArmPair) -> Pair:
+        verdicts = self._outcomes.verdicts[arms]
+        estimate = Estimate.of(verdicts, 1, (-1, 1), self._has_copies(arms))
+        if arms in self._outcomes.twins and pair.identical == 1:
+            estimate = _exactly_zero(estimate)
+        judgement = Judgement(
+            win=float(np.mean(verdicts == 1)),
+            tie=float(np.mean(verdicts == 0)),
+            loss=float(np.mean(verdicts == -1)),
+            ci=estimate.interval(self._alpha),
+        )
+        return replace(pair, judge=judgement, estimate=estimate if self._outcomes.judge_ranks else pair.estimate)
+
+    def _has_copies(self, arms: ArmPair) -> bool:
+        return self._outcomes.greedy.issuperset(arms)
+
+    def _win_rate(self, arm: int) -> float | None:
+        leads = []
+        for (first, second), verdicts in self._outcomes.verdicts.items():
+            if arm == second:
+                leads.append(verdicts.mean())
+            elif arm == first:
+                leads.append(-verdicts.mean())
+        return float(1 + np.mean(leads)) / 2 if leads else None
+
+
+def _exactly_zero(estimate: Estimate) -> Estimate:
+    return replace(estimate, mean=0.0, is_exact=True)
+
+
+def _most_different(outcomes: Outcomes, arms: ArmPair) -> tuple[Example, ...]:
+    """The prompts on which the arms are furthest apart, each with the sample that shows it best."""
+    a, b = np.nan_to_num(outcomes.scores[list(arms)])
+    leads = outcomes.verdicts[arms] if outcomes.judge_ranks else b - a
+    gaps = leads.mean(axis=1)
+    examples = []
+    for prompt in np.argsort(-np.abs(gaps), kind="stable")[:_EXAMPLES]:
+        if gaps[prompt] == 0:
+            break
+        item = outcomes.items[prompt]
+        sample = int(np.argmax(leads[prompt] * np.sign(gaps[prompt])))
+        verdict = outcomes.verdicts[arms][prompt, sample] if outcomes.verdicts else 0
+        example = Example(
+            id=item.id,
+            prompt=item.prompt_text,
+            mean_a=float(a[prompt].mean()),
+            mean_b=float(b[prompt].mean()),
+            sample=sample,
+            text_a=outcomes.texts[arms[0], prompt, sample],
+            text_b=outcomes.texts[arms[1], prompt, sample],
+            answer=item.answer_text or None,
+            winner={-1: outcomes.names[arms[0]], 0: None, 1: outcomes.names[arms[1]]}[int(verdict)],
+        )
+        examples.append(example)
+    return tuple(examples)
+
+
+def _cut_off_examples(outcomes: Outcomes) -> tuple[CutOff, ...]:
+    examples = []
+    for name, texts, cut_off in zip(outcomes.names, outcomes.texts, outcomes.cut_off, strict=True):
+        for prompt, sample in np.argwhere(cut_off)[:_EXAMPLES].tolist():
+            examples.append(CutOff(name, outcomes.items[prompt].id, sample, texts[prompt, sample]))
+    return tuple(examples)
