@@ -81,6 +81,10 @@ class Constraint:
 
     def _byte_matcher(self) -> llguidance.LLMatcher:
         """For a tokenizer whose tokens are the 256 bytes."""
+        return self._compiled().deep_copy()
+
+    @functools.lru_cache(maxsize=16)  # noqa: B019
+    def _compiled(self) -> llguidance.LLMatcher:
         grammar = with_markers(f"{HEADER}start: reply\n{self.rules()}", {})
         return llguidance.LLMatcher(_byte_tokenizer(), grammar, log_level=0)
 

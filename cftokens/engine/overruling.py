@@ -10,7 +10,9 @@ from cftokens.core.trace import Rival, Step
 from cftokens.engine.processors.masks import Mask
 from cftokens.sampling.coupling import Coupling
 from cftokens.sampling.filters import distribution
-from cftokens.sampling.race import Sampler, parts_of
+from cftokens.sampling.race import Sampler
+
+_CPU_ROWS = 8  # rows worked on at once, so that their arrays stay in the CPU's cache
 
 
 class FreeStep(NamedTuple):
@@ -26,13 +28,17 @@ def free_steps(
 ) -> list[FreeStep]:
     """The couplings do not advance, so this comes before the real race."""
     sampler = replace(sampler, rivals=0)
-    logits = torch.stack([mask.free_logits for mask in masks if mask.free_logits is not None])
-    forbidden = torch.stack([mask.forbidden for mask in masks if mask.forbidden is not None])
+    free_logits = [mask.free_logits for mask in masks if mask.free_logits is not None]
+    biases = [mask.bias for mask in masks if mask.bias is not None]
     steps: list[FreeStep] = []
-    for part in parts_of(logits):
-        p = distribution(logits[part], sampler.settings)
-        winners = sampler.race(p, [coupling.fork() for coupling in couplings[part]], indices[part])
-        allowed = p.masked_fill_(forbidden[part], 0).sum(1).clamp_(max=1).tolist()
+    size = _CPU_ROWS if free_logits[0].is_cpu else len(masks)
+    for start in range(0, len(masks), size):
+        part = slice(start, start + size)
+        # No token is drawn from this, so the logits' own precision will do.
+        p = distribution(torch.stack(free_logits[part]), sampler.settings, torch.float32)
+        winners = sampler.race(p, couplings[part], indices[part], advances=False)
+        left = torch.stack(biases[part]).add_(p).clamp_(min=0)  # p where a token is allowed, and 0 elsewhere
+        allowed = (left.sum(1) / p.sum(1)).tolist()
         steps += map(FreeStep, allowed, winners)
     return steps
 

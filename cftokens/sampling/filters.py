@@ -10,12 +10,12 @@ from cftokens.core.settings import Settings
 _USUAL_NUCLEUS = 512
 
 
-def distribution(logits: torch.Tensor, settings: Settings) -> torch.Tensor:
-    """[rows, width] in float64. Tokens that tie at a filter's edge all stay.
+def distribution(logits: torch.Tensor, settings: Settings, dtype: torch.dtype = torch.float64) -> torch.Tensor:
+    """[rows, width]. Tokens that tie at a filter's edge all stay.
 
     Greedy decoding needs no filters, and reports probabilities at temperature 1.
     """
-    p = logits.to(torch.float64, copy=True).mul_(1 / (settings.temperature or 1)).softmax(-1)
+    p = logits.to(dtype, copy=True).mul_(1 / (settings.temperature or 1)).softmax(-1)
     if not settings.temperature:
         return p
     if 0 < settings.top_k < p.shape[-1]:

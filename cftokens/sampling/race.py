@@ -37,8 +37,10 @@ class Sampler:
             for step in self.race(distribution(logits[part], self.settings), couplings[part], indices[part])
         ]
 
-    def race(self, p: torch.Tensor, couplings: Sequence[Coupling], indices: Sequence[int]) -> list[Step]:
-        """argmax p / r in each row. The device is waited for once."""
+    def race(
+        self, p: torch.Tensor, couplings: Sequence[Coupling], indices: Sequence[int], advances: bool = True
+    ) -> list[Step]:
+        """argmax p / r in each row. The device is waited for once. Unless it `advances`, the couplings stay put."""
         greedy = not self.settings.temperature
         merge = couplings[0].merges_twins and not greedy
         merged = self.columns.merged(p) if merge else p
@@ -56,7 +58,7 @@ class Sampler:
             token = self._twin(winner.token_id, shares, coupling, index) if shares else winner.token_id
             margin = _score(winner) - _score(losers[0]) if losers else None
             steps.append(_step(token, index, winner.logprob, winner.noise, margin, losers))
-        if not greedy:
+        if advances and not greedy:
             couplings[0].advance_all(couplings, merged, winners, times)
         return steps
 

@@ -1,5 +1,6 @@
 """A constraint as a logits processor: at each step, the tokens that cannot lead to a valid reply are ruled out."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,9 +22,9 @@ class Mask:
     bits: bytes | None
     #: Whether `apply` is to fill in the next two.
     is_noted: bool
-    #: [width] each: the logits as they were before the mask, and the tokens that it ruled out.
+    #: [width] each: the logits as they were before the mask, and what it added to them, which is 0 or -inf.
     free_logits: torch.Tensor | None = None
-    forbidden: torch.Tensor | None = None
+    bias: torch.Tensor | None = None
 
 
 class Masks(Processor[Mask]):
@@ -96,10 +97,18 @@ class Masks(Processor[Mask]):
         for place, mask in effects.items():
             if mask.bits is not None:
                 packed[place] = np.frombuffer(mask.bits, dtype=np.uint8, count=packed.shape[1])
-        unpacked = np.unpackbits(~packed, axis=1, count=columns.width, bitorder="little").view(bool)
-        forbidden = torch.from_numpy(unpacked).to(logits.device, non_blocking=logits.is_cuda)
+        bytes_there = torch.from_numpy(packed).to(logits.device, non_blocking=logits.is_cuda)
+        biases = torch.nn.functional.embedding(bytes_there.int(), _biases_of_bytes(logits.device))
+        biases = biases.flatten(1)[:, : columns.width]
         for place, mask in effects.items():
             if mask.is_noted:
                 mask.free_logits = logits[place]
-                mask.forbidden = forbidden[place]
-        return logits.masked_fill(forbidden, -torch.inf)
+                mask.bias = biases[place]
+        return logits + biases
+
+
+@functools.cache
+def _biases_of_bytes(device: torch.device) -> torch.Tensor:
+    """[256, 8]: for each byte of a mask, what its tokens' logits get. Adding these is faster than `masked_fill`."""
+    bits = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
+    return torch.tensor(np.where(bits, 0, -np.inf), dtype=torch.float32).to(device)
