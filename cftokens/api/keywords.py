@@ -22,6 +22,7 @@ class LoadKeywords(TypedDict, total=False):
     backend_options: Mapping[str, Any] | None
     quantize: int | None
     dtype: str | None
+    steer: PathLike | None
 
 
 class NoiseKeywords(LoadKeywords, total=False):
@@ -105,6 +106,7 @@ class SecondArmKeywords(TypedDict, total=False):
     to_presence_penalty: float | None
     to_decoder: str | None
     to_draft: Any
+    to_steer: PathLike | None
     to_schema: Schema | None
     to_pattern: str | None
     to_one_of: str | Sequence[str] | None

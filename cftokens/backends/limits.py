@@ -1,5 +1,7 @@
 """What a backend cannot do, which is refused before any work. docs/backends.md has the table."""
 
+from collections.abc import Collection
+
 from cftokens.core.errors import InputError
 from cftokens.core.names import LLAMA_CPP, VLLM
 from cftokens.core.settings import Settings
@@ -17,6 +19,15 @@ def check_settings(backend: str | None, settings: Settings, is_observed: bool = 
     for (name, option, remedy), is_asked in lacking.items():
         if name == backend and is_asked:
             raise InputError(f"The backend {backend} cannot do {option}. {remedy}.")
+
+
+def check_steering(backend: str | None, layers: Collection[int]) -> None:
+    if backend == VLLM:
+        raise InputError("The backend vllm cannot do --steer. Use the model without :vllm, or as a GGUF file.")
+    if backend == LLAMA_CPP and 0 in layers:
+        raise InputError(
+            "The backend llama.cpp cannot steer layer 0. Use vectors without direction.0, or transformers."
+        )
 
 
 def missing_extra(what: str, extra: str) -> InputError:

@@ -8,15 +8,19 @@ from typing import Any
 
 import torch
 
+from cftokens.backends.limits import check_steering
 from cftokens.backends.llama_cpp.files import GgufFile
 from cftokens.backends.out_of_memory import release_memory
 from cftokens.backends.protocol import Files, Model
+from cftokens.backends.steering import SteeredModels, Vectors
 from cftokens.backends.transformers import hub
 from cftokens.backends.transformers.loading import Borrowed, Checkpoint
 from cftokens.backends.vllm.files import VllmCheckpoint
 from cftokens.backends.vllm.options import comparable_options
-from cftokens.core.errors import InputError, warn
-from cftokens.core.names import LLAMA_CPP, QUANTIZATIONS, VLLM, LoadOptions, ModelName, parse_name
+from cftokens.core.errors import InputError, Note, warn
+from cftokens.core.layers import check_layers
+from cftokens.core.names import KV_CACHES, LLAMA_CPP, QUANTIZATIONS, VLLM, LoadOptions, ModelName, parse_name
+from cftokens.core.steering import Steering
 from cftokens.core.trace import ModelInfo
 from cftokens.vocabulary.table import TokenTable
 
@@ -29,21 +33,29 @@ class ModelPool:
         self._latest: dict[str, Model] = {}  # the model and the draft last loaded by name, for the next call
         self._alive: weakref.WeakValueDictionary[tuple, Model] = weakref.WeakValueDictionary()
         self._borrowed = Borrowed()
+        self._steered = SteeredModels()
         self._commits: dict[tuple, dict[str, Any]] = {}  # what the Hub has answered
         self._gguf_files: dict[tuple, tuple[str, str]] = {}
         self._folders: dict[str, str] = {}  # where local weights were last seen, by their revision
 
     def get(self, model: ModelLike, load: LoadOptions, role: str | None = "model") -> Model:
         """A model loaded by name takes the place of the last one in its `role`, which is freed first."""
+        if isinstance(model, Model) and load.steer is None:
+            return self._unsteered(model, load, None, role)  # it keeps any steering that it has
+        vectors = self._steered.vectors(load.steer, model.steering if isinstance(model, ModelInfo) else None)
+        return self._steered.get(self._unsteered(model, load, vectors, role), vectors)
+
+    def _unsteered(self, model: ModelLike, load: LoadOptions, vectors: Vectors | None, role: str | None) -> Model:
+        """The `vectors` are only checked here, before any weights are read."""
         model, tokenizer = model if isinstance(model, tuple) and len(model) == 2 else (model, None)
         if tokenizer is not None and not isinstance(model, torch.nn.Module):
             raise InputError("`tokenizer` goes with a transformers model. A named or loaded model has its own.")
         if is_name(model) or isinstance(model, ModelName):
-            return self._named(load.name(str(model)) if is_name(model) else model, load, role)
+            return self._named(load.name(str(model)) if is_name(model) else model, load, vectors, role)
         if isinstance(model, ModelInfo) and not model.in_memory:
             name = self._name_of(model, load).changed(load.quantize, load.dtype)
-            return _unchanged(self._named(name, load, role), model)
-        if load != load.without_variant():
+            return _unchanged(self._named(name, load, vectors, role), model)
+        if load.quantize is not None or load.dtype is not None:
             raise InputError("`quantize` and `dtype` say how to load a model by name. This one is loaded: drop them.")
         if isinstance(model, ModelInfo):
             return _unchanged(self._borrowed.find(model), model)
@@ -55,18 +67,33 @@ class ModelPool:
 
     def again(self, info: ModelInfo, model: ModelLike, load: LoadOptions, keep_dtype: bool = True) -> Model:
         """The model to use with a stored trace: its own, unless the caller gives one."""
+        if info.steering and load.steer is None and not isinstance(model, Model | None):
+            warn(f"The trace was steered by {info.steering}. The model that you gave is not: --steer adds that.", Note)
         if is_name(model):
             model = self.name(str(model), load, info, keep_dtype)
         return self.get(info if model is None else model, load)
 
     def register(self, model: ModelLike, load: LoadOptions) -> None:
         """Make a model known without loading it. A trace may need it before its turn, and not know where it is."""
+        self._steered.asked_for(load.steer)
         if isinstance(model, tuple | torch.nn.Module):
             self.get(model, load)
         elif isinstance(model, Model) and Path(model.info.name).is_absolute():
             self._folders[model.info.revision] = model.info.name
         elif is_name(model) and (name := load.name(str(model))).is_folder:
             self.checkpoint(name, load)
+
+    def check_edits(self, name: ModelName, load: LoadOptions) -> None:
+        """Refuse a `keep=` or a steering file that does not fit the model. No weights are read."""
+        self._check_edits(name, load, self._steered.vectors(load.steer))
+
+    def _check_edits(self, name: ModelName, load: LoadOptions, vectors: Vectors | None) -> None:
+        if name.keep:
+            layers, _ = self.checkpoint(name, load).layers_and_width()
+            check_layers(name.keep, layers, name.label, "keep=")
+        if vectors:
+            check_steering(name.backend, vectors.directions)
+            vectors.check_fits(self.checkpoint(name, load), name.label)
 
     def backend(self, model: ModelLike, load: LoadOptions) -> str | None:
         """No model file is read. A bad name is left to whoever loads it: a finished study needs no model."""
@@ -134,13 +161,16 @@ class ModelPool:
         if is_name(model):
             name = load.name(str(model))
             variant = name.dtype, name.quantization, name.threshold, name.backend
-            return name.name, *variant, self.checkpoint(name, load).revision
+            edits = _edits(name, self._steered.asked_for(load.steer))
+            return name.name, *variant, self.checkpoint(name, load).revision, *edits
         info = self.get(model, load).info
-        return info.name, info.dtype, info.quantization, info.int8_threshold, info.backend, info.revision
+        variant = info.dtype, info.quantization, info.int8_threshold, info.backend
+        return info.name, *variant, info.revision, *_edits(info, info.steering)
 
     def prompt_limit(self, model: ModelLike, load: LoadOptions) -> tuple[str, TokenTable, int]:
         """A model's label, its tokens, and the most of them that a prompt may have. No weights are read."""
         if isinstance(model, ModelName):
+            self.check_edits(model, load)
             checkpoint = self.checkpoint(model, load)
             table = checkpoint.table()
             return model.label, table, checkpoint.context() - (not table.ends_prompts)
@@ -175,11 +205,14 @@ class ModelPool:
         place = self._folders.get(info.revision, info.name) if moved else info.name
         if info.backend not in (None, LLAMA_CPP, VLLM):
             raise InputError(f"The trace has an unknown backend, {info.backend!r}. Name the model to use.")
+        if info.kv_cache not in (None, *KV_CACHES):
+            raise InputError(f"The trace has an unknown cache, {info.kv_cache!r}. Name the model to use.")
+        label = info.unsteered_label
         if info.backend:
-            return ModelName(info.label, place, info.revision, info.dtype, backend=info.backend)
+            return ModelName(label, place, info.revision, info.dtype, backend=info.backend, kv_cache=info.kv_cache)
         was_8bit = info.quantization == "8bit"
         return ModelName(
-            label=info.label,
+            label=label,
             name=place,
             revision=info.revision,
             dtype=None if info.is_exact else info.dtype,
@@ -188,18 +221,21 @@ class ModelPool:
             arithmetic=info.arithmetic and "new",
             outliers=info.int8_outliers if was_8bit else "token",
             base=info.base,
+            keep=info.keep,
         )
 
-    def _named(self, name: ModelName, load: LoadOptions, role: str | None) -> Model:
+    def _named(self, name: ModelName, load: LoadOptions, vectors: Vectors | None, role: str | None) -> Model:
         checkpoint = self.checkpoint(name, load)
         files = checkpoint.signature, name.backend, name.backend and repr(load.backend_options or {})
 
         def key(name: ModelName) -> tuple:
             rule = (name.threshold, name.outliers) if name.quantization != "4bit" else ()
-            return name.label, files, load.device, name.dtype, name.quantization, name.arithmetic, rule
+            variant = name.dtype, name.quantization, name.keep, name.kv_cache
+            return name.label, files, load.device, variant, name.arithmetic, rule
 
         model = self._alive.get(key(name))
         if model is None:
+            self._check_edits(name, load, vectors)
             if role and self._latest.pop(role, None):
                 release_memory()
             # It answers to what was asked for, and to what its traces will say.
@@ -216,6 +252,13 @@ def paired(model: ModelLike, tokenizer: Any) -> ModelLike:
 
 def is_name(model: ModelLike) -> bool:
     return isinstance(model, str) or hasattr(model, "__fspath__")
+
+
+def _edits(model: ModelName | ModelInfo, steering: Steering | None) -> tuple:
+    """Empty for a model without edits, so that its identity is still the one in stored runs."""
+    if not (model.keep or model.kv_cache or steering):
+        return ()
+    return model.keep, model.kv_cache, steering and steering.identity
 
 
 def _unchanged(model: Model, info: ModelInfo) -> Model:

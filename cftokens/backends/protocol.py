@@ -21,6 +21,8 @@ from cftokens.vocabulary.chat_template import encode_prompt, strips_space
 from cftokens.vocabulary.table import TokenTable
 
 Tokens = list[int]
+#: For some layers, the vector that is added to the layer's output.
+Directions = Mapping[int, torch.Tensor]
 
 
 class Text(NamedTuple):
@@ -87,6 +89,8 @@ class Files(Protocol):
 
     def context(self) -> int: ...
 
+    def layers_and_width(self) -> tuple[int, int]: ...
+
     def load(self, load: LoadOptions) -> "Model": ...
 
 
@@ -113,6 +117,8 @@ class Model(abc.ABC):
     keeps_tokens: bool
     #: If the backend owns its loop: how many rows keep it busy.
     own_loop_rows: int = 0
+    #: If it is steered: the model whose weights it shares.
+    unsteered: "Model | None" = None
 
     def __repr__(self) -> str:
         return f"Model({self.info.label!r})"
@@ -132,6 +138,14 @@ class Model(abc.ABC):
 
     def own_loop(self) -> OwnLoop:
         """Only if it has `own_loop_rows`."""
+        raise NotImplementedError
+
+    def layers_and_width(self) -> tuple[int, int]:
+        """How many layers it has, and the width of their outputs. Only if it can be steered."""
+        raise NotImplementedError
+
+    def steered(self, directions: Directions) -> Self:
+        """A model with the same weights, which adds these vectors to its layers' outputs at every position."""
         raise NotImplementedError
 
     def prepare(self) -> None:  # noqa: B027

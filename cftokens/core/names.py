@@ -1,5 +1,6 @@
 """Model names: NAME[@REVISION][:VARIANT], and the aliases and defaults of models.json."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from typing import Any
 
 from cftokens.core import files
 from cftokens.core.errors import InputError, warn
+from cftokens.core.layers import parse_layers, spell_layers
 from cftokens.core.options import Options, option
 
 DEFAULT_MODEL = "smol"
@@ -24,6 +26,7 @@ ALIASES = {
 }
 DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 QUANTIZATIONS = ("4bit", "8bit")
+KV_CACHES = ("kv8", "kv4")
 LLAMA_CPP, VLLM = "llama.cpp", "vllm"
 _GGUF_TAG = re.compile(r"(?i:(?:UD-)?[IT]?Q\d\w*|MXFP4\w*|F16|F32|.+\.gguf)|BF16")
 
@@ -49,11 +52,18 @@ class LoadOptions(Options):
     )
     quantize: int | None = option(None, int, "0, 4 or 8 bits.", "variant", _BITS)
     dtype: str | None = option(None, str, "fp32, bf16 or fp16.", "variant")
+    steer: files.PathLike | None = option(
+        None, str, "FILE or FILE:SCALE: steering vectors to add to the layers' outputs.", "device", varies=True
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.backend_options, Mapping | None):
             raise InputError('`backend_options` is a dict, such as {"tensor_parallel_size": 4}.')
+        if not isinstance(self.steer, str | os.PathLike | None):
+            raise InputError(
+                f'`steer` names a file, as in "calm.gguf:0.5". It cannot be a {type(self.steer).__name__}.'
+            )
 
     def name(self, text: str) -> "ModelName":
         name = parse_name(with_variant(text, self.quantize, self.dtype), self.vocab_dir)
@@ -61,7 +71,7 @@ class LoadOptions(Options):
 
     def without_variant(self) -> "LoadOptions":
         """For the models that the caller did not name as the one to use, such as a draft."""
-        return replace(self, quantize=None, dtype=None)
+        return replace(self, quantize=None, dtype=None, steer=None)
 
 
 @dataclass(frozen=True)
@@ -81,6 +91,10 @@ class ModelName:
     base: str | None = None
     #: None is transformers.
     backend: str | None = None
+    #: The layers that are left unquantized.
+    keep: tuple[int, ...] = ()
+    #: kv8 or kv4, if the backend's cache of keys and values is quantized.
+    kv_cache: str | None = None
 
     @property
     def is_exact(self) -> bool:
@@ -99,9 +113,14 @@ class ModelName:
         own = {long: short for short, long in DTYPES.items()}.get(written.dtype or "")
         bits = quantize if quantize is not None else int((self.quantization or "0")[0])
         label = with_variant(written.name + (f"@{written.revision}" if written.revision else ""), bits, dtype or own)
-        label += ":vllm" * (written.backend == VLLM)
+        if bits and self.keep:
+            label += f":keep={spell_layers(self.keep)}"
+        if written.backend == VLLM:
+            label += ":vllm"
+        if self.kv_cache:
+            label += f":{self.kv_cache}"
         new = _split(label)
-        changed = replace(self, label=label, quantization=new.quantization)
+        changed = replace(self, label=label, quantization=new.quantization, keep=new.keep)
         return replace(changed, dtype=new.dtype, arithmetic="new") if dtype else changed
 
 
@@ -111,14 +130,35 @@ def parse_name(text: str, vocab_dir: files.PathLike = DEFAULT_VOCAB_DIR) -> Mode
     target = _split(aliases[given.name]) if given.name in aliases else given
     if target.backend == LLAMA_CPP and given is not target and (given.dtype or given.quantization or given.backend):
         _split(f"{target.name}{text.removeprefix(given.name)}")  # it says what is wrong
-    return ModelName(
+    name = ModelName(
         label=text,
         name=_locate(target.name, given.name in aliases, vocab_dir),
         revision=given.revision or target.revision,
         dtype=given.dtype or target.dtype,
         quantization=given.quantization or target.quantization,
         backend=given.backend or target.backend,
+        keep=given.keep or target.keep,
+        kv_cache=given.kv_cache or target.kv_cache,
     )
+    _check_edits(name)
+    return name
+
+
+def _check_edits(name: ModelName) -> None:
+    if name.keep and name.backend:
+        raise InputError(
+            f"{name.label}: the backend {name.backend} cannot do keep=, since it reads weights that are quantized"
+            " already. Use keep= on transformers, as in smol:4bit:keep=0."
+        )
+    if name.keep and not name.quantization:
+        raise InputError(f"{name.label}: keep= leaves layers out of a quantization. Add :4bit or :8bit to the name.")
+    if name.kv_cache and not name.backend:
+        raise InputError(
+            f"{name.label}: transformers cannot do :{name.kv_cache}. Each engine rounds its cache in its own way, so a"
+            " simulation would mislead. Use llama.cpp (FILE.gguf:kv8 or :kv4) or vLLM (NAME:vllm:kv8)."
+        )
+    if name.kv_cache == "kv4" and name.backend == VLLM:
+        raise InputError(f"{name.label}: the backend vllm cannot do :kv4. Use :kv8, or a GGUF file on llama.cpp.")
 
 
 def is_gone(text: str, folder: str, vocab_dir: files.PathLike) -> bool:
@@ -170,10 +210,15 @@ def _split(text: str) -> ModelName:
             name = replace(name, name=rest, quantization=variant)
         elif variant == VLLM and not name.backend:
             name = replace(name, name=rest, backend=VLLM)
+        elif variant in KV_CACHES and not name.kv_cache:
+            name = replace(name, name=rest, kv_cache=variant)
+        elif variant.startswith("keep=") and not name.keep:
+            name = replace(name, name=rest, keep=parse_layers(variant.removeprefix("keep=")))
         elif _GGUF_TAG.fullmatch(variant) and not (tag or is_folder(rest)):
             name, tag = replace(name, name=rest), f":{variant}"
         else:
-            known = ", ".join((*QUANTIZATIONS, *DTYPES, VLLM)) + ", or after a Hub id, a GGUF type such as Q4_K_M"
+            known = ", ".join((*QUANTIZATIONS, *DTYPES, VLLM, *KV_CACHES, "keep=LAYERS"))
+            known += ", or after a Hub id, a GGUF type such as Q4_K_M"
             raise InputError(f"{text} has an unknown or repeated variant, {variant!r}. Use one of {known}.")
     if "@" in name.name and not (is_folder(name.name) or _is_gguf(name.name)):
         rest, _, revision = name.name.rpartition("@")

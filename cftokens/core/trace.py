@@ -13,6 +13,7 @@ from cftokens.core.prompt import Prompt
 from cftokens.core.results import Viewable
 from cftokens.core.serialization import SPARSE, TRANSIENT
 from cftokens.core.settings import Settings
+from cftokens.core.steering import Steering
 
 FORMAT = 1
 NOISE_VERSION = 1
@@ -95,7 +96,16 @@ class ModelInfo:
     #: llama.cpp or vllm, and those of its options that change the model. None is transformers.
     backend: str | None = field(default=None, metadata=SPARSE)
     backend_options: dict[str, Any] | None = field(default=None, hash=False, metadata=SPARSE)
+    #: The model's edits: the layers left unquantized, a quantized cache (kv8 or kv4), and steering vectors.
+    keep: tuple[int, ...] = field(default=(), metadata=SPARSE)
+    kv_cache: str | None = field(default=None, metadata=SPARSE)
+    steering: Steering | None = field(default=None, metadata=SPARSE)
     handle: Handle | None = field(default=None, compare=False, repr=False, metadata=TRANSIENT)
+
+    @property
+    def unsteered_label(self) -> str:
+        """The label as a name, which can load the model again."""
+        return self.label.removesuffix(self.steering.label_ending) if self.steering else self.label
 
     @property
     def is_exact(self) -> bool:
@@ -106,7 +116,7 @@ class ModelInfo:
         """Release 1 did not record that. Its default was float32 on a CPU, and the checkpoint's dtype elsewhere."""
         if self.arithmetic and self.quantization in (None, "4bit", "8bit"):
             return not self.is_exact
-        is_named = bool({"fp32", "bf16", "fp16"}.intersection(self.label.split(":")[1:]))
+        is_named = bool({"fp32", "bf16", "fp16"}.intersection(self.unsteered_label.split(":")[1:]))
         return is_named or (self.device == "cpu" and self.dtype != "float32")
 
 

@@ -57,6 +57,8 @@ def plan_arms(models: Models | None, arms: Arms | None, options: dict[str, Any])
 
 
 def file_names(labels: Iterable[str]) -> list[str]:
+    # Otherwise keep=0+2 and keep=0-2 would get the same file.
+    labels = (label.replace("+", "_") if ":keep=" in label else label for label in labels)
     return _distinct((re.sub(r"[^\w.]+", "-", label).strip("-.")[-120:] or "model" for label in labels), "{}-{}")
 
 

@@ -98,7 +98,7 @@ def show_branch(id: str, request: Request) -> dict[str, Any]:
     """The branch beside its parent, and the settings that made it."""
     request.app.state.sources.open(tree.trace_path(id).stem, request.app.state.allowed)  # any stored trace will do
     trace, parent = tree.trace(id), tree.branch(id).parent
-    model, quantization = split(trace.model.label)
+    model, quantization = split(trace.model.unsteered_label)
     settings = {name: getattr(trace.settings, name) for name in ("temperature", "coupling", "max_new_tokens")}
     settings |= {"prompt": trace.prompt.question, "system": trace.prompt.system or "", "prefill": trace.prompt.prefill}
     settings |= {"model": model, "quantization": quantization}

@@ -91,7 +91,7 @@ def _branch(parent: Trace, asked: BranchRequest, model: str | None, options: dic
         options = {**options, "replace": (edit.old, edit.new), "replace_at": edit.at}
     if asked.observed:
         raise InputError("An observed text begins a tree of its own. Choose New prompt.")
-    if model == parent.model.label:  # it keeps the parent's arithmetic
+    if model == parent.model.unsteered_label:  # it keeps the parent's arithmetic and steering
         model = None
     prompt = None if asked.prompt == parent.prompt.question else asked.prompt
     return cftokens.counterfactual(parent, model, prompt=prompt, **options).counterfactual

@@ -17,7 +17,7 @@ def serve(models: list[str], port: int, traces: Sequence[str] = (), **options: A
 
     sources = Sources(traces)
     allowed = AllowedModels(
-        models or [trace.model.label for trace in sources.firsts if not trace.model.in_memory], options
+        models or [trace.model.unsteered_label for trace in sources.firsts if not trace.model.in_memory], options
     )
     server, opened = ExplorerServer(allowed, sources), [sources.open(name, allowed) for name in sources.named]
     with listen(port) as listener:

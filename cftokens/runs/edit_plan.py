@@ -13,6 +13,7 @@ from cftokens.core.keys import key_of
 from cftokens.core.names import LoadOptions
 from cftokens.core.prompt import ChatOptions, Prompt
 from cftokens.core.serialization import to_data
+from cftokens.core.steering import Steering
 from cftokens.core.stored import located_rows, row_at
 from cftokens.core.trace import ModelInfo, Trace
 from cftokens.engine.arm import Request
@@ -139,7 +140,10 @@ def _described(change: Change, factual: Trace) -> tuple:
     model = change.model is not None and change.session.pool.identity(change.model, setup.load)
     chat_options = ChatOptions.among(change.options)
     prompt = to_data(Prompt.of(change.prompt or "", **chat_options)) | {"date": None}
-    loading = setup.load.quantize, setup.load.dtype, setup.load.int8_threshold
+    loading: list[Any] = [setup.load.quantize, setup.load.dtype, setup.load.int8_threshold]
+    if setup.load.steer is not None:
+        steering = Steering.of(setup.load.steer)
+        loading.append(steering and steering.identity)
     settings = setup.settings.options() | {"seed": change.options.get("seed")}
     return model, (sorted(chat_options), prompt), loading, settings, EditOptions.among(vars(change.edit))
 

@@ -9,8 +9,10 @@ from cftokens.backends.pool import ModelPool
 from cftokens.backends.protocol import Model, Tokens
 from cftokens.backends.vllm.options import comparable_options
 from cftokens.core.errors import InputError
+from cftokens.core.layers import spell_layers
 from cftokens.core.names import LoadOptions, ModelName, is_gone
 from cftokens.core.prompt import Prompt
+from cftokens.core.steering import Steering
 from cftokens.core.trace import ModelInfo
 from cftokens.engine.rounding import still_writes
 from cftokens.runs.rows import StoredRow
@@ -27,6 +29,9 @@ _IDENTITY = (
     "base",
     "vocabulary",
     "backend_options",
+    "keep",
+    "kv_cache",
+    "steering",
 )
 
 
@@ -79,26 +84,28 @@ class Provenance:
     def name(self, text: str) -> ModelName:
         """The model as the rows computed it. If the very same words mean another dtype now, an alias has moved."""
         info = self.info or self._sibling
-        return self._pool.name(text, self._load, info, keep_dtype=not info or text != info.label)
+        return self._pool.name(text, self._load, info, keep_dtype=not info or text != info.unsteered_label)
 
     def check_name(self, text: str) -> None:
         """Refuse what can be told without the weights or the network."""
         info = self.info
         if info is None:
             return
-        if text == info.label and is_gone(text, info.name, self._load.vocab_dir):
+        self._check_fields({"steering": Steering.of(self._load.steer)})
+        if text == info.unsteered_label and is_gone(text, info.name, self._load.vocab_dir):
             self.is_confirmed = True  # its rows can still be scored
             return
         name = self.name(text)
         asked = {"name": name.name, "quantization": name.quantization, "dtype": name.dtype}
         self._check_fields({field: value for field, value in asked.items() if value})
-        self._check_fields({"backend": name.backend})
+        self._check_fields({"backend": name.backend, "keep": name.keep, "kv_cache": name.kv_cache})
         revision = name.revision or info.revision
         if name.is_folder:
             checkpoint = self._pool.checkpoint(name, self._load)
             self._check_tokens(checkpoint.table())
             revision = checkpoint.revision
-        self.is_confirmed = (name.label, revision) == (info.label, info.revision) and self._says_all(name, info)
+        is_same = (name.label, revision) == (info.unsteered_label, info.revision)
+        self.is_confirmed = is_same and self._says_all(name, info)
 
     def checked(self, model: Model) -> Model:
         """The model, as the run knows it: a later Hub commit with the same files goes by the first one."""
@@ -150,6 +157,10 @@ class Provenance:
             known = getattr(self.info, field)
             if known == value:
                 continue
+            if field == "steering" and str(known) == str(value):
+                raise Difference(f"the steering file {value.path} holds other vectors now")
+            if field == "keep":
+                known, value = spell_layers(known) or None, spell_layers(value) or None
             difference = f"the model's {field.replace('_', ' ')} differs ({known} and {value})"
             if field.startswith("int8"):
                 difference += ". A model that is given by name keeps the run's"

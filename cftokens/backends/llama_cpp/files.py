@@ -48,6 +48,9 @@ class GgufFile:
     def context(self) -> int:
         return _tokens(self.path, self.revision)[1]
 
+    def layers_and_width(self) -> tuple[int, int]:
+        return self.table().tokenizer.layers_and_width
+
     def load(self, load: LoadOptions) -> Model:
         table, context = _tokens(self.path, self.revision)
         from cftokens.backends.llama_cpp.model import LlamaModel

@@ -94,6 +94,13 @@ class Context:
         self._lock = threading.RLock()
         self._finalizer = weakref.finalize(self, _free, self._pointer, self._batch, self._lock, weights)
 
+    def steer(self, vectors: np.ndarray) -> None:
+        """`vectors` is [layers, width] in float32. llama.cpp has no place for the row of layer 0."""
+        layers, width = vectors.shape
+        data = vectors[1:].ctypes.data_as(ctypes.POINTER(ctypes.c_float))
+        if c.llama_apply_adapter_cvec(self._pointer, data, vectors[1:].size, width, 1, layers - 1):
+            raise Failure("the steering vectors were refused")
+
     def decode(self, tokens: Sequence[tuple[int, int, int]], wants_logits: bool) -> np.ndarray:
         """One pass over (sequence, position, token). It gives a row of logits for each, or no rows."""
         logits = np.empty((len(tokens) if wants_logits else 0, self._weights.width), np.float32)

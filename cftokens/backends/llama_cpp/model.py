@@ -1,5 +1,6 @@
 """A GGUF file behind the protocol."""
 
+import copy
 import functools
 import hashlib
 from typing import Any, Self
@@ -9,7 +10,7 @@ import torch
 
 from cftokens.backends.llama_cpp import library
 from cftokens.backends.llama_cpp.batch import PAGE, SequenceBatch
-from cftokens.backends.protocol import Batch, Model, Text
+from cftokens.backends.protocol import Batch, Directions, Model, Text
 from cftokens.core.errors import Error, InputError
 from cftokens.core.names import LLAMA_CPP, LoadOptions, ModelName
 from cftokens.core.trace import ModelInfo
@@ -18,6 +19,7 @@ from cftokens.vocabulary.table import TokenTable
 
 _OURS = ("n_batch", "n_ubatch", "n_seq_max", "kv_unified", "vocab_only", "embeddings", "swa_full")
 _CHANGING = ("type_", "rope_", "yarn_", "flash_")  # options that make it another model
+_CACHE_TYPES = {"kv8": c.GGML_TYPE_Q8_0, "kv4": c.GGML_TYPE_Q4_0}
 _FILE_TYPES = {
     getattr(c, name): name.removeprefix("LLAMA_FTYPE_MOSTLY_") for name in dir(c) if "_FTYPE_MOSTLY_" in name
 }
@@ -53,6 +55,9 @@ class LlamaModel(Model):
         options |= (
             {"offload_kqv": on_gpu, "op_offload": on_gpu} | ({} if file_type else {"type_k": 0, "type_v": 0}) | given
         )
+        if name.kv_cache:
+            options |= _quantized_cache(name, given)
+            _check_cache(name, weights, options)
         self._new_context = lambda sequences, length: library.Context(weights, sequences, length, options)
         self.table, self.context, self.size = (
             table,
@@ -73,6 +78,7 @@ class LlamaModel(Model):
             arithmetic=f"{c.__version__} {torch.backends.cpu.get_cpu_capability()} {build}",
             backend=LLAMA_CPP,
             backend_options={key: value for key, value in given.items() if key.startswith(_CHANGING)} or None,
+            kv_cache=name.kv_cache,
         )
         self.together = functools.cache(
             functools.partial(_rows_that_keep_bits, self._new_context, self.columns, context)
@@ -83,6 +89,49 @@ class LlamaModel(Model):
 
     def invariant(self) -> Self:
         return self
+
+    def layers_and_width(self) -> tuple[int, int]:
+        return self.table.tokenizer.layers_and_width
+
+    def steered(self, directions: Directions) -> Self:
+        vectors = torch.zeros(self.layers_and_width())
+        for layer, direction in directions.items():
+            vectors[layer] = direction
+
+        def new_context(sequences: int, length: int) -> library.Context:
+            context = self._new_context(sequences, length)
+            context.steer(vectors.numpy())
+            return context
+
+        model = copy.copy(self)
+        model._new_context = new_context
+        return model
+
+
+def _quantized_cache(name: ModelName, given: dict[str, Any]) -> dict[str, Any]:
+    """The options for :kv8 or :kv4. llama.cpp can read quantized values only with flash attention."""
+    kind = _CACHE_TYPES[str(name.kv_cache)]
+    options = {"type_k": kind, "type_v": kind, "flash_attn": True, "flash_attn_type": 1}
+    for key in given.keys() & options.keys():
+        raise InputError(f"--backend-option cannot set {key}, which :{name.kv_cache} sets. Drop one of them.")
+    return options
+
+
+def _check_cache(name: ModelName, weights: library.Weights, options: dict[str, Any]) -> None:
+    architecture = weights.metadata("general.architecture")
+    usual = c.llama_model_n_embd(weights.pointer) // max(c.llama_model_n_head(weights.pointer), 1)
+    head_width = int(weights.metadata(f"{architecture}.attention.key_length") or usual)
+    if head_width % 32:  # some builds of llama.cpp would end the process
+        raise InputError(
+            f"llama.cpp cannot quantize the cache of {name.name}: it rounds 32 values at a time, and the model's"
+            f" attention heads are {head_width} wide. Drop :{name.kv_cache}."
+        )
+    try:
+        library.Context(weights, 1, 256, options)
+    except library.Failure as failure:
+        raise InputError(
+            f"llama.cpp cannot quantize the cache of {name.name} ({failure}). Drop :{name.kv_cache}."
+        ) from None
 
 
 def _checked(load: LoadOptions) -> dict[str, Any]:

@@ -38,6 +38,8 @@ class Tokenizer:
         is_long_rope = architecture.startswith(("phi", "minicpm"))
         original = is_long_rope and self._number(f"{architecture}.rope.scaling.original_context_length")
         self.context: int = original or self._number(f"{architecture}.context_length") or 2**31
+        layers = self._number(f"{architecture}.block_count") or 0
+        self.layers_and_width = layers, self._number(f"{architecture}.embedding_length") or 0
 
     def get_vocab(self) -> dict[str, int]:
         return self._ids

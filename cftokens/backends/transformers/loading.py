@@ -11,6 +11,7 @@ import transformers
 
 from cftokens.backends.cores import sharing_cores
 from cftokens.backends.transformers import adapters, arithmetic, hub, quantization, weights
+from cftokens.backends.transformers.blocks import layers_and_width
 from cftokens.backends.transformers.model import TransformersModel
 from cftokens.backends.transformers.network import Network, context_of, unwrapped
 from cftokens.backends.transformers.tuning import tune
@@ -46,6 +47,9 @@ class Checkpoint:
     def context(self) -> int:
         return context_of(self.config().get_text_config())
 
+    def layers_and_width(self) -> tuple[int, int]:
+        return layers_and_width(self.config(), self.name.label)
+
     @sharing_cores()
     def load(self, load: LoadOptions) -> TransformersModel:
         name, table, base = self.name, self.table(), self.base
@@ -78,6 +82,7 @@ class Checkpoint:
             arithmetic=product.__name__ if is_exact else name.arithmetic and "stock",
             int8_outliers="token" if by_token else None,
             base=f"{base.name.name}@{base.revision}" if base else None,
+            keep=name.keep,
         )
         tune(network, info)
         return TransformersModel(network, table, info)

@@ -2,15 +2,17 @@
 
 import copy
 from dataclasses import replace
-from typing import Self
+from typing import Self, cast
 
 import torch
 
 from cftokens.backends.cores import sharing_cores
-from cftokens.backends.protocol import Batch, Model
+from cftokens.backends.protocol import Batch, Directions, Model
 from cftokens.backends.transformers.batch import LaneBatch
+from cftokens.backends.transformers.blocks import layers_and_width
 from cftokens.backends.transformers.lane import Rules
 from cftokens.backends.transformers.network import Network
+from cftokens.backends.transformers.steering import SteeredNetwork
 from cftokens.backends.transformers.switch import SwitchingBatch
 from cftokens.core.trace import ModelInfo
 from cftokens.sampling.logit_columns import LogitColumns
@@ -31,6 +33,7 @@ class TransformersModel(Model):
         device = network.device if network.device.type == "cuda" else torch.device("cpu")
         self.columns = LogitColumns(table, network.width, device)
         self._invariant: Self | None = None
+        self.directions: Directions = {}
 
     def batch(self) -> Batch:
         network = self.network
@@ -43,6 +46,16 @@ class TransformersModel(Model):
         if network.counts_padding:
             rules = replace(rules, pads=False, merges=False)
         return SwitchingBatch(network.switch, short, LaneBatch(network, self.columns, rules))
+
+    def layers_and_width(self) -> tuple[int, int]:
+        return layers_and_width(self.network.config, self.info.label)
+
+    def steered(self, directions: Directions) -> Self:
+        model = copy.copy(self)
+        model.network = cast(Network, SteeredNetwork(self.network, directions, self.info.label))
+        model.directions = directions
+        model._invariant = None
+        return model
 
     def prepare(self) -> None:
         with sharing_cores():

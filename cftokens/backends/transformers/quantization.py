@@ -1,14 +1,17 @@
 """Quantized layers: which a checkpoint may get, and how they compute so that no row moves another."""
 
 import logging
+import re
 from collections.abc import Callable
 from typing import Any
 
 import torch
 import transformers
 from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
+from transformers.quantizers.base import get_keys_to_not_convert
 
 from cftokens.backends.transformers.arithmetic import Product
+from cftokens.backends.transformers.blocks import blocks_of
 from cftokens.core.errors import InputError
 from cftokens.core.names import ModelName
 
@@ -35,6 +38,11 @@ def quantization_options(name: ModelName, config: Any, dtype: torch.dtype) -> di
         raise unknown_quantizer(name, already)
     if already and name.quantization not in (None, already):
         raise InputError(f"{name.name} is already quantized ({already}). Name it without :{name.quantization}.")
+    if already and name.keep:
+        raise InputError(
+            f"{name.name} is already quantized ({already}), so it has no unquantized layer to keep."
+            " Name the checkpoint that it was made from."
+        )
     if already or not name.quantization:
         return {}
     if name.quantization == "4bit":
@@ -42,6 +50,12 @@ def quantization_options(name: ModelName, config: Any, dtype: torch.dtype) -> di
     else:
         options = {"load_in_8bit": True, "llm_int8_threshold": float(6 if name.threshold is None else name.threshold)}
     return {"quantization_config": transformers.BitsAndBytesConfig(**options)}
+
+
+def modules_to_keep(name: ModelName, skeleton: Any) -> list[str]:
+    """Patterns for what stays unquantized: the layers of `keep=`, and whatever transformers leaves out by itself."""
+    path, _ = blocks_of(skeleton, name.label)
+    return [*get_keys_to_not_convert(skeleton), *(re.escape(f"{path}.{layer}.") for layer in name.keep)]
 
 
 def unknown_quantizer(name: ModelName, sign: str | None) -> InputError:

@@ -37,6 +37,8 @@ def load_weights(name: ModelName, load: LoadOptions, source: dict[str, Any], nar
                 skeleton = kind.from_config(config, trust_remote_code=load.trust_remote_code)
             if name.quantization and name.arithmetic:  # a trace of release 1 gets the model that wrote it
                 quantization.check_experts(name, skeleton)
+            if name.keep:
+                options["quantization_config"].llm_int8_skip_modules = quantization.modules_to_keep(name, skeleton)
             if on_cpu:
                 size = _BYTES.get(name.quantization or "", (width or dtype).itemsize)
                 devices.check_fits(name.label, skeleton.num_parameters() * size, smaller)

@@ -24,6 +24,9 @@ class VllmCheckpoint:
         limit = (self._load.backend_options or {}).get("max_model_len")
         return limit if isinstance(limit, int) and limit > 0 else self._checkpoint.context()
 
+    def layers_and_width(self) -> tuple[int, int]:
+        return self._checkpoint.layers_and_width()
+
     def load(self, load: LoadOptions) -> Model:
         self._check()
         os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")

@@ -46,7 +46,8 @@ class VllmModel(Model):
         self.size = 12 * config.get_total_num_hidden_layers() * config.get_hidden_size() ** 2  # about
         self.columns = LogitColumns(self.table, config.get_vocab_size(), torch.device("cpu"))
         dtype = str(config.dtype).removeprefix("torch.")
-        self.keeps_tokens = dtype == "float32" or bool(vllm.envs.VLLM_BATCH_INVARIANT)
+        # An 8-bit cache turns a last-bit difference between two batches into a visible one.
+        self.keeps_tokens = (dtype == "float32" and not name.kv_cache) or bool(vllm.envs.VLLM_BATCH_INVARIANT)
         if _stored_dtype(checkpoint) == "bfloat16" and arguments["dtype"] == "auto" and dtype != "bfloat16":
             warn(f"This device has no bfloat16, so vLLM runs {name.label} in {dtype}.", Note)
         has_longrope = rope_of(checkpoint.config().get_text_config()).get("rope_type") == "longrope"
@@ -62,6 +63,7 @@ class VllmModel(Model):
             arithmetic="stock",
             backend=VLLM,
             backend_options=options.recorded(load.backend_options or {}, has_longrope),
+            kv_cache=name.kv_cache,
         )
 
     def batch(self) -> Batch:
@@ -88,6 +90,8 @@ def _arguments(checkpoint: Checkpoint, load: LoadOptions) -> dict[str, Any]:
         "max_logprobs": _LOGPROBS_AT_START,
         "generation_config": "vllm",
     }
+    if name.kv_cache:
+        ours["kv_cache_dtype"] = "fp8"
     for key in given.keys() & ours.keys():
         raise InputError(f"--backend-option cannot set {key}, which cftokens sets. Drop it.")
     check_names(given, list(vllm.EngineArgs.__dataclass_fields__))

@@ -1,0 +1,42 @@
+"""Adding steering vectors to the outputs of a transformers model's layers."""
+
+import contextlib
+from functools import partial
+from typing import Any
+
+import torch
+
+from cftokens.backends.protocol import Directions
+from cftokens.backends.transformers.blocks import blocks_of
+from cftokens.backends.transformers.network import Network
+from cftokens.core.errors import InputError
+
+
+class SteeredNetwork:
+    """It stands in for a `Network`. Its hooks are there only during its own passes, so the weights can be shared.
+
+    Tuning lets a layer call its parts without hooks, but the layer itself is always called with them.
+    """
+
+    def __init__(self, network: Network, directions: Directions, label: str) -> None:
+        if hasattr(network.module, "_orig_mod"):
+            raise InputError(f"{label} is compiled, so it would ignore --steer. Pass the model without torch.compile.")
+        self._network = network
+        _, self._blocks = blocks_of(network.core, label)
+        self._directions = {layer: direction.to(network.device) for layer, direction in directions.items()}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._network, name)
+
+    def forward(self, cache: Any, **inputs: Any) -> tuple[torch.Tensor, Any]:
+        with contextlib.ExitStack() as hooks:
+            for layer, direction in self._directions.items():
+                hooks.enter_context(self._blocks[layer].register_forward_hook(partial(_add, direction)))
+            return self._network.forward(cache, **inputs)
+
+
+def _add(direction: torch.Tensor, block: Any, inputs: Any, output: Any) -> Any:
+    """Some layers return their hidden states as the first of several things."""
+    if isinstance(output, torch.Tensor):
+        return output + direction.to(output)
+    return output[0] + direction.to(output[0]), *output[1:]
