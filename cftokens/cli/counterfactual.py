@@ -82,7 +82,8 @@ def counterfactual(
         *source.values(),
         decoder.get("draft"),
         chat.get("tools"),
-        *map(second.get, ("to_draft", "to_tools")),
+        sampling.get("schema"),
+        *map(second.get, ("to_draft", "to_tools", "to_schema")),
     ]
     if trace and is_run(trace) and (has_many(trace) or (output and output.suffix == ".jsonl")):
         if not output:
@@ -110,10 +111,10 @@ def counterfactual(
         factuals, shared = [stored], chat | loading
     else:
         model = _first_model(first, variant, stored)
-        if to:  # the factual should not be written for a second arm that will be refused
-            check_settings(
-                parse_name(to, loading.get("vocab_dir", DEFAULT_VOCAB_DIR)).backend, arms.second, bool(observed)
-            )
+        second_model = to or model
+        if isinstance(second_model, str):  # the factual should not be written for a second arm that will be refused
+            backend = parse_name(second_model, loading.get("vocab_dir", DEFAULT_VOCAB_DIR)).backend
+            check_settings(backend, arms.second, bool(observed))
         asked = Prompt.of(stored.prompt if stored else given or "", **chat)
         factuals, shared = _factuals(asked, model, observed, complete, samples, arms.before | loading), loading
 

@@ -37,9 +37,9 @@ def evaluate(
     loading: o.Loading,
 ) -> None:
     """Is B better than A, and how sure is that? Runs the models on shared noise and scores them."""
-    check_outputs(
-        html, inputs=[prompts, arms, scorer, judge, decoder.get("draft"), chat.get("tools"), columns.get("shots_from")]
-    )
+    inputs = [prompts, arms, scorer, judge, decoder.get("draft"), chat.get("tools"), columns.get("shots_from")]
+    inputs += [sampling.get("schema"), second.get("to_schema")]
+    check_outputs(html, inputs=inputs)
     options: o.Given = columns | chat | sampling | decoder | loading | {"samples": samples, "batch_size": batch_size}
     options |= gates | second | {"arms": arms, "judge_model": judge_model, "no_cross": no_cross, "prune": prune}
     with resumable():

@@ -25,7 +25,9 @@ def generate(
     """Generate a text, and keep its trace."""
     Settings().changed(sampling | decoder)
     LoadOptions.of(variant | loading).name(model)
-    check_outputs(output, log, inputs=[*source.values(), decoder.get("draft"), chat.get("tools")])
+    check_outputs(
+        output, log, inputs=[*source.values(), decoder.get("draft"), chat.get("tools"), sampling.get("schema")]
+    )
     given = prompt_input.given_prompt(prompt, source, chat)
     asked = prompt_input.ask() if given is None else given
     options = chat | sampling | decoder | variant | loading

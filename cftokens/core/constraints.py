@@ -3,6 +3,7 @@
 Every constraint becomes some rules, of which the one named `reply` stands for the whole reply.
 """
 
+import contextlib
 import functools
 import json
 import re
@@ -26,6 +27,7 @@ MOST_CHOICES = 10_000
 HEADER = '%llguidance {"no_forcing": true}\n'
 #: Without a bound, a model that dislikes the format writes spaces until it is cut off.
 _JSON_WHITESPACE = r"[\x20\x0A\x0D\x09]{1,64}"
+_SUMMARY_LENGTH = 80
 _MARKER = re.compile(r"<marker:([0-9a-f]+)>")
 
 
@@ -34,6 +36,15 @@ class Constraint:
     #: One of `OPTIONS`, and that option's value.
     option: str
     value: str | tuple[str, ...]
+
+    @property
+    def summary(self) -> str:
+        """A short text for its value: a schema's title, or else how the value begins."""
+        text = self.value if isinstance(self.value, str) else " | ".join(self.value)
+        if self.option == "schema":
+            with contextlib.suppress(InputError, KeyError, TypeError):  # a stored trace may hold anything
+                text = str(parse_schema(text)["title"])
+        return text if len(text) <= _SUMMARY_LENGTH else text[:_SUMMARY_LENGTH] + "…"
 
     def rules(self, strips_space: bool = False) -> str:
         """With `strips_space`, a space that the first token begins with is no part of the reply."""

@@ -17,6 +17,7 @@ from cftokens.core.keys import key_of
 from cftokens.core.progress import show_progress
 from cftokens.core.prompt import Prompt
 from cftokens.core.serialization import to_data
+from cftokens.core.settings import Settings
 from cftokens.engine.arm import Arm
 from cftokens.evaluation.estimators import UNSEEN_NATS, Likelihoods, imbalance
 from cftokens.evaluation.selection import Selection
@@ -123,7 +124,8 @@ class _CrossScorer:
         """The first arm has the distribution p and wrote each x. The other has q, and wrote each y."""
         first, selection = self._first, self._selection
         a, b = first.plan.settings, other.plan.settings
-        mixed_in = _MIXED_IN if a.filters or b.filters else 0
+        a_rules_out = _rules_out_tokens(a, b)
+        mixed_in = _MIXED_IN if a.filters or _rules_out_tokens(b, a) else 0
         shape = (len(selection.prompts), selection.samples)
         weights = np.zeros((2, *shape))
         log_ratio, control, flips, tokens = np.zeros((4, *shape))
@@ -149,7 +151,7 @@ class _CrossScorer:
         return Likelihoods(
             weights=weights,
             log_ratio=log_ratio if a.temperature and b.temperature else None,
-            control=None if a.filters else control,
+            control=None if a_rules_out else control,
             flips=flips,
             tokens=tokens,
             rounding=1e-3 if is_fine else 0.02,
@@ -196,6 +198,11 @@ class _CrossScorer:
 
     def _picks(self, turn: _Turn) -> Tokens:
         return self._ledger[key_of(turn.key, turn.written.seed)]
+
+
+def _rules_out_tokens(settings: Settings, other: Settings) -> bool:
+    """Whether an arm may give no probability to a token that the other arm can write."""
+    return settings.filters or settings.constraint not in (None, other.constraint)
 
 
 def _distribution_key(run: PromptRun, first_sample: StoredRow) -> str:

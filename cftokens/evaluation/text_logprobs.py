@@ -114,7 +114,7 @@ def _audit(arm: Arm, texts: list[TextToScore]) -> None:
 
 def _teacher_force(arm: Arm, texts: list[TextToScore]) -> None:
     forced = [(text.prompt_ids, _tokens_that_fit(arm.model, text)) for text in texts]
-    prompts = [text.row.prompt for text in texts]
+    prompts = [text.prompt for text in texts]
     for number, block in teacher_force(arm.model, forced, settings=arm.settings, prompts=prompts):
         for part in parts_of(block):
             _take_logits(arm, texts[number], forced[number][1], block[part])

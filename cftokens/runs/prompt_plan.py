@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from cftokens.backends.pool import ModelLike, is_name
 from cftokens.backends.protocol import Model
+from cftokens.core import constraints
 from cftokens.core.errors import InputError, Note, warn
 from cftokens.core.options import check_count, flag
 from cftokens.core.prompt import ChatOptions, Prompt, tools_of
@@ -228,5 +229,7 @@ def _check_settings(stored: Settings, planned: Settings) -> None:
     # These two come first, because they change other settings in turn.
     for name in ("decoder", "alpha", *vars(planned)):
         old, new = getattr(stored, name), getattr(planned, name)
+        if name in constraints.OPTIONS and old != new:  # its value may be very long
+            raise Difference(f"it was made with another {flag(name)}" if old else f"it was made without {flag(name)}")
         if name != "seed" and old != new:
             raise Difference(f"it was made with {flag(name)} {old}, not {new}")

@@ -18,6 +18,8 @@ class StoredStep(msgspec.Struct):
 class StoredStats(msgspec.Struct):
     #: Whether the prompt ended inside a thought.
     opens_in_thought: bool = False
+    #: Whether the text ended before it fitted its constraint.
+    incomplete: bool = False
     #: In an evaluation's first arm: the tokens that `step` noise would have picked.
     step_picks: list[int] | None = None
     #: In a run's counterfactual: a key for the change and the factual's text, and one for the factual's noise.
@@ -67,7 +69,7 @@ class StoredRow(msgspec.Struct, kw_only=True):
 
     @property
     def is_cut_off(self) -> bool:
-        return self.finish_reason in ("length", "context")
+        return self.finish_reason in ("length", "context") or self.stats.incomplete
 
     def as_written(self) -> dict[str, Any]:
         """Its JSON, without the defaults of fields that were added later. Keys of stored results are made of this."""

@@ -10,16 +10,15 @@ import llguidance
 from cftokens.backends.protocol import Model, Tokens
 from cftokens.core import replies
 from cftokens.core.constraints import HEADER, Constraint, literal, marker, with_markers
-from cftokens.core.errors import InputError
+from cftokens.core.errors import InputError, warn
 from cftokens.core.prompt import Prompt
+from cftokens.core.replies.markers import CHANNEL, MESSAGE, THOUGHT_MARKERS
 from cftokens.sampling.logit_columns import LogitColumns
 from cftokens.vocabulary import entries
 from cftokens.vocabulary.chat_template import uses_template
 
-#: What opens and closes a thought: in most models, in Mistral's and in Gemma 4.
-_THOUGHTS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"), ("<|channel>", "<channel|>"))
-#: gpt-oss has a header for each message instead.
-_CHANNEL, _MESSAGE, _END, _START = "<|channel|>", "<|message|>", "<|end|>", "<|start|>"
+#: In gpt-oss, these end one message of a turn and begin the next.
+_END, _START = "<|end|>", "<|start|>"
 _TERMINALS = "THOUGHT: /(?s:.*)/\nTHOUGHT_GAP: /[ \\n]{1,4}/\n"
 
 
@@ -63,6 +62,8 @@ def matcher_for(model: Model, constraint: Constraint, prompt: Prompt, prompt_ids
         if not any(token < model.columns.width for token in model.table.stop_ids):
             raise InputError(f"{model.info.label} has no stop token to end a constrained reply. Drop the constraint.")
         _vocabularies[model.columns] = _Vocabulary(model.columns)
+    if constraint.option == "schema" and prompt.prefill.lstrip().startswith(("{", "[{", '["')):
+        warn("The JSON of --schema begins after the --prefill, which seems to begin some too. Drop the prefill.")
     vocabulary = _vocabularies[model.columns]
     beginning = _Beginning(_start_rules(model, constraint, prompt, prompt_ids), model.strips_space(prompt))
     return _compiled(vocabulary, constraint, beginning)
@@ -85,9 +86,9 @@ def _start_rules(model: Model, constraint: Constraint, prompt: Prompt, prompt_id
     in_thought = not replies.parse("?", opening).reply
     may_think = uses_template(table, prompt) and not prompt.prefill
 
-    if _CHANNEL in special_ids and _MESSAGE in special_ids and (in_thought or may_think):
+    if CHANNEL in special_ids and MESSAGE in special_ids and (in_thought or may_think):
         return _channel_rules(constraint, in_thought)
-    for opener, closer in _THOUGHTS:
+    for opener, closer in THOUGHT_MARKERS.items():
         thought = _thought_rules(closer, closer in special_ids)
         if in_thought and opener in opening:
             return f"start: thought reply\n{thought}"
@@ -108,8 +109,8 @@ def _thought_rules(closer: str, is_special: bool) -> str:
 
 def _channel_rules(constraint: Constraint, in_thought: bool) -> str:
     rest_of_thought = f"THOUGHT {marker(_END)} {marker(_START)} {literal('assistant')}"
-    thought = f"({marker(_CHANNEL)} {literal('analysis')} {marker(_MESSAGE)} {rest_of_thought})?"
-    header = f"{marker(_CHANNEL)} {literal('final')} {marker(_MESSAGE)}"
+    thought = f"({marker(CHANNEL)} {literal('analysis')} {marker(MESSAGE)} {rest_of_thought})?"
+    header = f"{marker(CHANNEL)} {literal('final')} {marker(MESSAGE)}"
     if constraint.option == "grammar":  # a tool call has a header of its own
         header = ""
     return f"start: {rest_of_thought if in_thought else thought} {header} reply\n"
