@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from cftokens.cli import counterfactual, evaluate, explain, explore, generate, run, stored, traces, vocabulary
+from cftokens.cli import counterfactual, evaluate, explain, explore, generate, run, serve, stored, traces, vocabulary
 from cftokens.cli.options import refuse_repeats, spread_models, with_groups
 from cftokens.cli.output import note, show_warning
 from cftokens.core.errors import Error, InputError, brief
@@ -40,6 +40,7 @@ _COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
         "models scorer output samples limit max_drop html",
         "task.jsonl --models smol smol:8bit --scorer number -o study",
     ),
+    "serve": (serve.serve, "model host port api_key no_store", "--model smol --port 8000"),
     "explore": (explore.explore, "models port", "run.jsonl --models smol-135m"),
     "noise": (stored.noise, "output json", "last -o noise.safetensors"),
     "build-vocab": (vocabulary.build_vocab, "models match json", "--models smol gpt2"),

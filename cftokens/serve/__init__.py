@@ -1,0 +1,1 @@
+"""`cftokens serve`: some models behind OpenAI's routes."""
