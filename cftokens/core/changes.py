@@ -4,6 +4,7 @@ import re
 
 from rapidfuzz.distance import Postfix, Prefix
 
+from cftokens.core import constraints
 from cftokens.core.prompt import Prompt
 from cftokens.core.settings import Settings
 from cftokens.core.trace import ModelInfo, Trace
@@ -12,6 +13,7 @@ _VISIBLE = str.maketrans({"\n": "↵", "\r": "␍", "\t": "⇥"})
 _WORDS = re.compile(r"\s+|\S+")
 _ARROW = re.compile(r"“(.*)” → “(.*)”")
 _LONGEST = 80
+_MOST_CHOICES = 5
 
 
 def quoted(text: str) -> str:
@@ -72,6 +74,8 @@ def changes_between(
     before: Trace, model: ModelInfo, prompt: Prompt, settings: Settings, edit: tuple[str, str] | None
 ) -> tuple[str, ...]:
     old, new = {"model": before.model.label, **vars(before.settings)}, {"model": model.label, **vars(settings)}
+    for name in constraints.OPTIONS:
+        del old[name], new[name]
     for name in ("raw", "chat_options"):
         old[name], new[name] = getattr(before.prompt, name), getattr(prompt, name)
     old["tools"], new["tools"] = (len(one.tools or ()) for one in (before.prompt, prompt))
@@ -79,6 +83,9 @@ def changes_between(
     for name in old:
         if old[name] != new[name]:
             found.append(f"{name.replace('_', ' ')} {setting_text(old[name])} → {setting_text(new[name])}")
+    if before.settings.constraint != settings.constraint:
+        was, now = constraint_text(before.settings), constraint_text(settings)
+        found.append("the constraint" if was == now else f"constraint {was} → {now}")
     if old["model"] == new["model"] and before.model != model:
         found.append("the model's weights or device")
     if old["tools"] == new["tools"] and before.prompt.tools != prompt.tools:
@@ -106,7 +113,24 @@ def differing_words(a: str, b: str) -> tuple[str, str]:
 
 
 def _arrow(old: str, new: str) -> str:
-    return " → ".join(quoted(text if len(text) <= _LONGEST else text[:_LONGEST] + "…") for text in (old, new))
+    return f"{_short(old)} → {_short(new)}"
+
+
+def _short(text: str) -> str:
+    return quoted(text if len(text) <= _LONGEST else text[:_LONGEST] + "…")
+
+
+def constraint_text(settings: Settings) -> str:
+    """In a few words. A page shows the whole of it elsewhere."""
+    if settings.schema:
+        return "a JSON schema"
+    if settings.pattern:
+        return f"the pattern {_short(settings.pattern)}"
+    if len(settings.one_of) > _MOST_CHOICES:
+        return f"one of {len(settings.one_of):,} texts"
+    if settings.one_of:
+        return "one of " + ", ".join(map(_short, settings.one_of))
+    return "a tool call" if settings.grammar else "none"
 
 
 def setting_text(setting: object) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, pairwise
+from typing import Any
 
 import orjson
 import regex
@@ -14,7 +15,7 @@ from rapidfuzz.distance import Indel
 
 from cftokens.core.comparison import Comparison, Span, align
 from cftokens.core.explanation import Explanation
-from cftokens.core.prompt import Prompt
+from cftokens.core.prompt import Message, Prompt
 from cftokens.core.trace import Step, Trace
 
 #: A token's shade, and the margin under which it gets it.
@@ -89,13 +90,26 @@ def prompt_parts(prompt: Prompt, other: Prompt | None = None) -> list[tuple[str,
 
 def named_parts(prompt: Prompt) -> list[tuple[str, str]]:
     """Each message under its role, and then whatever else the prompt has."""
-
-    def shown(data: object) -> str:
-        return orjson.dumps(data).decode() if data else ""
-
-    parts = [(message.role, (message.content or "") + shown(message.extra)) for message in prompt.messages]
-    more = {"tools": shown(prompt.tools), "chat options": shown(prompt.chat_options), "prefill": prompt.prefill}
+    parts = [(message.role, _message_text(message)) for message in prompt.messages]
+    more = {"tools": _as_json(prompt.tools), "chat options": _as_json(prompt.chat_options), "prefill": prompt.prefill}
     return parts + [(name, text) for name, text in more.items() if text]
+
+
+def _message_text(message: Message) -> str:
+    other_keys = {key: value for key, value in (message.extra or {}).items() if key != "tool_calls"}
+    lines = [message.content, *(f"Calls {tool_call(call)}" for call in message.tool_calls), _as_json(other_keys)]
+    return "\n".join(filter(None, lines))
+
+
+def tool_call(call: dict[str, Any]) -> str:
+    """A call in OpenAI's form, as name(arguments)."""
+    function = call.get("function", call)
+    arguments = function.get("arguments")
+    return f"{function.get('name')}({arguments if isinstance(arguments, str) else _as_json(arguments)})"
+
+
+def _as_json(data: object) -> str:
+    return orjson.dumps(data).decode() if data else ""
 
 
 def _shortened(shared: str) -> str:
@@ -200,6 +214,7 @@ def _tokens(trace: Trace, differences: Sequence[range], fork: int | None) -> lis
             "differs": fork is not None and last >= fork and not differing.isdisjoint(words),
             "fork": fork is not None and first <= fork <= last,
             "forced": step.forced,
+            "overruled": any(one.overruled for one in steps),
             "newline": "\n" in text and text.isspace(),
             "stop": trace.finish_reason == "stop" and last == len(trace.steps) - 1 and not text,
         }

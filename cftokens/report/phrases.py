@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
-from cftokens.core.changes import quoted, setting_text
+from cftokens.core import constraints
+from cftokens.core.changes import constraint_text, quoted, setting_text
+from cftokens.core.options import flag
 from cftokens.core.settings import Settings
 from cftokens.core.trace import Rival, Step, Trace
 
@@ -32,7 +34,7 @@ _LIMITS = {
     "context": "the model's context limit. A shorter prompt leaves more room.",
 }
 #: A summary gives these in its own way.
-_SUMMARISED = ("seed", "temperature", "coupling", "decoder")
+_SUMMARISED = ("seed", "temperature", "coupling", "decoder", *constraints.OPTIONS)
 
 
 def token(step: Step | Rival) -> str:
@@ -133,6 +135,10 @@ def details(step: Step, at: int) -> list[str]:
         lines.append("forced by an edit, not sampled")
     elif step.margin is not None:
         lines.append(f"its total was {step.margin:.2f} above the runner-up's")
+    if step.allowed is not None:
+        lines.append(f"the constraint allowed {share(step.allowed)} of the probability")
+    if step.overruled:
+        lines.append(f"without the constraint, {token(step.overruled)} would have won")
     if step.runner_up:
         role = "likeliest other token" if step.forced else "runner-up"
         lines += [f"{role} {token(step.runner_up)}", _odds(step.runner_up)]
@@ -157,16 +163,40 @@ def written(trace: Trace) -> str:
     return f"{trace.model.label} wrote {tokens}, and the text {how_it_ended(trace)}."
 
 
+def overruling(trace: Trace) -> str | None:
+    """Where a constraint made the model write what it would not have. None for a text without one."""
+    if not trace.settings.constraint or trace.observed:
+        return None
+    overruled = [(at, step, step.overruled) for at, step in enumerate(trace.steps) if step.overruled]
+    if not overruled:
+        return "The constraint never overruled the model."
+    at, step, wanted = overruled[0]
+    written = token(step) if step.text or step.partial else "the end of the text"
+    return (
+        f"The constraint overruled the model at {count(len(overruled), 'step')}. The first was step {at},"
+        f" where {token(wanted)} would have won, and {written} took its place."
+    )
+
+
 def cut_off_notices(traces: Sequence[Trace]) -> list[str]:
     """For texts that stopped at a limit, and not because the model had finished."""
     notices = []
     for reason, notice in _LIMITS.items():
         cut_off = sum(trace.finish_reason == reason and not trace.observed for trace in traces)
-        if not cut_off:
-            continue
-        subject = "The text" if len(traces) == 1 else f"{cut_off:,} of {len(traces):,} texts"
-        notices.append(f"{subject} {'was' if cut_off == 1 else 'were'} cut off at {notice}")
+        if cut_off:
+            notices.append(f"{_some_texts(cut_off, len(traces))} cut off at {notice}")
+    unfit = [trace.settings.constraint for trace in traces if trace.stats.get("incomplete")]
+    if unfit and unfit[0]:
+        subject = _some_texts(len(unfit), len(traces))
+        wanted = "a whole tool call" if unfit[0].option == "grammar" else flag(unfit[0].option)
+        notices.append(f"{subject} cut off too early to fit {wanted}. Such a reply is not valid.")
     return notices
+
+
+def _some_texts(some: int, total: int) -> str:
+    if total == 1:
+        return "The text was"
+    return f"{some:,} of {total:,} texts {'was' if some == 1 else 'were'}"
 
 
 def summary(trace: Trace) -> str:
@@ -182,6 +212,8 @@ def settings_of(trace: Trace) -> list[str]:
     for name, value in vars(settings).items():
         if name not in _SUMMARISED and value != defaults[name]:
             parts.append(f"{name.replace('_', ' ')} {setting_text(value)}")
+    if settings.constraint:
+        parts.append(f"constraint: {constraint_text(settings)}")
     if trace.prompt.raw:
         parts.append("no chat template")
     return parts

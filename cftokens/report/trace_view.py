@@ -19,7 +19,13 @@ def trace_view(trace: Trace) -> RenderableType:
     parts += [line(f"{name}: {text}") for name, text in layout.named_parts(trace.prompt)]
     if trace.reasoning is not None:
         parts += [Text(), line(f"Thinking: {trace.reasoning}", "dim")]
-    return Group(*parts, Text(), line(trace.reply))
+    parts += [Text(), line(trace.reply)]
+    notes = [f"Tool call: {layout.tool_call(call)}" for call in trace.tool_calls]
+    if overruling := phrases.overruling(trace):
+        notes.append(overruling)
+    if notes:
+        parts += [Text(), *map(line, notes)]
+    return Group(*parts)
 
 
 def listing_heading(traces: list[Listed]) -> str:

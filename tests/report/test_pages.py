@@ -313,3 +313,23 @@ def test_the_standard_finds_each_kind_of_fault(page, markup, complaint):
     page.set_content(cftokens.to_html(written("Hi")).replace("</main>", f"{markup}</main>"))
     with pytest.raises(AssertionError, match=complaint):
         check_page(page)
+
+
+def test_a_page_shows_where_a_constraint_overruled_the_model_and_each_tool_call(page, model):
+    choices = [f"{HEBREW} {number}" for number in range(200)]
+    trace = cftokens.generate("Hi", model, one_of=choices)
+    open_report(page, trace)
+    first = next(at for at, step in enumerate(trace.steps) if step.overruled)
+    expect(page.locator("footer")).to_contain_text(f"The first was step {first},")
+    expect(page.locator("header .note").first).to_contain_text("constraint: one of 200 texts")
+    assert page.locator(".constraint code").text_content().splitlines() == choices
+    page.locator(".tok.overruled").first.hover()
+    expect(page.get_by_role("tooltip")).to_contain_text("without the constraint")
+    check_page(page)
+
+    call = {"type": "function", "function": {"name": "look_up", "arguments": f'{{"word": "{HEBREW}"}}'}}
+    history = [{"role": "user", "content": "Hi"}, {"role": "assistant", "tool_calls": [call]}]
+    open_report(page, replace(written("Done", prompt=history), tool_calls=[call]))
+    for place in (".prompt", "footer"):
+        expect(page.locator(place)).to_contain_text(f'look_up({{"word": "{HEBREW}"}})')
+    check_page(page)

@@ -36,6 +36,7 @@ def test_each_command_leads_with_its_answer(cli):
 def test_standard_error_says_what_was_cut_off_and_written(cli):
     assert "The text was cut off at the length limit" in cli(f"generate Hi {SHORT}").err
     assert "1 of 2 texts was cut off" in cli(f"counterfactual Hi {SHORT} --observed Lyra --json").err
+    assert "too early to fit --pattern" in cli(f"generate Hi {SHORT} --pattern x{{99}}").err
     notes = cli("build-vocab").err
     assert "token2id.json" in notes and "--coupling stream" in notes
 
