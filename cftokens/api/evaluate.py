@@ -39,6 +39,7 @@ def evaluate(
     batch_size: int = BATCH_SIZE,
     no_cross: bool = False,
     prune: bool = False,
+    rescore: bool = False,
     progress: bool = False,
     **options: Unpack[EvaluateKeywords],
 ) -> Evaluation:
@@ -68,12 +69,13 @@ def evaluate(
         judge_ranks=scorer is None,
     )
     judge_load = LoadOptions(**LoadOptions.among(options)).without_variant()
-    grader = Grader(scorer or "length", judge, judge_model, session.pool, judge_load)
+    grader = Grader(scorer or "length", judge, judge_model, session.pool, judge_load, rescore)
 
     study = Study(session, prompts, plan, grader)
     study.extend(study.whole)
     evaluation = replace(study.summarise(study.whole), fixed_prompts=gates.fixed_prompts)
     evaluation = replace(evaluation, gates=gates.gates(evaluation))
+    grader.tell_reuse()
     _warn_of_cut_outputs(evaluation)
     _write_results(study, evaluation)
     return evaluation

@@ -25,6 +25,7 @@ def evaluate(
     samples: Samples = 10,
     no_cross: Annotated[bool, typer.Option("--no-cross", help="Skip cross-scoring, KL and the flip rate.")] = False,
     prune: Prune = False,
+    rescore: Annotated[bool, typer.Option("--rescore", help="Make stored scores and verdicts again.")] = False,
     gates: o.Gates,
     second: o.StudyArm,
     batch_size: o.BatchSize = BATCH_SIZE,
@@ -42,6 +43,7 @@ def evaluate(
     check_outputs(html, inputs=inputs)
     options: o.Given = columns | chat | sampling | decoder | loading | {"samples": samples, "batch_size": batch_size}
     options |= gates | second | {"arms": arms, "judge_model": judge_model, "no_cross": no_cross, "prune": prune}
+    options["rescore"] = rescore
     with resumable():
         result = cftokens.evaluate(
             prompts, models or [], output=output, scorer=scorer, judge=judge, progress=leads(), **options

@@ -82,6 +82,10 @@ class Edit:
         factual, offsets = self.factual, self.factual.offsets
         if not model.reads(factual):
             return [(token, min(at, self.start)) for at, token in enumerate(model.spell(self.forced_text, prompt))]
+        if self._follows_hidden_stop(model.table):
+            first = _boundary_before(factual, len(factual.text) - 1)
+            earlier = dataclasses.replace(self, first=first, text=factual.text[offsets[first] :] + self.text)
+            return earlier.forced(model, prompt)
         steps = [(step.token_id, step.index) for step in factual.steps[: self.end]]
         if self.tokens:
             steps[self.first : self.last] = [
@@ -91,6 +95,15 @@ class Edit:
             tokens = model.table.spell(self.text.encode()) if self.first else model.spell(self.text, prompt)
             steps[self.first : self.last] = [(token, self._index(self.first)) for token in tokens]
         return steps
+
+    def _follows_hidden_stop(self, table: TokenTable) -> bool:
+        """Whether text is added after a token that holds the start of the stop string, which the text leaves out."""
+        factual = self.factual
+        is_at_end = self.first > 0 and factual.offsets[self.first] == len(factual.text)
+        if self.tokens or not (self.text and is_at_end and factual.finish_reason == "stop_string"):
+            return False
+        last_kept = factual.steps[self.first - 1]
+        return not last_kept.text.encode().endswith(table.pieces[last_kept.token_id])
 
     def _index(self, step: int) -> int:
         factual = self.factual

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from cftokens.backends.pool import ModelLike, ModelPool, is_name
-from cftokens.core.errors import warn
+from cftokens.core.errors import Note, warn
 from cftokens.core.keys import key_of
 from cftokens.core.names import LoadOptions
 from cftokens.core.progress import show_progress
 from cftokens.datasets.items import Item
-from cftokens.scoring.function_identity import identity_of
 from cftokens.scoring.ledger import Ledger
+from cftokens.scoring.reuse import Reuse
 from cftokens.scoring.scorers import BUILT_IN, Judge, built_in, is_built_in, make_judge, make_scorer
 from cftokens.scoring.user_functions import load_function
 from cftokens.scoring.verdicts import Case, KeptAnswers
@@ -25,7 +25,13 @@ class Grader:
     """Making one imports the user's functions, and loads no weights."""
 
     def __init__(
-        self, scorer: Function, judge: Function | None, judge_model: ModelLike, pool: ModelPool, load: LoadOptions
+        self,
+        scorer: Function,
+        judge: Function | None,
+        judge_model: ModelLike,
+        pool: ModelPool,
+        load: LoadOptions,
+        rescore: bool = False,
     ) -> None:
         self.scorer_name = scorer if isinstance(scorer, str) else getattr(scorer, "__name__", type(scorer).__name__)
         self._scorer = scorer if is_built_in(scorer) else load_function(scorer, "scorer", BUILT_IN)
@@ -35,6 +41,9 @@ class Grader:
         self._load = load
         if is_name(judge_model):
             pool.checkpoint(load.name(str(judge_model)), load)
+        self._rescore = rescore
+        self._score_reuse = None if is_built_in(scorer) else Reuse.of_function(self._scorer, "scores", rescore)
+        self._verdict_reuse = Reuse.of_function(self._judge, "verdicts", rescore) if self._judge else None
 
     def check(self, items: Sequence[Item]) -> None:
         """Refuse an answer that the scorer cannot use, before any text is generated."""
@@ -45,18 +54,19 @@ class Grader:
         check = built_in(self._scorer)
         if check:
             return [check(text, item) for item, (text,) in cases()]
-        kept = KeptAnswers(ledger, identity_of(self._scorer))
+        assert self._score_reuse
+        kept = KeptAnswers(ledger, self._score_reuse)
         kept.ask_function(make_scorer(self._scorer, []), cases())
         return [kept(item, *texts) for item, texts in cases()]
 
     def judge(self, cases: Cases, ledger: Ledger, progress: bool) -> Judge | None:
         """A judge with a verdict on every case. If none was named, the last one's verdicts stand, if they suffice."""
-        identity = self._judge_identity(ledger)
-        if identity is None:
+        reuse = self._verdict_reuse = self._verdict_reuse or self._reuse_without_function(ledger)
+        if reuse is None:
             return None
-        if ledger.get("judge") != identity:
-            ledger["judge"] = identity
-        kept = KeptAnswers(ledger, identity)
+        if ledger.get("judge") != reuse.identity:
+            ledger["judge"] = reuse.identity
+        kept = KeptAnswers(ledger, reuse)
         missing = sum(1 for _ in kept.missing(cases()))
         if missing and self._judge:
             kept.ask_function(make_judge(self._judge), cases())
@@ -68,9 +78,19 @@ class Grader:
             return None
         return lambda a, b, item: int(kept(item, a, b))
 
-    def _judge_identity(self, ledger: Ledger) -> str | None:
-        if self._judge:
-            return identity_of(self._judge)
+    def tell_reuse(self) -> None:
+        """Say how many of the scores and the verdicts so far an earlier call had made."""
+        counts = [reuse.count for reuse in (self._score_reuse, self._verdict_reuse) if reuse and reuse.reused]
+        if counts:
+            warn(f"Reused {' and '.join(counts)} from an earlier call. --rescore makes them again.", Note)
+
+    def _reuse_without_function(self, ledger: Ledger) -> Reuse | None:
+        """That of the judge model, or else of the folder's last judge."""
         if self._judge_model is not None:
-            return key_of(self._pool.identity(self._judge_model, self._load))
-        return ledger.get("judge")
+            return Reuse(key_of(self._pool.identity(self._judge_model, self._load)), "verdicts", not self._rescore)
+        if "judge" not in ledger:
+            return None
+        if self._rescore:
+            warn("--rescore cannot make the stored verdicts again, so they are left out. Name their judge again.")
+            return None
+        return Reuse(ledger["judge"], "verdicts")

@@ -34,6 +34,22 @@ def letter_in(text: str, last: str = "J") -> str | None:
     return _opening_letter(text, last) or _lone_letter(text, last)
 
 
+def letters_in(text: str, last: str) -> list[str]:
+    """Where several options are right: the letters last boxed or called the answer, else all that stand alone."""
+    text = unicodedata.normalize("NFKC", text)
+    stated = [(phrase.start(), line) for phrase, line in statements(text) if phrase[0] != "A:"]
+    boxed = list(boxes(text))
+    if boxed:
+        stated.append((boxed[-1][0], " ".join(content for _, content in boxed)))
+    for _, part in [*sorted(stated, reverse=True), (0, text)]:
+        # "ACD" is three letters. A word in capitals is rarely in the alphabet's order.
+        groups = re.finditer(rf"{_NO_WORD_BEFORE}[A-{last}]+{_NO_WORD_AFTER}", part)
+        found = [one[0] for one in groups if list(one[0]) == sorted(set(one[0])) and not _is_word(part, one.start())]
+        if found:
+            return sorted(set("".join(found)))
+    return []
+
+
 def _declared(text: str) -> list[str]:
     """The letters that are boxed, called the answer or chosen, in order. Two that are offered together give ""."""
     found = []

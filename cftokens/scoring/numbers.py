@@ -59,7 +59,7 @@ _PLAINER = [
 def number_in(text: str) -> Value | None:
     """The one that is boxed or follows ####, else the one last called the answer, else the last."""
     marked = {at: _of_box(content) for at, content in boxes(text)}
-    called = {}
+    called: dict[int, Value | None] = {}
     for phrase, line in statements(text):
         places = marked if phrase[0] in ("####", "A:") else called
         places[phrase.start()] = _of_statement(phrase, line, text)

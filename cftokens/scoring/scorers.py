@@ -8,7 +8,7 @@ from cftokens.core.errors import InputError, warn
 from cftokens.datasets.items import Item
 from cftokens.scoring import expected, latex
 from cftokens.scoring.answers import own_part
-from cftokens.scoring.letters import letter_in
+from cftokens.scoring.letters import letter_in, letters_in
 from cftokens.scoring.numbers import number_in, number_text
 from cftokens.scoring.user_functions import call, load_function
 
@@ -123,6 +123,8 @@ def _whole_reply(reply: str, item: Item) -> str | None:
 
 def _chosen_letter(reply: str, item: Item) -> str | None:
     """Letters past J are mostly initials and symbols, so they count only where the answer is one."""
+    if item.letter and "," in item.letter:
+        return ", ".join(letters_in(reply, last=max(item.letter[-1], "J"))) or None
     last = "J" if max(expected.letters(item)) <= "J" else "Z"
     return letter_in(reply, last)
 

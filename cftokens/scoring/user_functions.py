@@ -54,7 +54,11 @@ def _make_importable(folder: Path) -> None:
 
 def call(function: Callable[..., Any], item: Item, *texts: str, allow_bool: bool = True) -> float:
     name = getattr(function, "__name__", type(function).__name__)
-    added = {"columns": item.fields} | ({} if texts[1:] else {"reply": item.reply_in(texts[0])})
+    added: dict[str, Any] = {"columns": item.fields}
+    if len(texts) == 1:
+        added["reply"] = item.reply_in(texts[0])
+    if item.letter:
+        added["answer_letter"] = item.letter
     record = added | item.fields | {"id": item.id, "prompt": item.prompt, "answer": item.answer}
     try:
         # Nothing that it does in passing may change the study, or spoil what the command prints.

@@ -15,6 +15,7 @@ from cftokens.core.prompt import Prompt
 from cftokens.datasets.items import Item
 from cftokens.engine.teacher_forcing import teacher_force
 from cftokens.scoring.ledger import Ledger
+from cftokens.scoring.reuse import Reuse
 
 #: A prompt, and the text or the two texts to give a number for.
 Case = tuple[Item, tuple[str, ...]]
@@ -31,16 +32,17 @@ _QUESTION = (
 
 
 class KeptAnswers:
-    """The scores or the verdicts of one function or model, which `identity` stands for."""
+    """The scores or the verdicts of one function or model."""
 
-    def __init__(self, ledger: Ledger, identity: str) -> None:
-        self._ledger, self._identity = ledger, identity
+    def __init__(self, ledger: Ledger, reuse: Reuse) -> None:
+        self._ledger = ledger
+        self._reuse = reuse
 
     def __call__(self, item: Item, *texts: str) -> float:
         return self._ledger[self._key((item, texts))]
 
     def missing(self, cases: Iterable[Case]) -> Iterator[Case]:
-        return (case for case in cases if self._key(case) not in self._ledger)
+        return (case for case in cases if not self._reuse.finds(self._key(case), self._ledger))
 
     def ask_function(self, function: Callable[..., float], cases: Iterable[Case]) -> None:
         """`function` takes the texts and then the item. A failure is retried, and does not stop the other cases."""
@@ -52,13 +54,14 @@ class KeptAnswers:
                 failures.append(outcome)
                 in_a_row += 1
             else:
-                self._ledger[self._key((item, texts))] = outcome
+                self._keep((item, texts), outcome)
                 in_a_row = 0
             if in_a_row == _FAILURES_IN_A_ROW:
                 break
         if failures:
             others = f", as did {len(failures) - 1} more" if failures[1:] else ""
-            raise Error(f"{failures[0]} It failed {_TRIES} times{others}. What was found is kept: run again to go on.")
+            kept = "What was found is kept" if self._reuse.is_allowed else "The texts are kept"
+            raise Error(f"{failures[0]} It failed {_TRIES} times{others}. {kept}: run again to go on.")
 
     @torch.inference_mode()
     def ask_model(self, judge: Model, cases: Iterable[Case]) -> Iterator[int]:
@@ -75,13 +78,19 @@ class KeptAnswers:
                     warn(f"{judge.info.label} hardly ever begins with A or B, so its verdicts say little. Try another.")
             for case, first, swapped in zip(some, says_a[::2], says_a[1::2], strict=True):
                 lead = (first - swapped) / 2
-                self._ledger[self._key(case)] = 0 if abs(lead) <= _TIE else math.copysign(1, lead)
+                self._keep(case, 0 if abs(lead) <= _TIE else math.copysign(1, lead))
             done += len(some)
             yield done
 
+    def _keep(self, case: Case, value: float) -> None:
+        key = self._key(case)
+        self._reuse.made.add(key)
+        if self._ledger.get(key) != value:
+            self._ledger[key] = value
+
     def _key(self, case: Case) -> str:
         item, texts = case
-        return key_of(self._identity, item.id, item.prompt, item.answer, repr(item.fields), texts, item.reply)
+        return key_of(self._reuse.identity, item.id, item.prompt, item.answer, repr(item.fields), texts, item.reply)
 
 
 def _tried(function: Callable[..., float], *arguments: Any) -> float | Error:

@@ -10,7 +10,6 @@ import toys
 
 import cftokens
 from cftokens.backends.transformers import weights
-from cftokens.scoring.function_identity import identity_of
 
 PROMPTS = [{"id": n, "question": f"Tell me about {n}.", "answer": "e"} for n in range(4)]
 JOB = {"samples": 2, "max_new_tokens": 6, "output": "e"}
@@ -95,6 +94,7 @@ def test_verdicts_are_made_once_and_kept_and_a_failure_is_retried(folders):
             raise TimeoutError("no answer")
         return len(a) - len(b)
 
+    judge.version = 1
     with pytest.raises(cftokens.Error, match=r"no answer.* failed 3 times.* is kept"):
         cftokens.evaluate(PROMPTS, models, judge=judge, **JOB)
     broken.clear()
@@ -203,21 +203,3 @@ def test_a_text_that_an_arm_has_no_room_for_is_ruled_out_for_it():
     job = FEW | {"max_new_tokens": 512, "to_system": "Be brief. " * 3}
     (pair,) = cftokens.evaluate(["Hi", "Go on."], toys.tiny("gpt2"), **job).pairs
     assert pair.cross.difference == pytest.approx(pair.difference) and pair.kl > 0 and 0 < pair.flip_rate < 1
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        "WORD = '@'\ndef f(text, record): return sum(c == WORD for c in text)",
-        "WORDS = ['@']\ndef f(text, record): return text in WORDS",
-        "import functools\nf = functools.partial(lambda text, record, words: text in words, words={'@'})",
-        "class F:\n  def word(self): return '@'\n  def __call__(self, text, record): return self.word()\nf = F()",
-        "import types\nh = types.ModuleType('h')\nh.__file__, h.g = 'h.py', lambda: '@'\nf = lambda *_: h.g()",
-    ],
-)
-def test_an_edited_scorer_is_another_one(source):
-    def identity(word):
-        exec(source.replace("@", word), names := {})
-        return identity_of(names["f"])
-
-    assert identity("a") == identity("a") != identity("b")
