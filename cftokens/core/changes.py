@@ -73,9 +73,11 @@ def _text_before_noise(trace: Trace, index: int) -> str:
 def changes_between(
     before: Trace, model: ModelInfo, prompt: Prompt, settings: Settings, edit: tuple[str, str] | None
 ) -> tuple[str, ...]:
-    old, new = {"model": before.model.label, **vars(before.settings)}, {"model": model.label, **vars(settings)}
-    for name in constraints.OPTIONS:
-        del old[name], new[name]
+    old: dict[str, object] = {"model": before.model.label}
+    new: dict[str, object] = {"model": model.label}
+    for name in Settings.declared():
+        if name not in constraints.OPTIONS:
+            old[name], new[name] = getattr(before.settings, name), getattr(settings, name)
     for name in ("raw", "chat_options"):
         old[name], new[name] = getattr(before.prompt, name), getattr(prompt, name)
     old["tools"], new["tools"] = (len(one.tools or ()) for one in (before.prompt, prompt))
