@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from cftokens.api.export_noise import export_noise as export_noise
     from cftokens.api.generate import generate as generate
     from cftokens.api.load import load as load
+    from cftokens.api.locate import locate as locate
     from cftokens.api.observe import observe as observe
     from cftokens.api.replay import replay as replay
     from cftokens.api.run import run as run
@@ -48,6 +49,7 @@ _HOMES = {
     "export_noise": "api.export_noise",
     "generate": "api.generate",
     "load": "api.load",
+    "locate": "api.locate",
     "observe": "api.observe",
     "read_run": "core.stored",
     "replay": "api.replay",

@@ -1,11 +1,12 @@
-"""Which steps of a text decided its score?"""
+"""Which steps of a text decided its score, and which parts of its prompt decided the text?"""
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack, overload
 
 from cftokens.api._session import session
 from cftokens.api.keywords import LoadKeywords
+from cftokens.attribution.prompt import PromptAttribution, check_has_parts
 from cftokens.attribution.tokens import Attribution
 from cftokens.backends.pool import ModelLike, paired
 from cftokens.core.errors import InputError, Interrupted
@@ -13,6 +14,7 @@ from cftokens.core.explanation import Explanation
 from cftokens.core.names import LoadOptions
 from cftokens.core.options import check_count
 from cftokens.core.progress import show_progress
+from cftokens.core.prompt_explanation import PromptExplanation
 from cftokens.core.stored import TraceLike, as_trace
 from cftokens.core.trace import Trace
 from cftokens.datasets.items import Item
@@ -23,69 +25,136 @@ from cftokens.scoring.scorers import looks_for_answer, make_scorer
 SAMPLES = 8
 _MOST_SAMPLES = 10_000
 
+Scorer = str | Callable[..., Any]
+Progress = bool | Callable[[int, int], object]
+
+
+@overload
+def explain(
+    trace: TraceLike,
+    model: ModelLike = None,
+    tokenizer: Any = None,
+    *,
+    of: Literal["tokens"] = "tokens",
+    scorer: Scorer,
+    answer: Any = None,
+    samples: int = SAMPLES,
+    budget: int | None = None,
+    progress: Progress = False,
+    **options: Unpack[LoadKeywords],
+) -> Explanation: ...
+
+
+@overload
+def explain(
+    trace: TraceLike,
+    model: ModelLike = None,
+    tokenizer: Any = None,
+    *,
+    of: Literal["prompt"],
+    scorer: Scorer | None = None,
+    answer: Any = None,
+    budget: int | None = None,
+    progress: Progress = False,
+    **options: Unpack[LoadKeywords],
+) -> PromptExplanation: ...
+
 
 def explain(
     trace: TraceLike,
     model: ModelLike = None,
     tokenizer: Any = None,
     *,
-    scorer: str | Callable[..., Any],
+    of: str = "tokens",
+    scorer: Scorer | None = None,
     answer: Any = None,
     samples: int = SAMPLES,
     budget: int | None = None,
-    progress: bool | Callable[[int, int], object] = False,
+    progress: Progress = False,
     **options: Unpack[LoadKeywords],
-) -> Explanation:
+) -> Explanation | PromptExplanation:
     """Try up to `samples` other tokens at the steps that were most in doubt, and go on with the trace's own noise.
 
+    With `of="prompt"`, take each sentence out of the prompt instead, and write the text again with that noise.
     `model` is needed only where the trace cannot name its own. Ctrl-C raises `Interrupted`, with a `result`.
     """
     trace, load, model = as_trace(trace), LoadOptions.of(options), paired(model, tokenizer)
-    _check(trace)
-    if check_count(samples, "samples") > _MOST_SAMPLES:
-        raise InputError(f"--samples can be {_MOST_SAMPLES:,} at most. Lower it.")
+    _check_options(of, scorer, answer, samples)
+    _check_trace(trace, of)
     budget = budget if budget is None else check_count(budget, "budget")
-    if answer is None and looks_for_answer(scorer):
-        raise InputError(f"The scorer {scorer} needs the right answer. Give it with --answer.")
-    item = Item(trace.id or 0, trace.prompt.changed(system="").text, answer)
-    score = make_scorer(scorer, [item])
+    score = None if scorer is None else _scoring(trace, scorer, answer)
 
     session.pool.register(model, load)
-    noise, writer = session.noise.of(trace, load), session.pool.again(trace.model, model, load)
-    arm = session.arm(writer, Setup(trace.settings.changed({"decoder": "plain"}), load), 0, trace.joint_vocabulary)
-    if not (writer.reads(trace) and still_writes(arm.model, trace, whatever_its_kind=model is not None)):
+    noise = session.noise.of(trace, load)
+    writer = session.pool.again(trace.model, model, load)
+    settings = trace.settings.changed({"decoder": "plain"})
+    arm = session.arm(writer, Setup(settings, load), 0, trace.joint_vocabulary)
+    may_be_another = model is not None or writer.info.steering != trace.model.steering
+    if not (writer.reads(trace) and still_writes(arm.model, trace, whatever_its_kind=may_be_another)):
         raise InputError(f"{writer.info.label}, as it is now, did not write this trace. Give the model that did.")
-    work = Attribution(trace, arm, noise, lambda one: score(one.text, replace(item, reply=one.reply)), samples)
-    budget = budget or work.usual_budget
-    scorer_name = scorer if isinstance(scorer, str) else getattr(scorer, "__name__", type(scorer).__name__)
 
-    def result() -> Explanation:
-        return replace(work.result(), scorer=scorer_name, answer=None if answer is None else str(answer))
+    work: Attribution | PromptAttribution
+    if of == "prompt":
+        work = PromptAttribution(trace, arm, noise, score, budget)
+        label, total, counts = "Parts, scored and written", 2 * len(work.parts), work.work()
+    else:
+        assert score
+        work = Attribution(trace, arm, noise, score, samples)
+        total = budget or work.usual_budget
+        label, counts = "Tokens", work.spend(total)
+
+    def result() -> Explanation | PromptExplanation:
+        if scorer is None:
+            return work.result()
+        name = scorer if isinstance(scorer, str) else getattr(scorer, "__name__", type(scorer).__name__)
+        return replace(work.result(), scorer=name, answer=None if answer is None else str(answer))
 
     try:
         if callable(progress):
-            for spent in work.spend(budget):
-                progress(spent, budget)
+            for done in counts:
+                progress(done, total)
         else:
-            show_progress("Tokens", budget, work.spend(budget), progress)
+            show_progress(label, total, counts, progress)
     except KeyboardInterrupt:
         raise Interrupted(trace, result()) from None
     return result()
 
 
-def _check(trace: Trace) -> None:
+def _scoring(trace: Trace, scorer: Scorer, answer: Any) -> Callable[[Trace], float]:
+    item = Item(trace.id or 0, trace.prompt.changed(system="").text, answer)
+    score = make_scorer(scorer, [item])
+    return lambda one: score(one.text, replace(item, reply=one.reply))
+
+
+def _check_options(of: str, scorer: Scorer | None, answer: Any, samples: int) -> None:
+    if of not in ("tokens", "prompt"):
+        raise InputError(f"--of must be tokens or prompt, not {of!r}.")
+    if of == "tokens" and scorer is None:
+        raise InputError("Tokens are ranked by what they did to a score. Give a --scorer, or use --of prompt.")
+    if of == "prompt" and samples != SAMPLES:
+        raise InputError("--samples counts the other tokens to try at a step, and --of prompt tries none. Drop it.")
+    if check_count(samples, "samples") > _MOST_SAMPLES:
+        raise InputError(f"--samples can be {_MOST_SAMPLES:,} at most. Lower it.")
+    if scorer is None and answer is not None:
+        raise InputError("--answer is for a scorer to read. Add a --scorer, such as contains, or drop it.")
+    if scorer is not None and answer is None and looks_for_answer(scorer):
+        raise InputError(f"The scorer {scorer} needs the right answer. Give it with --answer.")
+
+
+def _check_trace(trace: Trace, of: str) -> None:
     settings = trace.settings
-    if not (settings.follows_noise and settings.temperature):
-        how = (
-            "power sampling"
-            if settings.decoder == "power"
-            else "rejection"
-            if settings.temperature
-            else "greedy decoding"
-        )
+    if not settings.follows_noise:
+        how = "power sampling" if settings.decoder == "power" else "rejection"
         raise InputError(
-            f"This text came from {how}, and no Gumbel race, so it has no later noise to hold fixed."
-            " Explain one that was sampled plainly, at a temperature above 0."
+            f"This text came from {how}, and no Gumbel race, so it has no noise to hold fixed."
+            " Explain one that was sampled plainly."
+        )
+    if of == "tokens" and not settings.temperature:
+        raise InputError(
+            "This text came from greedy decoding, so no step could have gone otherwise."
+            " Explain one with a temperature above 0, or use --of prompt."
         )
     if trace.finish_reason == "interrupted":
         raise InputError("This text was interrupted, so its score is no final one. Finish it with `counterfactual`.")
+    if of == "prompt":
+        check_has_parts(trace)

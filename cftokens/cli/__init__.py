@@ -12,7 +12,19 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from cftokens.cli import counterfactual, evaluate, explain, explore, generate, run, serve, stored, traces, vocabulary
+from cftokens.cli import (
+    counterfactual,
+    evaluate,
+    explain,
+    explore,
+    generate,
+    locate,
+    run,
+    serve,
+    stored,
+    traces,
+    vocabulary,
+)
 from cftokens.cli.options import refuse_repeats, spread_models, with_groups
 from cftokens.cli.output import note, show_warning
 from cftokens.core.errors import Error, InputError, brief
@@ -31,7 +43,12 @@ _COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
         '"Why is the sky blue?" --from smol --to smol:4bit',
     ),
     "replay": (stored.replay, "model json", "last --model smol:8bit"),
-    "explain": (explain.explain, "scorer answer budget html json", "last --scorer number --answer 42"),
+    "explain": (explain.explain, "of scorer answer budget html json", "last --scorer number --answer 42"),
+    "locate": (
+        locate.locate,
+        "first to by limit max_new_tokens html json",
+        "prompts.jsonl --from smol --to smol:4bit --limit 16 --max-new-tokens 64",
+    ),
     "traces": (traces.traces, "search limit html json", "list --search sky"),
     "compare": (stored.compare, "scorer prompts html json", "a.jsonl b.jsonl --html page.html"),
     "run": (run.run, "output model samples limit max_new_tokens json", "prompts.jsonl --samples 4 -o run.jsonl"),

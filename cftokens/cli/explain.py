@@ -8,36 +8,42 @@ import cftokens
 from cftokens.cli import options as o
 from cftokens.cli.output import check_outputs, note, show, show_json, styled, write_page
 from cftokens.core.errors import Interrupted
+from cftokens.core.prompt_explanation import PromptExplanation
 from cftokens.core.stored import as_trace
 from cftokens.report.explanation_view import explanation_view
+from cftokens.report.prompt_view import prompt_view
 
 
 def explain(
     trace: o.TraceArgument,
     *,
-    scorer: Annotated[str, o.SCORER],
+    of: Annotated[str, typer.Option(help="tokens, or prompt to rank the prompt's sentences instead.")] = "tokens",
+    scorer: o.ScorerFlag = None,
     answer: Annotated[str | None, typer.Option(help="The right answer, for a scorer that needs one.")] = None,
     samples: Annotated[int, typer.Option(help="The most other tokens to try at a step.")] = 8,
     budget: Annotated[
-        int | None, typer.Option(help="The most tokens to generate. By default, a tenth of trying every step.")
+        int | None,
+        typer.Option(help="The most tokens to generate. By default, a tenth of trying every step, or 64 parts."),
     ] = None,
     html: o.Html = None,
     json: o.Json = False,
     model: Annotated[str | None, typer.Option(help="The trace's model, if it has moved.")] = None,
     loading: o.Loading,
 ) -> None:
-    """Rank the steps of a text by how far they decided its score."""
-    check_outputs(html, inputs=[trace, scorer])
-    options: o.Given = {"scorer": scorer, "answer": answer, "samples": samples, "budget": budget, "progress": True}
+    """Find the tokens that decided a text's score, or the parts of the prompt that decided the text."""
+    check_outputs(html, inputs=[trace, scorer, loading.get("steer")])
+    options: o.Given = {"of": of, "scorer": scorer, "answer": answer, "samples": samples, "budget": budget}
     source, interrupted = as_trace(trace), False
     try:
-        result = cftokens.explain(source, model, **options, **loading)
+        result = cftokens.explain(source, model, progress=True, **options, **loading)
     except Interrupted as stopped:
         result, interrupted = stopped.result, True
         note("Interrupted. This is what was found so far.")
     write_page(html, result)
     if json:
         show_json(result.to_dict())
+    elif isinstance(result, PromptExplanation):
+        show(prompt_view(result))
     else:
         show(explanation_view(result, styled()))
     if interrupted:

@@ -2,6 +2,7 @@
 
 from cftokens.core.changes import quoted
 from cftokens.core.explanation import ExplainedStep, Explanation
+from cftokens.core.prompt_explanation import PromptExplanation
 from cftokens.report import phrases
 
 #: The columns of the table of steps.
@@ -33,7 +34,8 @@ def answer(explanation: Explanation) -> str:
     )
 
 
-def scored(explanation: Explanation) -> str:
+def scored(explanation: Explanation | PromptExplanation) -> str:
+    assert explanation.score is not None
     sentence = f"The scorer {quoted(explanation.scorer)} gives this text {phrases.number(explanation.score)}"
     if explanation.answer is None:
         return f"{sentence}."

@@ -12,6 +12,8 @@ from cftokens.core.changes import changes_of
 from cftokens.core.comparison import Comparison, RunComparison
 from cftokens.core.errors import InputError
 from cftokens.core.explanation import Explanation
+from cftokens.core.location import Location
+from cftokens.core.prompt_explanation import PromptExplanation
 from cftokens.core.results import Result
 from cftokens.core.trace import Trace
 from cftokens.evaluation.results import Evaluation
@@ -21,7 +23,9 @@ from cftokens.report import (
     evaluation_phrases,
     explanation_phrases,
     layout,
+    location_phrases,
     phrases,
+    prompt_phrases,
     run_phrases,
 )
 from cftokens.report.run_rows import RunRows
@@ -42,6 +46,8 @@ _PAGES: dict[type, _Page] = {
     RunComparison: _Page("runs.html", "Runs", takes_several=True),
     Evaluation: _Page("evaluation.html", "Evaluation"),
     Explanation: _Page("explanation.html", "What decided the score"),
+    PromptExplanation: _Page("prompt_explanation.html", "What in the prompt decided"),
+    Location: _Page("location.html", "Where two models differ"),
 }
 
 
@@ -84,6 +90,7 @@ def _templates() -> jinja2.Environment:
     templates.globals.update(comparison_phrases=comparison_phrases, explanation_phrases=explanation_phrases)
     templates.globals.update(evaluation_page=evaluation_page, evaluation_phrases=evaluation_phrases)
     templates.globals.update(changes_of=changes_of, run_tables=_run_tables, parse_output=replies.parse, folds=False)
+    templates.globals.update(location_phrases=location_phrases, prompt_phrases=prompt_phrases)
     return templates
 
 

@@ -1,0 +1,171 @@
+"""Taking each part out of a prompt: how much less likely is the text then, and what is written instead?"""
+
+import copy
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import count
+
+import torch
+
+from cftokens.attribution import prompt_parts
+from cftokens.attribution.prompt_parts import Part
+from cftokens.backends.protocol import Batch, Model
+from cftokens.core.errors import InputError
+from cftokens.core.prompt_explanation import ExplainedPart, PromptExplanation
+from cftokens.core.trace import Trace
+from cftokens.engine.arm import Arm, Request
+from cftokens.engine.edits import Edit
+from cftokens.engine.generation import generate
+from cftokens.engine.teacher_forcing import audit, audit_request, teacher_force
+from cftokens.sampling.coupling import Coupling
+
+#: The most parts without a budget, and with any budget.
+_USUAL_PARTS = 64
+_MOST_PARTS = 256
+#: The parts share one batch, unless their texts have more tokens than this between them.
+_TOKENS_IN_A_BATCH = 32_768
+#: What a token counts for if its probability rounds to 0. JSON has no infinity.
+_LEAST_LOGPROB = -100.0
+
+
+class PromptAttribution:
+    """`arm` is the trace's own. `noise` is what its first sampled token met, if its seed does not give that."""
+
+    def __init__(
+        self,
+        trace: Trace,
+        arm: Arm,
+        noise: Coupling | None,
+        score: Callable[[Trace], float] | None,
+        budget: int | None,
+    ) -> None:
+        self._trace = trace
+        self._noise = noise
+        self._scorer = score
+        self._score = score(trace) if score else None
+        self._sentences = prompt_parts.sentences_of(trace.prompt)
+        self.parts = prompt_parts.group(self._sentences, _most_parts(trace, budget))
+        limit = trace.settings.max_new_tokens
+        if budget is not None:
+            limit = min(limit, trace.forced + budget // len(self.parts))
+        self._arm = copy.copy(arm)
+        self._arm.settings = replace(arm.settings, max_new_tokens=limit)
+        self._requests = [self._request_without(part) for part in self.parts]
+        self._drops: dict[int, float] = {}
+        self._counterfactuals: dict[int, Trace] = {}
+
+    def work(self) -> Iterator[int]:
+        """Yields how much is done. Each part counts twice: once it is scored, and once its text is written."""
+        trace = self._trace
+        whole = Request(self._arm, trace.prompt, trace.prompt_token_ids, trace.seed)
+        size = max(_TOKENS_IN_A_BATCH // (len(trace.prompt_token_ids) + len(trace.steps)), 1)
+        for first in range(0, len(self.parts), size):
+            yield from self._work_on(whole, first, self._requests[first : first + size])
+
+    def result(self) -> PromptExplanation:
+        """After Ctrl-C, it holds what was found so far."""
+        parts = sorted(map(self._explained, self._drops), key=lambda part: (-part.logprob_drop, part.part))
+        tokens = sum(len(one.steps) - one.forced for one in self._counterfactuals.values())
+        return PromptExplanation(self._score, tuple(parts), len(self._sentences), tokens, self._trace, len(self.parts))
+
+    def _work_on(self, whole: Request, first: int, requests: list[Request]) -> Iterator[int]:
+        """The new texts are written in the batch that scored the old one, so each prompt is read only once."""
+        model = self._arm.model
+        batch = model.batch()
+        reader = model.with_batch(lambda: batch)
+        logprobs = {}
+        for number, logprob in self._logprobs(reader, [*requests, whole]):
+            logprobs[number] = logprob
+            yield 2 * first + len(logprobs) - 1
+        for number in range(len(requests)):
+            self._drops[first + number] = logprobs[len(requests)] - logprobs[number]
+
+        arm = copy.copy(self._arm)
+        arm.model = _beginning_with(batch, model)
+        for number, trace in generate([replace(request, arm=arm) for request in requests], len(requests)):
+            self._counterfactuals[first + number] = trace
+            yield len(self._drops) + len(self._counterfactuals)
+
+    def _request_without(self, part: Part) -> Request:
+        trace = self._trace
+        try:
+            request = self._arm.request(prompt_parts.without(trace.prompt, part, drops_empty=True), trace.seed)
+        except InputError:  # many chat templates insist that the roles take turns
+            request = self._arm.request(prompt_parts.without(trace.prompt, part, drops_empty=False), trace.seed)
+        edit = Edit.of(trace)  # an edited text keeps its edit
+        return replace(
+            request,
+            forced=edit.forced(self._arm.model, request.prompt),
+            forced_length=len(edit.forced_text),
+            start=trace.start,
+            inherited=self._noise,
+        )
+
+    @torch.inference_mode()
+    def _logprobs(self, model: Model, requests: list[Request]) -> Iterator[tuple[int, float]]:
+        """Each request's number, and the log probability of the text's sampled tokens after that request's prompt.
+
+        Top-k, top-p and min-p are left out. With them, one token outside a filter would make the drop infinite.
+        """
+        trace = self._trace
+        tokens = trace.token_ids
+        settings = replace(trace.settings, temperature=trace.settings.temperature or 1, top_k=0, top_p=1, min_p=0)
+        if model.own_loop_rows:
+            audits = [audit_request(one.prompt_ids, settings, 0, list(zip(tokens, count()))) for one in requests]
+            for number, steps in enumerate(audit(model, audits)):
+                yield number, _total([step.logprob for step in steps[trace.forced :]])
+            return
+        found: list[list[float | None]] = [[] for _ in requests]
+        texts = [(request.prompt_ids, tokens) for request in requests]
+        prompts = [request.prompt for request in requests]
+        for number, logits in teacher_force(model, texts, settings=settings, prompts=prompts):
+            done = len(found[number])
+            written = model.columns.tensor(tokens[done : done + len(logits)])
+            logprobs = (logits.float() / settings.temperature).log_softmax(-1)
+            found[number] += logprobs.gather(1, written[:, None])[:, 0].tolist()
+            if len(found[number]) == len(tokens):
+                yield number, _total(found[number][trace.forced :])
+
+    def _explained(self, number: int) -> ExplainedPart:
+        part = self.parts[number]
+        text = prompt_parts.text_of(self._trace.prompt, part)
+        explained = ExplainedPart(number, part[0].message, text, self._drops[number])
+        counterfactual = self._counterfactuals.get(number)
+        if counterfactual is None:
+            return explained
+        has_less_room = self._arm.settings.max_new_tokens < self._trace.settings.max_new_tokens
+        cut_off = has_less_room and counterfactual.finish_reason == "length"
+        effect = None
+        if self._scorer and self._score is not None and not cut_off:
+            effect = self._score - self._scorer(counterfactual)
+        return replace(explained, counterfactual_text=counterfactual.text, cut_off=cut_off, effect=effect)
+
+
+def check_has_parts(trace: Trace) -> None:
+    """No model is needed to see that there is nothing to explain."""
+    sentences = prompt_parts.sentences_of(trace.prompt)
+    if not sentences:
+        raise InputError("The prompt is empty, so it has no part to take out. Explain another trace.")
+    if trace.prompt.raw and len(sentences) == 1:
+        raise InputError("This raw prompt is one sentence, so nothing would be left of it. Explain a longer one.")
+    if trace.forced == len(trace.steps):
+        raise InputError("Every token of this text was forced, so the prompt decided none. Explain another trace.")
+
+
+def _most_parts(trace: Trace, budget: int | None) -> int:
+    """Within a budget, each part gets room for a text twice as long as the trace's. But there are two at least."""
+    if budget is None:
+        return _USUAL_PARTS
+    room = min(2 * len(trace.steps), trace.settings.max_new_tokens) - trace.forced
+    affordable = budget // max(room, 1)
+    return min(max(affordable, 2), budget, _MOST_PARTS)
+
+
+def _beginning_with(batch: Batch, model: Model) -> Model:
+    """The model, with this for its first batch. If memory runs out, the engine asks for another."""
+    unused = [batch]
+    return model.with_batch(lambda: unused.pop() if unused else model.batch())
+
+
+def _total(logprobs: list[float | None]) -> float:
+    return sum(_LEAST_LOGPROB if logprob is None else max(logprob, _LEAST_LOGPROB) for logprob in logprobs)

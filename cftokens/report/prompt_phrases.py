@@ -1,0 +1,98 @@
+"""The sentences that say which part of a prompt decided a text, at a terminal and on a page."""
+
+import math
+
+from cftokens.core.changes import quoted
+from cftokens.core.prompt_explanation import ExplainedPart, PromptExplanation
+from cftokens.report import phrases
+
+#: A text that becomes less than about 10% less likely has hardly been affected.
+_SLIGHT_DROP = 0.1
+#: The lead names a second part only if its drop is at least this share of the first one's.
+_SHARE_OF_A_RUNNER_UP = 0.25
+_LONGEST_QUOTATION = 100
+_CUT_OFF = " (cut off by --budget)"
+
+
+def terms(explanation: PromptExplanation) -> dict[str, str]:
+    """The columns of the table of parts."""
+    meanings = {
+        "Drop": "how far the text's log probability falls without the part, in nats; a drop of 2.3 makes it"
+        " 10 times less likely, and one below 0 makes it likelier"
+    }
+    if explanation.score is not None:
+        meanings["Effect"] = (
+            "this text's score minus that of the text written without the part; above 0, the part raised the score"
+        )
+    return meanings
+
+
+def answer(explanation: PromptExplanation) -> str:
+    if not explanation.parts:
+        return "No part of the prompt was measured."
+    top = explanation.parts[0]
+    if top.logprob_drop < _SLIGHT_DROP:
+        return "No one part of the prompt decided this text: it is about as likely, or likelier, without any of them."
+    sentence = (
+        f"The text depends most on {excerpt(top.text)}, without which it is {_times(top.logprob_drop)} less likely"
+    )
+    for second in explanation.parts[1:2]:
+        if second.logprob_drop >= max(_SLIGHT_DROP, top.logprob_drop * _SHARE_OF_A_RUNNER_UP):
+            return f"{sentence}, and then on {excerpt(second.text)}."
+    return f"{sentence}."
+
+
+def method(explanation: PromptExplanation) -> str:
+    parts = explanation.planned
+    sentences = phrases.count(explanation.sentences, "sentence")
+    again = "and the text was written again with the same random numbers."
+    if parts < explanation.sentences:
+        return (
+            f"The prompt's {sentences} were grouped into {phrases.count(parts, 'part')}; a larger --budget gives"
+            f" smaller parts. Each part was taken out in turn, {again}"
+        )
+    return f"The prompt has {sentences}. Each was taken out in turn, {again}"
+
+
+def excerpt(text: str, longest: int = _LONGEST_QUOTATION) -> str:
+    return quoted(text if len(text) <= longest else text[: longest - 1] + "…")
+
+
+def is_unchanged(part: ExplainedPart, explanation: PromptExplanation) -> bool:
+    return part.counterfactual_text == explanation.trace.text
+
+
+def changing(explanation: PromptExplanation) -> list[ExplainedPart]:
+    """The parts without which another text was written."""
+    written = [part for part in explanation.parts if part.counterfactual_text is not None]
+    return [part for part in written if not is_unchanged(part, explanation)]
+
+
+def unchanged(explanation: PromptExplanation) -> str:
+    count = sum(is_unchanged(part, explanation) for part in explanation.parts)
+    return f"For {phrases.count(count, 'part')}, the same text was written again." if count else ""
+
+
+def without(part: ExplainedPart) -> str:
+    return f"Without {excerpt(part.text)}" + (_CUT_OFF if part.cut_off else "")
+
+
+def instead(part: ExplainedPart, explanation: PromptExplanation, longest: int) -> str:
+    """What was written without the part, for a cell of a table."""
+    if part.counterfactual_text is None:
+        return "not written"
+    if is_unchanged(part, explanation):
+        return "the same text"
+    return excerpt(part.counterfactual_text, longest) + (_CUT_OFF if part.cut_off else "")
+
+
+def share_of_largest(part: ExplainedPart, explanation: PromptExplanation) -> float:
+    """From 0 to 1. A part that makes the text less likely gets 0."""
+    return max(part.logprob_drop, 0) / max(explanation.parts[0].logprob_drop, _SLIGHT_DROP)
+
+
+def _times(drop: float) -> str:
+    if drop > math.log(10**6):
+        return "over a million times"
+    factor = math.exp(drop)
+    return f"{factor:.1f} times" if factor < 10 else f"{factor:,.0f} times"
