@@ -6,9 +6,11 @@ from typing import Any, Unpack
 from cftokens.api._session import session
 from cftokens.api.keywords import ChatKeywords, RawKeywords
 from cftokens.backends.pool import ModelLike, paired
+from cftokens.core.constraints import constraint_options
 from cftokens.core.errors import InputError, warn
 from cftokens.core.names import DEFAULT_MODEL
 from cftokens.core.prompt import ChatOptions, Prompt, PromptLike, messages_of
+from cftokens.core.settings import Settings
 from cftokens.core.trace import Trace
 from cftokens.engine.batcher import Listener
 from cftokens.engine.conversation import keeping_cache, next_prompt, turn_seed
@@ -68,6 +70,7 @@ class Chat:
         kept: dict[str, Any] = {
             name: value for name, value in self._options.items() if name not in ("quantize", "dtype")
         }
+        kept |= constraint_options(Settings.among(changes))  # a new constraint replaces the old one
         own = self._model.info if changes.keys() & {"quantize", "dtype"} else self._model
         other = Chat(own if model is None else model, **kept | changes)
         other._opening = self._opening.changed(**ChatOptions.among(changes))

@@ -3,7 +3,6 @@
 Every constraint becomes some rules, of which the one named `reply` stands for the whole reply.
 """
 
-import contextlib
 import functools
 import json
 import re
@@ -27,7 +26,6 @@ MOST_CHOICES = 10_000
 HEADER = '%llguidance {"no_forcing": true}\n'
 #: Without a bound, a model that dislikes the format writes spaces until it is cut off.
 _JSON_WHITESPACE = r"[\x20\x0A\x0D\x09]{1,64}"
-_SUMMARY_LENGTH = 80
 _MARKER = re.compile(r"<marker:([0-9a-f]+)>")
 
 
@@ -36,15 +34,6 @@ class Constraint:
     #: One of `OPTIONS`, and that option's value.
     option: str
     value: str | tuple[str, ...]
-
-    @property
-    def summary(self) -> str:
-        """A short text for its value: a schema's title, or else how the value begins."""
-        text = self.value if isinstance(self.value, str) else " | ".join(self.value)
-        if self.option == "schema":
-            with contextlib.suppress(InputError, KeyError, TypeError):  # a stored trace may hold anything
-                text = str(parse_schema(text)["title"])
-        return text if len(text) <= _SUMMARY_LENGTH else text[:_SUMMARY_LENGTH] + "…"
 
     def rules(self, strips_space: bool = False) -> str:
         """With `strips_space`, a space that the first token begins with is no part of the reply."""
@@ -112,9 +101,13 @@ def constraint_options(given: Mapping[str, Any]) -> dict[str, Any]:
         return {}
     options: dict[str, Any] = {"schema": None, "pattern": None, "one_of": (), "grammar": None}
     for name in named:
-        if given[name] not in ("", [], (), [""], ("",)):
+        if not is_empty(given[name]):
             options[name] = schema_text(given[name]) if name == "schema" else given[name]
     return options
+
+
+def is_empty(value: Any) -> bool:
+    return value in ("", [], (), [""], ("",))
 
 
 def json_rule(schema: Any) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cftokens.core import files
+from cftokens.core import constraints, files
 from cftokens.core.errors import InputError
 from cftokens.core.keys import key_of
 from cftokens.core.names import DEFAULT_MODEL, LoadOptions
@@ -67,7 +67,7 @@ def _with_changes(planned: list[ArmPlan], changes: dict[str, Any]) -> list[ArmPl
         raise InputError(f"{flag('to_' + next(iter(changes)))} changes the second of two arms. For more, use --arms.")
     first, last = planned[0], planned[-1]
     settings, _ = split_options(Settings.among(first.options), Settings.among(changes), Settings())
-    notes = (f"{name.replace('_', '-')} {_brief(value)}" for name, value in changes.items())
+    notes = (_note(name, value) for name, value in changes.items())
     options = _changed(first.options, changes)
     own = {name: value for name, value in first.options.items() if name not in Settings.declared()} | settings
     is_plain = all(re.fullmatch(r"[a-z\d.]{1,40}", str(value)) for value in changes.values())
@@ -87,6 +87,17 @@ def _changed(options: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, A
     kept = {name: value for name, value in options.items() if name not in (*Settings.declared(), *replaced)}
     merged = {name: {**kept[name], **changes[name]} for name in _MERGED if kept.get(name) and changes.get(name)}
     return kept | dict(changes) | merged | settings
+
+
+def _note(name: str, value: Any) -> str:
+    """What a --to- option adds to the second arm's label."""
+    if name in constraints.OPTIONS and constraints.is_empty(value):
+        return "no constraint"
+    if name == "schema" and isinstance(value, type):
+        return f"schema {value.__name__}"
+    if name == "schema" and (isinstance(value, Mapping) or str(value).lstrip().startswith("{")):
+        return "with a schema"
+    return f"{name.replace('_', '-')} {_brief(value)}"
 
 
 def _brief(value: Any) -> str:

@@ -29,6 +29,8 @@ def answer(comparison: Comparison) -> str:
     if second.own is None:
         return f"The texts agree until {place}, where the second text ends and the first goes on."
     old, new = chosen(traces[0], first), chosen(traces[1], second)
+    if _was_overruled(traces[1], second, first):
+        return f"The constraint overruled the model at {place}, where {old} became {new}."
     return f"The texts first differ at {place}, where {old} became {new}."
 
 
@@ -52,6 +54,23 @@ def chosen(trace: Trace, side: Side) -> str:
     if is_stop and not step.text:
         return "the end of the text"
     return phrases.token(step)
+
+
+def why_unrecorded(trace: Trace, side: Side, other_side: Side) -> str:
+    """Why a text's race at the first difference has no figures for the other text's token."""
+    if _was_overruled(trace, side, other_side):
+        return "ruled out by the constraint"
+    return f"not among the {len(trace.steps[side.step].rivals) + 1} tokens recorded here"
+
+
+def _was_overruled(trace: Trace, side: Side, other_side: Side) -> bool:
+    """Whether this text would have had the other text's token at the first difference, but for its constraint."""
+    wanted, other = trace.steps[side.step].overruled, other_side.own
+    if wanted is None or other is None:
+        return False
+    if other.text:
+        return wanted.text == other.text
+    return wanted.token_id == other.token_id  # a stop token has no text
 
 
 def changed(comparison: Comparison) -> str:

@@ -27,9 +27,11 @@ def comparison_view(comparison: Comparison, styled: bool) -> RenderableType:
         Text(),
         line(f"Factual, the original text ({a.model.label} · {phrases.ending(a)})", "bold"),
         _marked(a, [(span.factual, span.same) for span in spans], _FACTUAL_MARKS, styled),
+        *_overruling(a),
         Text(),
         line(f"Counterfactual, after the change ({b.model.label} · {phrases.ending(b)})", "bold"),
         _marked(b, [(span.counterfactual, span.same) for span in spans], _COUNTERFACTUAL_MARKS, styled),
+        *_overruling(b),
     ]
     marks = "Underlined words" if styled else "Words in [-these-] or {+these+} brackets"
     if comparison.goes_on:
@@ -47,6 +49,11 @@ def samples_view(comparisons: Sequence[Comparison], styled: bool) -> RenderableT
     for comparison in comparisons:
         parts += [Text(), line(f"Seed {comparison.factual.seed}", "reverse"), comparison_view(comparison, styled)]
     return Group(*parts)
+
+
+def _overruling(trace: Trace) -> list[Text]:
+    sentence = phrases.overruling(trace)
+    return [Text(), line(sentence)] if sentence else []
 
 
 def _marked(trace: Trace, stretches: list[tuple[range, bool]], marks: tuple[str, str, str], styled: bool) -> Text:
@@ -93,7 +100,7 @@ def _race(role: str, trace: Trace, side: Side, other: Trace, other_side: Side) -
     if side.other:
         rows.append(("", name, *_figures(side.other), ""))
     else:
-        rows.append(("", name, "", "", "", f"not in its top {len(step.rivals) + 1}"))
+        rows.append(("", name, "", "", "", comparison_phrases.why_unrecorded(trace, side, other_side)))
     return rows
 
 

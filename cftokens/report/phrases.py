@@ -164,8 +164,8 @@ def written(trace: Trace) -> str:
 
 
 def overruling(trace: Trace) -> str | None:
-    """Where a constraint made the model write what it would not have. None for a text without one."""
-    if not trace.settings.constraint or trace.observed:
+    """Where a constraint made the model write what it would not have. None where the trace cannot tell."""
+    if not trace.settings.constraint or trace.observed or not trace.settings.follows_noise:
         return None
     overruled = [(at, step, step.overruled) for at, step in enumerate(trace.steps) if step.overruled]
     if not overruled:
@@ -175,6 +175,7 @@ def overruling(trace: Trace) -> str | None:
     return (
         f"The constraint overruled the model at {count(len(overruled), 'step')}. The first was step {at},"
         f" where {token(wanted)} would have won, and {written} took its place."
+        f" The tokens that the constraint allowed there had {share(step.allowed)} of the model's probability."
     )
 
 
