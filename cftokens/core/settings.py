@@ -64,6 +64,8 @@ class Settings(Options):
     grammar: str | None = field(default=None, metadata={"option": Option(str, "", "internal"), **SPARSE})
 
     def __post_init__(self) -> None:
+        for name in self.declared():  # msgspec does not set a field that the file lacks, so `vars` would miss it
+            object.__setattr__(self, name, getattr(self, name))
         super().__post_init__()
         stop = tuple(self.stop) if isinstance(self.stop, list | tuple) else (self.stop,)
         if not all(check_text(text, "--stop") for text in stop):

@@ -113,6 +113,22 @@ def test_an_f32_file_writes_the_tokens_of_its_original(files, options):
     assert ours.model.vocabulary == theirs.model.vocabulary and ours.model.backend == "llama.cpp"
 
 
+@pytest.mark.parametrize("coupling", ["step", "clock"])
+def test_a_constraint_holds_as_it_does_on_transformers(files, coupling):
+    options = {"schema": {"type": "array", "items": {"enum": ["sea", "é"]}, "minItems": 2, "maxItems": 3}}
+    options |= {"coupling": coupling, "max_new_tokens": 300}
+    ours, theirs = (cftokens.generate("Hi", files[kind], **options) for kind in ("F32", "original"))
+    assert ours.token_ids == theirs.token_ids
+    assert [step.allowed for step in ours.steps] == pytest.approx([step.allowed for step in theirs.steps], rel=0.05)
+
+    quantized = cftokens.counterfactual(ours, files["Q4_K_M"]).counterfactual
+    assert set(json.loads(quantized.reply)) <= {"sea", "é"}
+    assert cftokens.replay(quantized).agreement == 1
+    assert cftokens.counterfactual(quantized).first_divergence is None
+    study = cftokens.evaluate(["Hi"], [files["F32"], files["Q8_0"]], scorer="length", samples=2, output="e", **options)
+    assert study.pairs[0].cross
+
+
 @pytest.mark.parametrize("kind", TYPES)
 @torch.inference_mode()
 def test_long_rows_keep_their_bits_as_caches_grow_and_are_shared(files, kind):
