@@ -7,7 +7,7 @@ It prints the tables of docs/performance.md. `shapes` is meant for a GPU, and is
 
 import argparse
 
-from benchmarks import constraints, decoders, decoding, engines, first_text, llama_cpp, memory, scheduler, shapes
+from benchmarks import constraints, decoders, decoding, engines, first_text, launches, llama_cpp, memory, scheduler, shapes
 
 SECTIONS = {
     "single": decoding.single,
@@ -30,6 +30,7 @@ SECTIONS = {
     "lookup": decoders.lookup,
     "power": decoders.power,
     "schema": constraints.schema,
+    "launches": launches.count,
     "shapes": shapes.llamas,
 }
 

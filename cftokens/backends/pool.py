@@ -218,7 +218,7 @@ class ModelPool:
             dtype=None if info.is_exact else info.dtype,
             quantization=info.quantization if info.quantization in QUANTIZATIONS else None,
             threshold=info.int8_threshold if load.int8_threshold is None else load.int8_threshold,
-            arithmetic=info.arithmetic and "new",
+            arithmetic=_arithmetic_of(info),
             outliers=info.int8_outliers if was_8bit else "token",
             base=info.base,
             keep=info.keep,
@@ -259,6 +259,13 @@ def _edits(model: ModelName | ModelInfo, steering: Steering | None) -> tuple:
     if not (model.keep or model.kv_cache or steering):
         return ()
     return model.keep, model.kv_cache, steering and steering.identity
+
+
+def _arithmetic_of(info: ModelInfo) -> str | None:
+    """A trace that a GPU wrote without the one-kernel layer goes on without it."""
+    if info.device == "cuda" and info.arithmetic in ("split", "widened"):
+        return "split"
+    return info.arithmetic and "new"
 
 
 def _unchanged(model: Model, info: ModelInfo) -> Model:

@@ -84,7 +84,7 @@ class ModelName:
     quantization: str | None = None
     #: Of 8-bit outliers. None is the default.
     threshold: float | None = None
-    #: As in a trace's `model`. `new` is exact, unless a dtype is named.
+    #: As in a trace's `model`. `new` is exact, unless a dtype is named. So is `split`, without CUDA's own kernel.
     arithmetic: str | None = "new"
     outliers: str | None = "token"
     #: An adapter's base model as NAME@REVISION, if it is not the one that the adapter names.
@@ -98,7 +98,7 @@ class ModelName:
 
     @property
     def is_exact(self) -> bool:
-        return self.arithmetic == "new" and not self.dtype
+        return self.arithmetic in ("new", "split") and not self.dtype
 
     @property
     def is_folder(self) -> bool:

@@ -86,7 +86,7 @@ class ModelInfo:
     vocabulary: str
     #: Passed in as an object, so perhaps edited: `name` is not enough to load it again.
     in_memory: bool = False
-    #: widened or split, which are float32 over stored weights, or stock. None stands for stock too.
+    #: widened, split or fused, which are float32 over stored weights, or stock. None stands for stock too.
     #: For llama.cpp, the build.
     arithmetic: str | None = field(default=None, metadata=SPARSE)
     #: token, if 8-bit outliers are found for each token alone. None is bitsandbytes' rule: over the whole pass.
@@ -109,7 +109,7 @@ class ModelInfo:
 
     @property
     def is_exact(self) -> bool:
-        return self.arithmetic in ("widened", "split")
+        return self.arithmetic in ("widened", "split", "fused")
 
     @property
     def dtype_was_asked_for(self) -> bool:
