@@ -14,6 +14,7 @@ from cftokens.core import replies
 from cftokens.core.errors import InputError, brief, warn
 from cftokens.core.prompt import Message, Prompt
 from cftokens.vocabulary import tool_turns
+from cftokens.vocabulary.prompt_end import warn_of_split_token
 from cftokens.vocabulary.table import TokenTable
 
 # Stands in for a control token's spelling while the template and the tokenizer do their work.
@@ -74,6 +75,9 @@ def encode_prompt(table: TokenTable, prompt: Prompt) -> list[int]:
     _warn_of_unused(table, prompt)
     if prompt.prefill and uses_template(table, prompt):
         _warn_of_misplaced_prefill(table, prompt)
+        warn_of_split_token(table, prompt.prefill, "--prefill")
+    if not (uses_template(table, prompt) or table.ends_prompts):
+        warn_of_split_token(table, prompt.text + prompt.prefill, "A raw prompt")
     return ids or [i for i in (table.tokenizer.bos_token_id, table.tokenizer.eos_token_id) if i is not None][:1]
 
 
