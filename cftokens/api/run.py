@@ -4,9 +4,11 @@ import time
 from collections.abc import Iterable
 from typing import Any, Unpack
 
+from cftokens.api._dry_run import with_dry_run
 from cftokens.api._session import session
 from cftokens.api.keywords import RunKeywords
 from cftokens.backends.pool import ModelLike, paired
+from cftokens.core.dry_run import DryRun
 from cftokens.core.files import PathLike
 from cftokens.core.names import DEFAULT_MODEL
 from cftokens.core.options import check_count
@@ -15,12 +17,14 @@ from cftokens.core.results import RunSummary
 from cftokens.core.settings import BATCH_SIZE
 from cftokens.core.stored import coupling_of_runs
 from cftokens.datasets.items import FileOptions
+from cftokens.runs.preview import preview, try_arm
 from cftokens.runs.prompt_plan import PromptPlan
-from cftokens.runs.readings import PromptRun, Reader, open_runs
+from cftokens.runs.readings import PromptRun, Reader, inspect_runs, open_runs
 from cftokens.runs.run import Run, fill
 from cftokens.runs.shards import Shard
 
 
+@with_dry_run
 def run(
     prompts: PathLike | Iterable[Any],
     model: ModelLike = DEFAULT_MODEL,
@@ -31,12 +35,14 @@ def run(
     batch_size: int = BATCH_SIZE,
     shard: str | None = None,
     prune: bool = False,
+    dry_run: bool = False,
     progress: bool = False,
     **options: Unpack[RunKeywords],
-) -> RunSummary:
+) -> RunSummary | DryRun:
     """Append to `output` a trace for each prompt and sample that it lacks.
 
     A row's seed comes from the base seed, the prompt's id and the sample number, and from nothing else.
+    `dry_run` stores nothing, and returns how the prompts were read and a forecast of the time.
     """
     started = time.perf_counter()
     own_share = Shard.of(shard)
@@ -47,6 +53,11 @@ def run(
     def open_run(reader: Reader, prunes: bool) -> list[PromptRun]:
         plan = PromptPlan(session, paired(model, tokenizer), reader.read(options), samples, options)
         return [Run(plan, output, prunes)]
+
+    if dry_run:
+        (job,) = inspect_runs(prompts, open_run, prune)
+        job.plan.check_prompts()
+        return preview([try_arm(job.plan.label, job, own_share, batch_size, progress)])
 
     (job,) = open_runs(prompts, open_run, prune)
     if job.file.done < job.plan.size:

@@ -13,11 +13,13 @@ from rich.control import Control
 from rich.segment import ControlType
 
 from cftokens.core import files, home
+from cftokens.core.dry_run import DryRun
 from cftokens.core.errors import Error, InputError, Interrupted, Note, Notice
 from cftokens.core.replies import Thought
 from cftokens.core.results import RunSummary
 from cftokens.core.stored import is_run
 from cftokens.core.trace import Trace
+from cftokens.report.dry_run_view import dry_run_view
 from cftokens.report.phrases import cut_off_notices
 from cftokens.report.run_view import summary_view
 from cftokens.report.terminal import harmless, line
@@ -175,6 +177,13 @@ def show_summary(summary: RunSummary, json: bool) -> None:
         show_json(summary.to_dict())
         return
     show(summary_view(summary))
+
+
+def show_dry_run(dry: DryRun, json: bool) -> None:
+    if json:
+        show_json(dry.to_dict())
+        return
+    show(dry_run_view(dry))
 
 
 def note_cut_off(traces: Sequence[Trace]) -> None:

@@ -7,13 +7,17 @@ import typer
 
 import cftokens
 from cftokens.cli import options as o
-from cftokens.cli.output import leads, resumable, show_summary
+from cftokens.cli.output import leads, resumable, show_dry_run, show_summary
+from cftokens.core.dry_run import DryRun
 from cftokens.core.names import DEFAULT_MODEL
 from cftokens.core.settings import BATCH_SIZE
 
 Prompts = Annotated[str, typer.Argument(help="A JSONL, JSON, CSV, TSV, Parquet or text file, or - for standard input.")]
 Samples = Annotated[int, typer.Option(help="Texts for each prompt.")]
 Prune = Annotated[bool, typer.Option("--prune", help="Set aside the rows of prompts that have changed or gone.")]
+DryRunFlag = Annotated[
+    bool, typer.Option("--dry-run", help="Show how the file is read, and forecast the time. Nothing is stored.")
+]
 
 
 def run(
@@ -25,6 +29,7 @@ def run(
     samples: Samples = 1,
     batch_size: o.BatchSize = BATCH_SIZE,
     prune: Prune = False,
+    dry_run: DryRunFlag = False,
     shard: o.Shard = None,
     json: o.Json = False,
     columns: o.Columns,
@@ -44,7 +49,11 @@ def run(
             batch_size=batch_size,
             shard=shard,
             prune=prune,
+            dry_run=dry_run,
             progress=leads(),
             **options,
         )
-    show_summary(summary, json)
+    if isinstance(summary, DryRun):
+        show_dry_run(summary, json)
+    else:
+        show_summary(summary, json)

@@ -147,6 +147,11 @@ class PromptPlan(Plan):
             count = "1 prompt" if len(self.items) == 1 else f"{len(self.items):,} prompts"
             warn(f"Read {'; '.join([count, *self.notes])}. {label} sees the first as {first!r}", Note)
 
+    def first_prompt(self) -> str:
+        """As the model will see it, special tokens included. No weights are read."""
+        _, table, _ = self._session.pool.prompt_limit(self._model_as_stored(), self._setup.load)
+        return table.shown(encode_prompt(table, self.prompt(0)))
+
     def provenance_of(self, row: StoredRow) -> Provenance:
         return self.provenance
 

@@ -1,6 +1,5 @@
 """Which stored scores or verdicts a call may use, and how many it did use."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,7 +21,7 @@ class Reuse:
     reused: set[str] = field(default_factory=set)
 
     @classmethod
-    def of_function(cls, function: Callable[..., Any], noun: str, rescore: bool) -> "Reuse":
+    def of_function(cls, function: Any, noun: str, rescore: bool) -> "Reuse":
         """When in doubt, score again."""
         identity = identity_of(function)
         if identity.unseen and not rescore:

@@ -192,3 +192,11 @@ def test_the_command_keeps_what_is_done_at_ctrl_c(cli):
     )
     (found,) = cli("explain last --scorer s.py:f --json", status=130).json
     assert found["steps"][0]["effect"] is not None and found["steps"][-1]["effect"] is None
+
+
+@pytest.mark.parametrize("pieces", [("Hi", ".\n"), ("Hi", ".", "!"), ("Hi", ".\n", "Q:")])
+def test_text_that_is_added_at_the_end_does_not_bring_back_the_stop_string(pieces):
+    model = toys.scripted(*pieces)
+    factual = cftokens.generate("Go", model, stop="".join(pieces).removeprefix("Hi."), max_new_tokens=8)
+    edited = cftokens.counterfactual(factual, model, replace=("$", " Bye"), regex=True).counterfactual
+    assert factual.text == "Hi." and edited.text.startswith("Hi. Bye")

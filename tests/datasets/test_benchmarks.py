@@ -196,3 +196,19 @@ def test_every_run_names_an_unused_passage_even_one_that_has_nothing_left_to_mak
             cftokens.run(records, model, output="r.jsonl", max_new_tokens=1)
     with pytest.warns(UserWarning, match="will not see 'context'"):
         cftokens.evaluate(records, [model], to_temperature=1, scorer="number", output="s", samples=1, max_new_tokens=1)
+
+
+@pytest.mark.parametrize(
+    ("reply", "score"),
+    [
+        ("C, D", 1),
+        ("DC is a city. The answer is CD.", 1),
+        ("A is too hard, so \\boxed{D} and \\boxed{C}", 1),
+        ("C. chalk\nD. slate", 1),
+        ("C", 0),
+        ("B, C and D", 0),
+    ],
+)
+def test_a_reply_must_name_all_the_right_options_and_no_other(reply, score):
+    record = {"question": QUESTION, "choices": ROCKS, "answer": [2, 3]}
+    assert cftokens.scorer("choice")(reply, record) == score

@@ -1,0 +1,64 @@
+"""A dry run at a terminal."""
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from cftokens.core.dry_run import DryRun
+from cftokens.report import phrases
+from cftokens.report.run_phrases import ROWS
+from cftokens.report.terminal import line, table
+
+_SHOWN = 2000  # characters from each end of a text
+
+
+def dry_run_view(dry: DryRun) -> RenderableType:
+    parts: list[RenderableType] = [line(_answer(dry), "bold"), *map(line, _forecast(dry))]
+    if len(dry.arms) > 1:
+        rows = ((arm.name, f"{arm.missing:,}", duration(arm.seconds)) for arm in dry.arms)
+        parts += [Text(), table(["Arm", "Rows to make", "Time to make them"], rows)]
+
+    parts += [Text(), line(f"Read {'; '.join([phrases.count(dry.prompts, 'prompt'), *dry.notes])}.")]
+    parts.append(line(f"Columns left unused: {', '.join(dry.unused_columns) or 'none'}"))
+    for prompt in dict.fromkeys(arm.prompt for arm in dry.arms):
+        names = ", ".join(arm.name for arm in dry.arms if arm.prompt == prompt)
+        parts += _block(f"The first prompt (id {dry.id}), as it will be given to {names}:", prompt)
+    for turn in dry.later:
+        parts += _block("After the reply, the user says:", turn)
+    if dry.answer is None:
+        return Group(*parts, Text(), line("The file gives no answer for it."))
+    return Group(*parts, *_block("Its answer:", dry.answer))
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours:,} h {minutes} min" if hours else f"{minutes} min"
+
+
+def _answer(dry: DryRun) -> str:
+    if not dry.missing:
+        return "This command would make no rows, since they are all stored."
+    return f"This command would make {phrases.count(dry.missing, 'row')}, in about {duration(max(dry.seconds, 1))}."
+
+
+def _forecast(dry: DryRun) -> list[str]:
+    sentences = [f"{ROWS} The whole job has {dry.total:,}. This dry run has stored nothing."]
+    tried = sum(arm.trial_rows for arm in dry.arms)
+    if tried:
+        sentences.append(f"The time is a forecast from {phrases.count(tried, 'trial row')}.")
+    if tried and len(dry.arms) > 1:
+        sentences.append("It includes any cross-scoring, but not a judge or a scorer of your own.")
+    if dry.assumes_limit:
+        sentences.append("Some of them had not ended in time. They are taken to run to --max-new-tokens.")
+    cut_off = sum(arm.cut_off for arm in dry.arms)
+    if cut_off:
+        sentences.append(f"Trial rows that were cut off: {cut_off:,}. --max-new-tokens sets the limit.")
+    return sentences
+
+
+def _block(title: str, text: str) -> list[RenderableType]:
+    if len(text) > 2 * _SHOWN:
+        text = f"{text[:_SHOWN]}\n[{len(text) - 2 * _SHOWN:,} more characters, which --json shows]\n{text[-_SHOWN:]}"
+    return [Text(), line(title, "bold"), Padding.indent(line(text), 4)]

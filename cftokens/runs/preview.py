@@ -1,0 +1,51 @@
+"""Puts together what a dry run shows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cftokens.core.dry_run import ArmPreview, DryRun
+from cftokens.core.errors import Note, warn
+from cftokens.runs.readings import PromptRun
+from cftokens.runs.shards import Shard
+from cftokens.runs.trial import Trial, try_rows
+
+
+@dataclass(frozen=True)
+class TriedArm:
+    name: str
+    run: PromptRun
+    #: How many rows it has still to make.
+    missing: int
+    trial: Trial
+
+
+def try_arm(name: str, run: PromptRun, shard: Shard, batch_size: int, progress: bool) -> TriedArm:
+    missing = run.missing_when_last_read(shard=shard)
+    if missing and progress:
+        warn(f"Timing a few rows of {name}.", Note)
+    return TriedArm(name, run, len(missing), try_rows(run, missing, batch_size))
+
+
+def preview(arms: Sequence[TriedArm], more_seconds: float = 0) -> DryRun:
+    """`more_seconds` is the forecast for the work that follows the rows."""
+    plans = [arm.run.plan for arm in arms]
+    first = plans[0].items[0]
+    return DryRun(
+        prompts=len(plans[0].items),
+        id=first.id,
+        later=first.later,
+        answer=first.answer_text or None,
+        notes=tuple(dict.fromkeys(note for plan in plans for note in plan.notes)),
+        unused_columns=tuple(dict.fromkeys(column.name for plan in plans for column in plan.unused_columns)),
+        total=sum(plan.size for plan in plans),
+        missing=sum(arm.missing for arm in arms),
+        seconds=round(sum(arm.trial.seconds for arm in arms) + more_seconds, 3),
+        assumes_limit=any(len(arm.trial.traces) < arm.trial.rows for arm in arms),
+        arms=tuple(map(_arm_preview, arms)),
+    )
+
+
+def _arm_preview(arm: TriedArm) -> ArmPreview:
+    trial = arm.trial
+    cut_off = sum(trace.finish_reason in ("length", "context") for trace in trial.traces.values())
+    return ArmPreview(arm.name, arm.run.plan.first_prompt(), arm.missing, round(trial.seconds, 3), trial.rows, cut_off)
