@@ -26,9 +26,7 @@ class AllowedModels:
     def name(self, model: str, quantization: str) -> str:
         if model not in self.models:
             raise _refusal(model)
-        if quantization not in ("", *QUANTIZATIONS):
-            raise InputError(f"There is no quantization {quantization!r}. Use {' or '.join(QUANTIZATIONS)}, or none.")
-        return f"{model}:{quantization}" if quantization else model
+        return f"{model}:{quantization}" if bits_of(quantization) else model
 
     @property
     def couplings(self) -> list[str]:
@@ -39,11 +37,9 @@ class AllowedModels:
         """The tokens of a trace's model, if it may be loaded."""
         from cftokens.api._session import session
 
-        return (
-            session.pool.table(trace.model, self._load)[1]
-            if any(self._is(one, trace.model) for one in self._named)
-            else None
-        )
+        if not any(self._is(name, trace.model) for name in self._named):
+            return None
+        return session.pool.table(trace.model, self._load)[1]
 
     def check(self, trace: Trace) -> None:
         """Branching from a trace can load its model, its draft and those of its origin."""
@@ -66,6 +62,13 @@ def split(model: str) -> tuple[str, str]:
     """A model's name without its quantization, and that quantization or the empty string."""
     found = _QUANTIZATION.search(model)
     return _QUANTIZATION.sub("", model), found[1] if found else ""
+
+
+def bits_of(quantization: str) -> int:
+    """0 for the empty string, which stands for no quantization."""
+    if quantization not in ("", *QUANTIZATIONS):
+        raise InputError(f"There is no quantization {quantization!r}. Use {' or '.join(QUANTIZATIONS)}, or none.")
+    return int(quantization.removesuffix("bit") or 0)
 
 
 def _refusal(model: str) -> InputError:

@@ -16,9 +16,11 @@ from fastapi.responses import FileResponse, Response, StreamingResponse
 from cftokens.core import home
 from cftokens.core.comparison import Comparison
 from cftokens.core.errors import Error
-from cftokens.explore import tree
+from cftokens.core.listing import Listed
+from cftokens.core.trace import Trace
+from cftokens.explore import explaining, tree
 from cftokens.explore.allowed_models import AllowedModels, split
-from cftokens.explore.branching import BranchRequest, Question, explain, grow
+from cftokens.explore.branching import PROMPT_SHOWN, BranchRequest, grow
 from cftokens.explore.choices import choice_at
 from cftokens.explore.guard import Guard, failure
 from cftokens.explore.jobs import Event, Jobs, Work
@@ -52,18 +54,18 @@ class ExplorerServer(uvicorn.Server):
 
 @routes.get("/api/branches")
 def list_branches(request: Request) -> dict[str, Any]:
-    branches = [
-        {
-            "id": id,
-            "parent": branch.parent,
-            "label": branch.label,
-            "excerpt": branch.excerpt,
-            "interrupted": branch.interrupted,
-        }
-        for id, branch in tree.branches().items()
-    ]
+    known = tree.branches()
+    branches = [_listed(id, branch, known) for id, branch in known.items()]
     allowed = request.app.state.allowed
     return {"models": list(allowed.models.items()), "couplings": allowed.couplings, "branches": branches}
+
+
+def _listed(id: str, branch: tree.Branch, known: dict[str, tree.Branch]) -> dict[str, Any]:
+    entry = {"id": id} | {name: getattr(branch, name) for name in ("parent", "label", "excerpt", "interrupted")}
+    if branch.parent and branch.parent not in known and (own := Listed.of(tree.trace_path(id))):
+        # Its label and its excerpt speak of a parent that is gone.
+        entry["orphan"] = {"prompt": own.prompt[:PROMPT_SHOWN], "excerpt": own.text[:PROMPT_SHOWN]}
+    return entry
 
 
 @routes.get("/api/traces")
@@ -84,8 +86,8 @@ def delete_branch(id: str) -> None:
 
 
 @routes.post("/api/branches/{id}/explanation")
-def explain_branch(id: str, question: Question, request: Request) -> Response:
-    return _streamed(request, functools.partial(explain, id, question, request.app.state.allowed))
+def explain_branch(id: str, question: explaining.Question, request: Request) -> Response:
+    return _streamed(request, functools.partial(explaining.explain, id, question, request.app.state.allowed))
 
 
 @routes.post("/api/branches")
@@ -97,17 +99,26 @@ def grow_branch(asked: BranchRequest, request: Request) -> Response:
 def show_branch(id: str, request: Request) -> dict[str, Any]:
     """The branch beside its parent, and the settings that made it."""
     request.app.state.sources.open(tree.trace_path(id).stem, request.app.state.allowed)  # any stored trace will do
-    trace, parent = tree.trace(id), tree.branch(id).parent
-    model, quantization = split(trace.model.unsteered_label)
-    settings = {name: getattr(trace.settings, name) for name in ("temperature", "coupling", "max_new_tokens")}
-    settings |= {"prompt": trace.prompt.question, "system": trace.prompt.system or "", "prefill": trace.prompt.prefill}
-    settings |= {"model": model, "quantization": quantization}
-    more = {"conversation": len(trace.prompt.changed(system="").messages) > 1 or bool(trace.prompt.tools)}
-    if parent:
+    trace, branch = tree.trace(id), tree.branch(id)
+    view = {"shown": [id], "html": render("trace.html", results=[trace], folds=True)}
+    if branch.parent:
         with contextlib.suppress(tree.Missing):
-            html = render("comparison.html", results=[Comparison(tree.trace(parent), trace)], folds=True)
-            return {"shown": [parent, id], "html": html, "settings": settings} | more
-    return {"shown": [id], "html": render("trace.html", results=[trace], folds=True), "settings": settings} | more
+            comparison = Comparison(tree.trace(branch.parent), trace)
+            view = {"shown": [branch.parent, id], "html": render("comparison.html", results=[comparison], folds=True)}
+    return view | {
+        "settings": _form_values(trace),
+        "conversation": len(trace.prompt.changed(system="").messages) > 1 or bool(trace.prompt.tools),
+        "constrained": trace.settings.constraint is not None,
+        "source": branch.source,
+        "explanation": explaining.shown(branch.explained, trace) if branch.explained else None,
+    }
+
+
+def _form_values(trace: Trace) -> dict[str, Any]:
+    model, quantization = split(trace.model.unsteered_label)
+    values = {name: getattr(trace.settings, name) for name in ("temperature", "coupling", "max_new_tokens")}
+    values |= {"prompt": trace.prompt.question, "system": trace.prompt.system or "", "prefill": trace.prompt.prefill}
+    return values | {"model": model, "quantization": quantization}
 
 
 @routes.get("/api/branches/{id}/steps/{number}")

@@ -1,24 +1,23 @@
 """From what the page asks for to a stored branch."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
 from pydantic import BaseModel
 
 import cftokens
-from cftokens.core.changes import changes_of, quoted
 from cftokens.core.comparison import Comparison
 from cftokens.core.errors import InputError, Interrupted
 from cftokens.core.trace import Trace
 from cftokens.explore import tree
-from cftokens.explore.allowed_models import AllowedModels
-from cftokens.report.html import render
+from cftokens.explore.allowed_models import AllowedModels, bits_of
 from cftokens.report.layout import excerpt
-from cftokens.scoring.scorers import BUILT_IN, is_built_in
 from cftokens.vocabulary.chat_template import strips_space
 
-_SETTINGS = {"seed", "temperature", "coupling", "max_new_tokens", "system", "prefill"}
-_PROMPT_SHOWN = 120
+_SETTINGS = {"seed", "temperature", "coupling", "max_new_tokens"}
+_LINE_END = re.compile(r"\r\n|\r|\n")
+PROMPT_SHOWN = 120
 
 
 class Replacement(BaseModel, extra="forbid"):
@@ -37,35 +36,23 @@ class BranchRequest(BaseModel, extra="forbid"):
     #: For a root: a text that the model is supposed to have written.
     observed: str | None = None
     edit: Replacement | None = None
+    #: Another kind of edit: a step, and the id of the token to put there.
+    token: tuple[int, int] | None = None
+    #: For a branch: drop the parent's constraint.
+    unconstrained: bool = False
     model: str | None = None
-    quantization: str = ""
+    quantization: str | None = None
     seed: int | None = None
     temperature: float | None = None
     coupling: str | None = None
     max_new_tokens: int | None = None
 
 
-class Question(BaseModel, extra="forbid"):
-    scorer: str
-    answer: str = ""
-
-
-def explain(id: str, question: Question, allowed: AllowedModels, on_text: Callable[[str], None]) -> dict[str, str]:
-    """Only by a built-in scorer: a page must not make the server import a file."""
-    if not is_built_in(question.scorer):
-        raise InputError(f"The explorer has these scorers: {BUILT_IN.removesuffix(' or ')}. Choose one.")
-    allowed.check(trace := tree.trace(id))
-    options = {"scorer": question.scorer, "answer": question.answer or None, **allowed.options}
-    try:
-        result = cftokens.explain(trace, progress=lambda *_: on_text(""), **options)
-    except Interrupted as interrupted:
-        result = interrupted.result
-    return {"html": render("explanation.html", results=[result])}
-
-
 def grow(asked: BranchRequest, allowed: AllowedModels, on_text: Callable[[str], None]) -> dict[str, str]:
     """Generate and store a branch. A cancelled one keeps its text so far."""
-    model = None if asked.model is None else allowed.name(asked.model, asked.quantization)
+    if existing := _opened_before(asked):
+        return {"branch": existing}
+    model = None if asked.model is None else allowed.name(asked.model, asked.quantization or "")
     options = {**asked.model_dump(include=_SETTINGS, exclude_none=True), **allowed.options, "on_text": on_text}
     parent = None if asked.parent is None else tree.trace(asked.parent)
     if parent:
@@ -77,9 +64,20 @@ def grow(asked: BranchRequest, allowed: AllowedModels, on_text: Callable[[str], 
     return {"branch": tree.add(trace, describe(trace, allowed, parent, asked))}
 
 
+def _opened_before(asked: BranchRequest) -> str | None:
+    """A rival of Explain stands for one branch, however often it is clicked."""
+    if not asked.token:
+        return None
+    for id, branch in tree.branches().items():
+        if (branch.parent, branch.token) == (asked.parent, asked.token) and not branch.interrupted:
+            return id
+    return None
+
+
 def _root(asked: BranchRequest, model: str | None, options: dict[str, Any]) -> Trace:
-    if asked.prompt is None or model is None or asked.edit:
+    if asked.prompt is None or model is None or asked.edit or asked.token:
         raise InputError("A new tree takes a prompt and a model, and no edit. Give both, or name a parent.")
+    options |= {"system": asked.system, "prefill": asked.prefill}
     if asked.observed:
         del options["on_text"]
         return cftokens.observe(asked.prompt, asked.observed, model, **options)
@@ -87,36 +85,55 @@ def _root(asked: BranchRequest, model: str | None, options: dict[str, Any]) -> T
 
 
 def _branch(parent: Trace, asked: BranchRequest, model: str | None, options: dict[str, Any]) -> Trace:
-    if edit := asked.edit:
-        options = {**options, "replace": (edit.old, edit.new), "replace_at": edit.at}
     if asked.observed:
         raise InputError("An observed text begins a tree of its own. Choose New prompt.")
+    if asked.edit:
+        options |= {"replace": (asked.edit.old, asked.edit.new), "replace_at": asked.edit.at}
+    if asked.token:
+        options["replace_token"] = asked.token
+    if asked.unconstrained:
+        options["pattern"] = ""  # an empty constraint replaces one of any kind
     if model == parent.model.unsteered_label:  # it keeps the parent's arithmetic and steering
         model = None
-    prompt = None if asked.prompt == parent.prompt.question else asked.prompt
-    return cftokens.counterfactual(parent, model, prompt=prompt, **options).counterfactual
+    elif model is None and asked.quantization is not None:
+        options["quantize"] = bits_of(asked.quantization)
+
+    before = {"prompt": parent.prompt.question, "system": parent.prompt.system or "", "prefill": parent.prompt.prefill}
+    for name, original in before.items():
+        options[name] = _changed_text(getattr(asked, name), original)
+    return cftokens.counterfactual(parent, model, **options).counterfactual
+
+
+def _changed_text(typed: str | None, original: str) -> str | None:
+    """None if the user left it alone. A browser's text field turns every line end into \\n, so that is no change."""
+    if typed is None or typed in (original, _LINE_END.sub("\n", original)):
+        return None
+    if set(_LINE_END.findall(original)) == {"\r\n"}:
+        return _LINE_END.sub("\r\n", typed)
+    return typed
 
 
 def describe(
     trace: Trace, allowed: AllowedModels, parent: Trace | None = None, asked: BranchRequest | None = None
 ) -> tree.Branch:
-    table, rivals = allowed.table(trace), {rival.token_id: rival.text for step in trace.steps for rival in step.rivals}
+    table = allowed.table(trace)
+    rivals = {rival.token_id: rival.text for step in trace.steps for rival in step.rivals}
+    not_text = [token for token, label in rivals.items() if table and table.pieces.get(token) != label.encode()]
     return tree.Branch(
         parent=asked.parent if asked else None,
-        label=_label(trace, parent, asked.edit if asked else None),
+        label=_label(trace, parent),
         excerpt=excerpt(trace, parent),
-        not_text=sorted(
-            token for token, label in rivals.items() if table and table.pieces.get(token) != label.encode()
-        ),
+        not_text=sorted(not_text),
         strips_space=bool(table and strips_space(table, trace.prompt)),
         interrupted=trace.finish_reason == "interrupted",
+        token=asked.token if asked else None,
     )
 
 
-def _label(trace: Trace, parent: Trace | None, edit: Replacement | None) -> str:
+def _label(trace: Trace, parent: Trace | None) -> str:
     if not parent:
-        return trace.prompt.question.strip()[:_PROMPT_SHOWN] or "An empty prompt"
-    if edit:
-        return f"{quoted(edit.old)} → {quoted(edit.new[:_PROMPT_SHOWN])}"
-    changes = ["fresh noise" if change.startswith("seed ") else change for change in changes_of(parent, trace)]
-    return "; ".join(changes) or ("goes on" if Comparison(parent, trace).goes_on else "no change")
+        return trace.prompt.question.strip()[:PROMPT_SHOWN] or "An empty prompt"
+    changes = [f"fresh noise (seed {trace.seed})" if one.startswith("seed ") else one for one in trace.changes]
+    if changes:
+        return "; ".join(changes)
+    return "goes on" if Comparison(parent, trace).goes_on else "no change"

@@ -6,15 +6,16 @@ import threading
 import uuid
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 from cftokens.core.errors import Error, brief
 from cftokens.core.replies import Thought
 from cftokens.explore.messages import in_the_pages_words
 
-#: Takes a listener for text, and returns what the last event says: the `branch` that it made, or some `html`.
-Work = Callable[[Callable[[str], None]], dict[str, str]]
 #: Its type is accepted or waiting, then started, then text many times, and at last done, cancelled or error.
-Event = dict[str, str]
+Event = dict[str, Any]
+#: Takes a listener for text, and returns what the last event says: the `branch` that it made, or some `html`.
+Work = Callable[[Callable[[str], None]], Event]
 
 
 class Job:
@@ -65,7 +66,8 @@ class Jobs:
 
     async def run(self, work: Work) -> AsyncIterator[Event]:
         """The events of a new job. Only its owner learns its id, and it is cancelled if its owner goes away."""
-        id, behind_another = uuid.uuid4().hex, any(not job.future.done() for job in list(self._unfinished.values()))
+        id = uuid.uuid4().hex
+        behind_another = any(not job.future.done() for job in list(self._unfinished.values()))
         job = self._unfinished[id] = Job(work, self._executor)
         job.future.add_done_callback(lambda _: self._unfinished.pop(id))
         try:

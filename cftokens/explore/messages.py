@@ -14,6 +14,7 @@ _FIELDS = {
     "answer-column": "Right answer",
     "scorer": "Scorer",
     "replace": "Your own text",
+    "quantize": "Quantization",
 }
 _ADVICE = {
     ", or loosen --top-k, --top-p or --min-p": "",
@@ -27,4 +28,6 @@ def in_the_pages_words(error: Exception) -> str:
     message = str(error)
     for ours, theirs in _ADVICE.items():
         message = message.replace(ours, theirs)
+    message = re.sub(r"drop the constraint with --to-[a-z-]+ ''", "branch with “Drop the constraint” first", message)
+    message = re.sub(r"fit --(schema|pattern|one-of)", "fit the constraint", message)
     return re.sub(r"--([a-z-]+)", lambda flag: f"“{_FIELDS[flag[1]]}”" if flag[1] in _FIELDS else flag[0], message)

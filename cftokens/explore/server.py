@@ -16,11 +16,15 @@ def serve(models: list[str], port: int, traces: Sequence[str] = (), **options: A
     from cftokens.explore.sources import Sources
 
     sources = Sources(traces)
-    allowed = AllowedModels(
-        models or [trace.model.unsteered_label for trace in sources.firsts if not trace.model.in_memory], options
-    )
-    server, opened = ExplorerServer(allowed, sources), [sources.open(name, allowed) for name in sources.named]
+    own_models = [trace.model.unsteered_label for trace in sources.firsts if not trace.model.in_memory]
+    allowed = AllowedModels(models or own_models, options)
+    server = ExplorerServer(allowed, sources)
+    opened = [sources.open(name, allowed) for name in sources.named]
     with listen(port) as listener:
-        address = f"http://{LOOPBACK}:{listener.getsockname()[1]}" + "".join(f"/#{id}" for id in opened[:1])
+        address = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
+        if opened:
+            address += f"/#{opened[0]}"
+        elif traces:
+            address += "/?open"  # the page begins with the list of their rows and calls
         print(f"The explorer is at {address} (Ctrl-C stops it)", file=sys.stderr, flush=True)
         server.run([listener])

@@ -1,6 +1,8 @@
 """What the explorer can open: the stored traces, and the files that were named at its start."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 
 import cftokens
@@ -22,7 +24,6 @@ class Sources:
         #: The single traces among them.
         self.named = [name for name in names if name not in self._runs]
         self.firsts: list[Trace] = [*map(as_trace, self.named), *(next(read_run(run)) for run in self._runs)]
-        self._opened: dict[str, str] = {}
 
     def search(self, words: str) -> list[Listed]:
         """One more than is listed, if there are more."""
@@ -30,21 +31,14 @@ class Sources:
         return rows + cftokens.traces(words, LISTED + 1)
 
     def open(self, name: str, allowed: AllowedModels) -> str:
-        """The id of the branch that a trace is, or now becomes. A row of a run is copied."""
+        """The id of the branch that a trace is, or now becomes."""
+        id, source = name, ""
         if name in self.named or any(name.startswith(f"{run}#") for run in self._runs):
-            path = None if "#" in name else home.locate(name)
-            if not (path and path.resolve().parent == home.folder().resolve()):
-                return self._copied(name, allowed)
-            name = path.stem
-        if not tree.has(name):
-            tree.link(name, describe(tree.trace(name), allowed))
-        return name
-
-    def _copied(self, name: str, allowed: AllowedModels) -> str:
-        if self._opened.get(name) not in tree.branches():
-            trace = as_trace(name)
-            self._opened[name] = tree.add(trace, describe(trace, allowed))
-        return self._opened[name]
+            id = _stored(as_trace(name))
+            source = f"Opened from {name}."
+        if not tree.has(id):
+            tree.link(id, replace(describe(tree.trace(id), allowed), source=source))
+        return id
 
     def _rows(self) -> Iterator[Listed]:
         for run in self._runs:
@@ -54,3 +48,15 @@ class Sources:
                         yield Listed.of_data(row, f"{run}#{row['id']}/{row['sample']}", "", run)
                     except (LookupError, TypeError):
                         raise InputError(f"{run} has a line that is no row of a run. Remove it.") from None
+
+
+def _stored(trace: Trace) -> str:
+    """The id of this trace in the runs folder. It is copied there unless it is there already."""
+    for listed in cftokens.traces():
+        if (listed.text, listed.model) == (trace.text, trace.model.label):
+            with contextlib.suppress(InputError):  # a damaged one is no copy
+                if Trace.load(listed.path).to_dict() == trace.to_dict():
+                    return listed.id
+    path = home.new_path()
+    trace.save(path)
+    return path.stem

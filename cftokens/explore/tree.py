@@ -4,6 +4,7 @@ import contextlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import orjson
@@ -21,6 +22,15 @@ class Missing(InputError):
 
 
 @dataclass(frozen=True)
+class Explained:
+    """What Explain last found for a branch."""
+
+    #: An `Explanation`, as --json prints it.
+    result: dict[str, Any]
+    cancelled: bool
+
+
+@dataclass(frozen=True)
 class Branch:
     parent: str | None
     #: A root's prompt, or what a branch changed.
@@ -33,6 +43,11 @@ class Branch:
     #: Whether the space before the first word is the tokenizer's.
     strips_space: bool
     interrupted: bool = False
+    #: Of a branch that a rival of Explain opened: the parent's step, and the id of the token that was put there.
+    token: tuple[int, int] | None = None
+    #: Of a root that was opened from a file: a sentence that says which.
+    source: str = ""
+    explained: Explained | None = None
 
 
 def add(trace: Trace, branch: Branch) -> str:

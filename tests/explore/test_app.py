@@ -6,6 +6,8 @@ from dataclasses import replace
 
 import httpx
 import pytest
+import steering_files
+import torch
 
 import cftokens
 from cftokens.core import home
@@ -107,6 +109,17 @@ def test_a_branch_is_the_counterfactual_of_its_parent(client, change):
 def test_a_named_model_can_be_quantized(client, folders):
     branch = client.grow(parent=client.grow(), model=folders["a"], quantization="4bit")
     assert tree.trace(branch).model.quantization == "4bit"
+
+
+def test_a_branch_keeps_its_parents_steering(client, folders):
+    file = steering_files.save("calm.safetensors", {0: torch.ones(64)})
+    path = home.new_path()
+    cftokens.generate("Hi", folders["a"], steer=file, max_new_tokens=4).save(path)
+    assert client.get(f"/api/branches/{path.stem}").json()["settings"]["model"] == folders["a"]
+    same = tree.trace(client.grow(parent=path.stem))
+    quantized = tree.trace(client.grow(parent=path.stem, quantization="8bit"))
+    assert same.model == tree.trace(path.stem).model
+    assert (quantized.model.quantization, quantized.model.steering) == ("8bit", same.model.steering)
 
 
 @pytest.mark.parametrize("name", ["a", "c"])

@@ -1,7 +1,9 @@
 import re
+import threading
 
 import pytest
 from explore.test_app import holding, running
+from page_checks import HEBREW, check_screen
 from playwright.sync_api import expect
 from report.test_html import MARKUP, written
 
@@ -191,8 +193,8 @@ def test_a_system_prompt_a_prefill_and_an_observed_text_and_explain(explorer):
     assert label.evaluate("one => one.scrollWidth <= one.clientWidth")
     explorer.get_by_label("Scorer").select_option("length")
     press(explorer, "Explain")
-    expect(explorer.locator("#view")).to_contain_text("Other tokens were tried")
-    assert explorer.locator("#view .text :is(.effect3, .effect-3)").count()
+    expect(explorer.locator("#explanation")).to_contain_text("Other tokens were tried")
+    assert explorer.locator("#explanation .text :is(.effect3, .effect-3)").count()
 
 
 def test_stored_traces_and_rows_open_and_scroll_into_view(page, folders, model):
@@ -215,3 +217,171 @@ def test_stored_traces_and_rows_open_and_scroll_into_view(page, folders, model):
         press(page, "Fresh noise")
         settled(page, 33)
         expect(page.locator("#view .world").last).to_be_in_viewport()
+
+
+def stored(trace):
+    """The id under which the command line would have kept a trace."""
+    path = home.new_path()
+    trace.save(path)
+    return path.stem
+
+
+def visit(page, id):
+    page.evaluate("id => { location.hash = id }", id)
+    expect(page.locator("#tree [aria-current]")).to_have_attribute("href", f"#{id}")
+
+
+def explain_length(page):
+    page.get_by_label("Scorer").select_option("length")
+    press(page, "Explain")
+    expect(page.locator("#explanation .lead")).to_be_visible()
+
+
+def test_an_observed_text_with_no_change_only_goes_on(explorer, model):
+    visit(explorer, stored(cftokens.observe("Hi", "Lyra met", model, max_new_tokens=12)))
+    press(explorer, "Branch with these settings")
+    observed, longer = settled(explorer, 2)
+    expect(explorer.locator("#view .lead")).to_contain_text("Nothing differs within the observed text")
+    assert "length limit" not in explorer.locator("#view .first footer").inner_text()
+    assert "edit distance" not in explorer.locator("#view").inner_text() and not explorer.locator(".fork").count()
+    continuation = "".join(explorer.locator(".text .continued").all_text_contents())
+    assert continuation.split() and "".join(longer.removeprefix(observed).split()) == "".join(continuation.split())
+
+
+def test_an_edit_a_question_and_its_result_outlast_reload_and_back_and_a_rival_opens(explorer):
+    start(explorer)
+    settled(explorer, 1)
+    explorer.locator("#view .tok").nth(2).click()
+    explorer.get_by_label("Your own text").fill("mine")
+    explorer.reload()
+    expect(explorer.get_by_label("Your own text")).to_have_value("mine")
+    press(explorer, "Close")
+    explorer.get_by_label("Right answer").fill("118")
+    explorer.reload()
+    expect(explorer.get_by_label("Right answer")).to_have_value("118")
+    expect(explorer.locator("#rivals")).to_be_hidden()
+
+    explorer.get_by_label("Right answer").fill("")
+    explain_length(explorer)
+    result = explorer.locator("#explanation .lead").inner_text()
+    for leave in (explorer.go_back, explorer.reload):
+        leave()
+        expect(explorer.locator("#explanation .lead")).to_have_text(result)
+        expect(explorer.get_by_label("Scorer")).to_have_value("length")
+
+    promised = explorer.locator("#explanation details .line").first.text_content()
+    for _ in range(2):  # the second time, the branch is there already
+        explorer.locator("[data-rival]").first.press("Enter")
+        expect(explorer.locator("#view .text")).to_have_count(2)
+        assert settled(explorer, 2)[1] == promised
+        explorer.go_back()
+        expect(explorer.locator("#explanation .lead")).to_have_text(result)
+    check_screen(explorer)
+
+
+def test_a_cancelled_explain_says_so_and_a_second_enter_does_not_cancel(explorer, monkeypatch):
+    explain, released = cftokens.explain, threading.Event()
+
+    def held(trace, progress, **options):
+        def hold(*counts):
+            while not released.wait(0.02):
+                progress(*counts)
+
+        return explain(trace, progress=hold, **options)
+
+    monkeypatch.setattr(cftokens, "explain", held)
+    start(explorer)
+    settled(explorer, 1)
+    explorer.get_by_label("Scorer").select_option("length")
+    explorer.get_by_role("button", name="Explain").press("Enter")
+    expect(explorer.get_by_role("status")).to_have_text("Trying other tokens…")
+    explorer.keyboard.press("Enter")
+    assert explorer.get_by_role("status").inner_text() == "Trying other tokens…"
+    explorer.keyboard.press("Tab")
+    explorer.keyboard.press("Enter")
+    expect(explorer.get_by_role("status")).to_have_text("Explain was cancelled.")
+    expect(explorer.locator("#explanation")).to_contain_text("Explain was cancelled.")
+
+
+def test_a_row_or_a_file_that_is_opened_again_after_a_restart_is_not_duplicated(page, folders, model):
+    cftokens.run(["Hi"], model, output="r.jsonl", max_new_tokens=3)
+    cftokens.generate("Ho", model, max_new_tokens=3).save("t.json")
+    for _ in range(2):
+        with running(folders["a"], traces=["r.jsonl", "t.json"]) as address:
+            page.goto(f"{address}/?open")
+            page.locator("#traces li button", has_text="r.jsonl#0/0").click()
+            expect(page.locator("#source")).to_have_text("Opened from r.jsonl#0/0.")
+            assert page.request.post(f"{address}/api/traces?name=t.json").ok
+        assert len(tree.branches()) == len(cftokens.traces()) == 2
+
+
+def test_a_new_prompt_is_clean_and_a_branch_shows_what_it_was_made_with(explorer, model):
+    made = {"prefill": "So", "top_k": 7, "presence_penalty": 0.5, "temperature": 1.3, "max_new_tokens": 5}
+    id = stored(cftokens.generate("The real prompt", model, **made))
+    explorer.get_by_text("More of the conversation").click()
+    explorer.get_by_label("Observed").fill(" Lyra met")
+    start(explorer)
+    settled(explorer, 1)
+    visit(explorer, id)
+    explorer.get_by_label("Prompt", exact=True).fill("A draft")
+    explorer.get_by_label("Prefill").fill("")
+    explorer.reload()
+    expect(explorer.get_by_label("Prompt", exact=True)).to_have_value("A draft")
+    expect(explorer.locator("#unsent")).to_be_visible()
+    assert explorer.locator("#view .prompt dd:visible").all_inner_texts() == ["The real prompt", "So"]
+    expect(explorer.locator("#view header")).to_contain_text("top k 7 · presence penalty 0.5")
+    press(explorer, "Discard")
+    expect(explorer.get_by_label("Prefill")).to_have_value("So")
+
+    explorer.get_by_role("link", name="New prompt").click()
+    expect(explorer.locator("#welcome")).to_be_visible()
+    clean = {"Observed": "", "Prefill": "", "Temperature": "0.7", "Max tokens": "128"}
+    assert {label: explorer.get_by_label(label).input_value() for label in clean} == clean
+    expect(explorer.get_by_label("Prompt", exact=True)).to_be_empty()
+
+
+def test_a_branch_keeps_the_line_ends_of_its_prompt(explorer, model):
+    root = cftokens.generate("One\r\nTwo", model, system="A\r\nB\rC", max_new_tokens=4)
+    visit(explorer, stored(root))
+    press(explorer, "Branch with these settings")
+    settled(explorer, 2)
+    assert cftokens.Trace.load("last").prompt == root.prompt
+    expect(explorer.locator("#tree [aria-current]")).to_contain_text("no change")
+    explorer.get_by_label("Prompt", exact=True).fill("One\nThree")
+    press(explorer, "Branch with these settings")
+    settled(explorer, 3)
+    assert cftokens.Trace.load("last").prompt.question == "One\r\nThree"
+
+
+def test_the_children_of_deleted_parents_can_be_told_apart(explorer, model):
+    explorer.on("dialog", lambda dialog: dialog.accept())
+    for count, prompt in enumerate(("About the sea", HEBREW), 1):
+        root = stored(cftokens.generate(prompt, model, max_new_tokens=4))
+        visit(explorer, root)
+        press(explorer, "Branch with these settings")
+        settled(explorer, count + 1)
+        visit(explorer, root)
+        press(explorer, "Delete")
+        expect(explorer.locator("#tree a")).to_have_count(count)
+    expect(explorer.locator("#tree a")).to_contain_text([HEBREW, "About the sea"])
+    expect(explorer.locator("#tree a").first).to_contain_text("Its parent was deleted. Change: no change")
+    check_screen(explorer)
+
+
+def test_a_servers_trace_keeps_its_constraint_until_it_is_dropped(explorer, model):
+    (path,) = home.served_paths(1)
+    cftokens.generate("Hi", model, one_of=["yes", "no"], max_new_tokens=8).save(path)
+    press(explorer, "Open a trace")
+    explorer.locator("#traces li button", has_text=path.stem).click()
+    settled(explorer, 1)
+    press(explorer, "Fresh noise")
+    assert settled(explorer, 2)[1] in ("yes", "no")
+
+    explorer.locator("#view .tok").first.click()
+    explorer.get_by_label("Your own text").fill("maybe")
+    explorer.keyboard.press("Enter")
+    expect(explorer.get_by_role("alert")).to_contain_text("branch with “Drop the constraint” first")
+    visit(explorer, path.stem)
+    explorer.get_by_label("Drop the constraint").check()
+    press(explorer, "Branch with these settings")
+    assert settled(explorer, 3)[1] == cftokens.generate("Hi", model, max_new_tokens=8).text

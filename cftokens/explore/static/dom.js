@@ -8,6 +8,10 @@ export function element(tag, properties, ...children) {
   return made;
 }
 
+export function say(status) {
+  $("#status").textContent = status;
+}
+
 // Wraps what a user sets off, so that its failure appears in the page.
 export function reporting(action) {
   return async (event) => {

@@ -1,204 +1,151 @@
 // The page. The selected branch is in the address, so every tab has its own and Back walks the history.
 
 import * as api from "./api.js";
-import { $, element, reporting } from "./dom.js";
-import { chooseEdit } from "./rivals.js";
-import "./traces.js";
+import { $, reporting, say } from "./dom.js";
+import { recall, remember } from "./drafts.js";
+import { forgetDraft, offer, order, showForm } from "./form.js";
+import * as jobs from "./jobs.js";
+import { chooseEdit, unfinishedEdit } from "./rivals.js";
+import { browse } from "./traces.js";
 import { drawTree } from "./tree.js";
 
-const form = $("#order");
 const selected = () => location.hash.slice(1);
-const isBusy = () => document.body.classList.contains("busy");
+const questionKey = () => `question ${shown.at(-1)}`;
 
-let namedQuantizations = new Map();
 let shown = []; // the branches in view, left to right
-let job = null;
 let hasMovedOn = false; // since the job began
-
-// What was typed and not yet sent stays with its branch, or with the new prompt.
-const draftKey = () => `draft ${shown.at(-1) ?? ""}`;
-const draft = () => JSON.parse(sessionStorage.getItem(draftKey())) ?? {};
-
-function say(status) {
-  $("#status").textContent = status;
-}
-
-function offer(models, couplings) {
-  namedQuantizations = new Map(models);
-  form.elements.model.replaceChildren(...models.map(([name]) => new Option(name, name)));
-  form.elements.coupling.replaceChildren(...couplings.map((name) => new Option(name, name)));
-  useNamedQuantization();
-}
-
-function useNamedQuantization() {
-  form.elements.quantization.value = namedQuantizations.get(form.elements.model.value);
-}
-
-function fillForm(settings) {
-  for (const [name, value] of Object.entries(settings)) form.elements[name].value = value;
-  for (const list of form.querySelectorAll("select")) list.selectedIndex = Math.max(list.selectedIndex, 0);
-  $("#more").open ||= [...$("#more").querySelectorAll("textarea")].some((field) => field.value && !field.disabled);
-}
 
 function display(branch) {
   shown = branch?.shown ?? [];
   document.body.classList.toggle("branching", Boolean(branch));
-  document.body.classList.toggle("conversation", Boolean(branch?.conversation));
-  form.elements.seed.disabled = form.elements.observed.disabled = Boolean(branch);
+  showForm(branch);
   $("#view").innerHTML = branch?.html ?? "";
-  $("#submit").textContent = branch ? "Branch with these settings" : "Generate";
+  $("#source").textContent = branch?.source ?? "";
   $("#download").href = `/api/branches/${shown.at(-1)}/trace`;
-  say(branch ? "Click a token to see its rivals." : "");
-  fillForm({ ...branch?.settings, ...draft() });
+  say(branch ? "Click a token to change it." : "");
+
+  $("#explanation").innerHTML = branch?.explanation?.html ?? "";
+  $("#explain").reset();
+  for (const [name, value] of Object.entries({ ...branch?.explanation?.question, ...recall(questionKey()) })) {
+    $("#explain").elements[name].value = value;
+  }
 }
 
 async function showSelected() {
   const id = selected();
   const outcome = id ? await api.get(`branches/${encodeURIComponent(id)}`).catch((error) => error) : null;
-  const { models, couplings, branches } = await api.get("branches");
+  const { branches, ...choices } = await api.get("branches");
   if (id !== selected()) return; // the user has moved on
-  const isFirst = !namedQuantizations.size;
-  if (isFirst) offer(models, couplings);
+  offer(choices);
   drawTree(branches, id);
   display(outcome instanceof Error ? null : outcome);
   $("#error").hidden = true;
   if (outcome instanceof Error) throw outcome;
   if (id) ($("#view .world:last-child .fork") ?? $("#view .world"))?.scrollIntoView({ block: "nearest" });
-  else if (!isFirst || !form.elements.prompt.value) form.elements.prompt.select();
+  else $("#order").elements.prompt.focus();
+}
+
+async function start() {
+  await showSelected();
+  const edit = unfinishedEdit();
+  if (edit) await editStep(edit.branch, edit.step);
+  else if (location.search === "?open" && !selected()) await browse();
 }
 
 // Leaving a branch ends what was going on there. A generation keeps its text so far.
 async function navigate() {
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
-  if (!isBusy()) return showSelected();
+  if (!jobs.isBusy()) return showSelected();
   hasMovedOn = true;
-  await cancel();
+  await jobs.cancel();
 }
 
-function setBusy(busy) {
-  document.body.classList.toggle("busy", busy);
-  $("#fields").disabled = $("#branches").inert = busy;
-  $("#cancel").hidden = !busy;
-}
-
-function showLiveView(parent) {
-  const text = document.querySelectorAll("#view .text")[shown.indexOf(parent)]?.cloneNode(true);
-  text?.querySelectorAll("summary").forEach((label) => label.remove());
-  $("#original").hidden = !parent;
-  $("#original .line").textContent = text?.textContent;
-  $("#arriving").classList.toggle("second", Boolean(parent));
-  $("#arriving .role").textContent = parent ? "Counterfactual" : "Factual";
-  $("#arriving .line").textContent = "";
-  $("#live").hidden = false;
-}
-
-// New text is followed for as long as the reader has not scrolled away from its end.
-function append({ text, part }) {
-  const line = $("#arriving .line");
-  const follows = !line.hasChildNodes() || line.lastChild.getBoundingClientRect().bottom <= innerHeight + 40;
-  line.append(element("span", { className: part ? "thinking" : "" }, text));
-  if (follows) line.lastChild.scrollIntoView({ block: "nearest" });
-}
-
-// Shows a job as it goes. Resolves to its last event, or to null if it was cancelled before it had anything.
-async function follow(events, doing) {
-  for await (const event of events) {
-    job = event.job ?? job;
-    if (event.job && hasMovedOn) await cancel();
-    if (event.type === "waiting") say("Waiting for another generation to finish…");
-    if (event.type === "started") say("Preparing the model…");
-    if (event.type === "text" && $("#status").textContent.startsWith("Preparing")) say(doing);
-    if (event.type === "text" && event.text) append(event);
-    if (event.type === "done") return event;
-    if (event.type === "cancelled") return null;
-    if (event.type === "error") throw new Error(event.message);
-  }
-}
-
-// `finish` takes the job's last event, unless the user has gone elsewhere.
-async function work(path, order, doing, finish) {
-  let done = null;
-  $("#error").hidden = true;
+// `finish` takes the job's last event, unless the user has gone elsewhere. `next` finds what gets the focus then.
+async function work(path, asked, doing, finish, next) {
   hasMovedOn = false;
-  setBusy(true);
-  $("#cancel").focus({ preventScroll: true });
   try {
-    done = await follow(api.job(path, order), doing);
-    if (done && !hasMovedOn) await finish(done);
+    await jobs.run(path, asked, doing, (done) => hasMovedOn || finish(done));
   } finally {
-    job = null;
-    setBusy(false);
-    $("#live").hidden = true;
-    if (!done) say("Nothing was stored.");
-    const token = done && !hasMovedOn && $('#view .world:last-child [tabindex="0"]');
-    (token || $("#submit")).focus({ preventScroll: !token });
     if (hasMovedOn) await showSelected();
+    else next().focus();
   }
 }
 
-async function grow(order) {
-  if (isBusy()) return;
-  showLiveView(order.parent);
-  await work("branches", order, "Generating…", async ({ branch }) => {
-    if (!order.edit) sessionStorage.removeItem(draftKey());
-    history.pushState(null, "", `#${branch}`);
+async function grow(asked) {
+  if (jobs.isBusy()) return;
+  let isStored = false;
+  const finish = async (done) => {
+    if (!done) return say("Cancelled. Nothing was stored.");
+    isStored = true;
+    if (!asked.edit && !asked.token) forgetDraft();
+    history.pushState(null, "", `/#${done.branch}`);
     await showSelected();
-  });
+  };
+  const next = () => (isStored && $('#view .world:last-child [tabindex="0"]')) || $("#submit");
+  jobs.showLiveView(document.querySelectorAll("#view .text")[shown.indexOf(asked.parent)]);
+  await work("branches", asked, "Generating…", finish, next);
 }
 
 async function submit(event) {
   event.preventDefault();
-  const order = { ...Object.fromEntries(new FormData(form)), parent: shown.at(-1) };
-  if (event.submitter === $("#fresh")) order.seed = crypto.getRandomValues(new Uint32Array(1))[0];
-  await grow(order);
+  const asked = order();
+  if (event.submitter === $("#fresh")) asked.seed = crypto.getRandomValues(new Uint32Array(1))[0];
+  await grow(asked);
 }
 
+// The server keeps the result with its branch, so it is there whenever the branch is shown.
 async function explain(event) {
   event.preventDefault();
+  if (jobs.isBusy()) return;
   const question = Object.fromEntries(new FormData(event.target));
-  await work(`branches/${shown.at(-1)}/explanation`, question, "Trying other tokens…", ({ html }) => {
-    shown = shown.slice(-1);
-    $("#view").innerHTML = html;
-    say("Click a token to see its rivals.");
-  });
+  let isStored = false;
+  const finish = (done) => {
+    if (!done) return say("Explain was cancelled before it began.");
+    isStored = true;
+    // The page jumps to the result. As after any jump, Back returns to where the reader was.
+    if (!history.state?.isExplanation) history.pushState({ isExplanation: true }, "");
+    $("#explanation").innerHTML = done.html;
+    say(done.cancelled ? "Explain was cancelled." : "Click a token to change it.");
+  };
+  const next = () => $(isStored ? "#explanation" : "#explain button");
+  await work(`branches/${shown.at(-1)}/explanation`, question, "Trying other tokens…", finish, next);
 }
 
-async function editToken(event) {
-  const chosen = event.type === "click" || event.key === "Enter" || event.key === " ";
-  if (!chosen || !event.target.matches(".tok")) return;
-  event.preventDefault();
-  const parent = event.target.closest(".second") ? shown[1] : shown[0];
-  const edit = await chooseEdit(parent, event.target.dataset.step);
+async function editStep(parent, step) {
+  const edit = await chooseEdit(parent, step);
   if (edit) await grow({ parent, edit });
+}
+
+async function chooseToken(event) {
+  const isChosen = event.type === "click" || event.key === "Enter" || event.key === " ";
+  if (!isChosen || !event.target.matches(".tok")) return;
+  event.preventDefault();
+  const isLeftText = event.target.closest("#view .world:first-child");
+  await editStep(isLeftText ? shown[0] : shown.at(-1), event.target.dataset.step);
+}
+
+async function openRival(event) {
+  const rival = event.target.closest("[data-rival]")?.dataset;
+  if (rival) await grow({ parent: shown.at(-1), token: [Number(rival.step), Number(rival.rival)] });
 }
 
 async function remove() {
   if (!confirm("Delete this branch and its trace? Its own branches stay.")) return;
   await api.remove(shown.at(-1));
-  history.replaceState(null, "", `#${shown.at(-2) ?? ""}`);
+  history.replaceState(null, "", `/#${shown.at(-2) ?? ""}`);
   await showSelected();
 }
 
-async function cancel() {
-  if (!job) return;
-  say("Cancelling…");
-  await api.cancel(job);
-}
-
-form.addEventListener("submit", reporting(submit));
-form.addEventListener("input", ({ target }) => {
-  if (target === form.elements.model) useNamedQuantization();
-  const also = target === form.elements.model ? { quantization: form.elements.quantization.value } : {};
-  sessionStorage.setItem(draftKey(), JSON.stringify({ ...draft(), [target.name]: target.value, ...also }));
-});
-form.addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
-});
+$("#order").addEventListener("submit", reporting(submit));
 $("#explain").addEventListener("submit", reporting(explain));
-$("#view").addEventListener("click", reporting(editToken));
-$("#view").addEventListener("keydown", reporting(editToken));
+$("#explain").addEventListener("input", ({ target }) => remember(questionKey(), { [target.name]: target.value }));
+for (const texts of [$("#view"), $("#explanation")]) {
+  texts.addEventListener("click", reporting(chooseToken));
+  texts.addEventListener("keydown", reporting(chooseToken));
+}
+$("#explanation").addEventListener("click", reporting(openRival));
 $("#delete").addEventListener("click", reporting(remove));
-$("#cancel").addEventListener("click", reporting(cancel));
-addEventListener("keydown", reporting((event) => event.key === "Escape" && cancel()));
+$("#cancel").addEventListener("click", reporting(jobs.cancel));
+addEventListener("keydown", reporting((event) => event.key === "Escape" && jobs.cancel()));
 addEventListener("hashchange", reporting(navigate));
-reporting(showSelected)();
+reporting(start)();

@@ -1,23 +1,35 @@
 // The dialog that offers a token's rivals.
 
 import { get } from "./api.js";
+import { forget, recall, remember } from "./drafts.js";
 
 const dialog = document.getElementById("rivals");
-const typed = new Map(); // by token, so that closing the dialog loses nothing
+const OPEN_DIALOG = "open dialog";
+
+// The branch and step whose dialog was open when the page was reloaded, if any.
+export function unfinishedEdit() {
+  const { address, ...place } = recall(OPEN_DIALOG);
+  forget(OPEN_DIALOG);
+  return address === location.hash ? place : null;
+}
 
 // Resolves to the edit that the user chose, or to null.
 export async function chooseEdit(branch, step) {
-  const [place, address] = [`branches/${branch}/steps/${step}`, location.hash];
+  const place = `branches/${branch}/steps/${step}`;
+  const address = location.hash;
   const { html } = await get(place);
   if (address !== location.hash || dialog.open) return null;
   dialog.innerHTML = html;
   const form = dialog.querySelector("form");
-  const own = form.elements.own;
+  const { own, space } = form.elements;
   // Texts come as JSON, because HTML would change their line endings.
   const edit = (text) => ({ at: Number(form.dataset.at), old: JSON.parse(form.dataset.old), new: text });
-  const ownText = () => (form.elements.space.checked && !own.value.startsWith(" ") ? " " : "") + own.value;
-  own.value = typed.get(place) ?? "";
-  own.oninput = () => typed.set(place, own.value);
+  const ownText = () => (space.checked && !own.value.startsWith(" ") ? " " : "") + own.value;
+
+  own.value = recall(place).own ?? "";
+  space.checked = recall(place).space ?? space.checked;
+  form.oninput = () => remember(place, { own: own.value, space: space.checked });
+  remember(OPEN_DIALOG, { address, branch, step });
   dialog.showModal();
 
   return new Promise((resolve) => {
@@ -29,7 +41,7 @@ export async function chooseEdit(branch, step) {
         dialog.close();
       };
     }
-  });
+  }).finally(() => forget(OPEN_DIALOG));
 }
 
 dialog.addEventListener("keydown", (event) => {

@@ -4,9 +4,24 @@ import { $, element } from "./dom.js";
 
 const tree = $("#tree");
 
-function link({ id, label, excerpt, interrupted }) {
-  const name = element("span", {}, label, ...(interrupted ? [" ", element("span", { className: "tag" }, "cancelled")] : []));
-  return element("a", { href: `#${id}`, title: label, tabIndex: -1 }, name, element("span", { className: "note" }, excerpt));
+// Each quotation keeps its own direction, or an arrow between two right-to-left ones would point backwards.
+function isolated(change) {
+  const pieces = change.split(/(?<=“)(.*?)(?=”(?:[ ;]|$))/s);
+  return pieces.map((piece, at) => (at % 2 ? element("bdi", {}, piece) : piece));
+}
+
+function link({ id, parent, label, excerpt, interrupted, orphan }) {
+  const name = parent ? element("span", {}, ...isolated(label)) : element("span", { dir: "auto" }, label);
+  if (interrupted) name.append(" ", element("span", { className: "tag" }, "cancelled"));
+  const made = element("a", { href: `#${id}`, title: label, tabIndex: -1 }, name);
+  if (orphan) {
+    // What was changed says little without the parent, so the prompt and the text stand beside it.
+    made.prepend(element("span", { dir: "auto" }, orphan.prompt));
+    name.className = "quiet";
+    name.prepend("Its parent was deleted. Change: ");
+  }
+  made.append(element("span", { className: "note", dir: "auto" }, orphan?.excerpt ?? excerpt));
+  return made;
 }
 
 // Parents come before their children. The newest tree goes on top, and a branch without its parent is a root.
