@@ -177,8 +177,8 @@ def test_a_writer_streams_parts_without_markers_calls_or_the_stop_string(caller)
         steps.append(Step(token, "", 0, None, None, None, None))
         writer.write(steps)
     writer.close("stop_string")
-    assert writer.unsent_parts() == [] and parts == ["H", "m", ".", "STA", "Y"]
-    assert [isinstance(part, replies.Thought) for part in parts] == [True] * 3 + [False] * 2
+    assert writer.unsent_parts() == [] and parts == ["Hm.", "STA", "Y"]
+    assert [isinstance(part, replies.Thought) for part in parts] == [True, False, False]
 
 
 def test_a_stop_string_inside_the_thought_cuts_the_output_off():
