@@ -17,6 +17,7 @@ from cftokens.datasets.prompts import Source
 from cftokens.engine.session import Session
 from cftokens.evaluation.arm_runs import are_twins, arm_runs, is_greedy
 from cftokens.evaluation.arms import ArmPlan
+from cftokens.evaluation.cross_arms import PromptArm
 from cftokens.evaluation.cross_scoring import cross_score
 from cftokens.evaluation.intervals import ALPHA
 from cftokens.evaluation.outcomes import Outcomes
@@ -97,7 +98,8 @@ class Study:
         with self.lock:
             likelihoods = {}
             if plan.cross_scores:
-                likelihoods = cross_score(self.runs, selection, Ledger(plan.folder / "logprobs.jsonl"), plan.progress)
+                arms = [PromptArm(run, selection) for run in self.runs]
+                likelihoods = cross_score(arms, Ledger(plan.folder / "logprobs.jsonl"), plan.progress)
             judge = self._grader.judge(partial(self._pairs_to_judge, selection), self._kept_answers(), plan.progress)
         pairs = list(combinations(range(len(self.runs)), 2))
         return Outcomes(

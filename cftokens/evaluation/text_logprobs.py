@@ -9,6 +9,7 @@ import torch
 
 from cftokens.backends.protocol import Model, Tokens
 from cftokens.core.prompt import Prompt
+from cftokens.core.trace import Trace
 from cftokens.engine.arm import Arm, Request
 from cftokens.engine.teacher_forcing import audit, audit_request, pick_of, teacher_force
 from cftokens.runs.rows import StoredRow
@@ -28,8 +29,8 @@ class TextToScore:
     #: The prompt as this arm is given it, and its tokens. They are left empty until the arm's model has read it.
     prompt: Prompt
     prompt_ids: Tokens
-    #: The text: a row, or one turn of a row's conversation.
-    row: StoredRow
+    #: The text: a row, or one of a row's calls.
+    row: StoredRow | Trace
     #: Whether this arm wrote the row.
     is_own: bool
     #: The seeds under whose `step` noise the arm's picks are wanted, and then those picks.
@@ -60,14 +61,14 @@ def score_texts(arm: Arm, texts: Sequence[TextToScore]) -> None:
 def ends_there(arm: Arm, text: TextToScore) -> bool:
     """Whether the arm would end the text at its last token, and no sooner."""
     tokens = _tokens(arm.model, text.row)
-    ending = Request(arm, text.row.prompt, text.prompt_ids, seed=0).ending()
+    ending = Request(arm, text.prompt, text.prompt_ids, seed=0).ending()
     if len(tokens) > min(ending.max_new_tokens, ending.room) or arm.model.table.stop_ids.intersection(tokens[:-1]):
         return False
     reason = ending(tokens)
     return reason is not None and (reason == "stop") == (text.row.finish_reason == "stop")
 
 
-def _tokens(model: Model, row: StoredRow) -> Tokens:
+def _tokens(model: Model, row: StoredRow | Trace) -> Tokens:
     """A text that stopped did so with any of the model's stop tokens."""
     stops = sorted(token for token in model.table.stop_ids if token < model.columns.width)
     if row.finish_reason == "stop" and stops:

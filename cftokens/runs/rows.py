@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from cftokens.core import replies
 from cftokens.core.errors import InputError
 from cftokens.core.prompt import Prompt
 from cftokens.core.settings import Settings
@@ -48,12 +49,28 @@ class StoredRow(msgspec.Struct, kw_only=True):
     id: str | int | None = None
     #: It is negative in a trace that is no row of a run.
     sample: int = -1
+    reasoning: str | None = None
     #: None in a row that release 1 wrote.
     reply: str | None = None
     earlier: list["StoredRow"] = []
     #: The line that it was read from, and that line's place, for messages.
     line: bytes = b""
     where: str = ""
+
+    def __post_init__(self) -> None:
+        if self.reply is not None:
+            parts = self._parts()
+            self.reasoning = parts.reasoning
+            self.reply = parts.reply
+
+    @property
+    def seen(self) -> tuple[str, ...]:
+        """What a user would have seen of each turn: its reply, with any prefill that began it."""
+        shown = []
+        for turn in self.turns:
+            parts = turn._parts()
+            shown.append(replies.prefilled_reply(turn.prompt.prefill, parts.reasoning) + parts.reply)
+        return tuple(shown)
 
     @property
     def turns(self) -> list["StoredRow"]:
@@ -69,6 +86,8 @@ class StoredRow(msgspec.Struct, kw_only=True):
 
     @property
     def is_cut_off(self) -> bool:
+        if self.finish_reason == "stop_string" and self._parts().is_thinking:
+            return True
         return self.finish_reason in ("length", "context") or self.stats.incomplete
 
     def as_written(self) -> dict[str, Any]:
@@ -77,6 +96,9 @@ class StoredRow(msgspec.Struct, kw_only=True):
 
     def trace(self) -> Trace:
         return parse(self.as_written(), self.where)
+
+    def _parts(self) -> replies.Parsed:
+        return replies.stored_parts(self.text, self.reasoning, self.reply)
 
 
 _DECODER = msgspec.json.Decoder(StoredRow)
