@@ -1,7 +1,11 @@
-"""Prints word problems that small models get partly right, as JSONL: the task of docs/studies.md."""
+"""Prints word problems that small models get partly right, as JSONL: the task of docs/studies.md.
+
+python scripts/arithmetic_task.py [COUNT]
+"""
 
 import json
 import random
+import sys
 
 NAMES = ("Ana", "Ben", "Chloe", "Dev", "Emma", "Femi")
 THINGS = ("apples", "stamps", "marbles", "books", "coins")
@@ -20,7 +24,11 @@ def problem(chance: random.Random) -> dict[str, object]:
     return {"question": f"{story} How many {things} does {name} have now? Answer in one sentence.", "answer": answer}
 
 
-if __name__ == "__main__":
+def problems(count: int) -> list[dict[str, object]]:
     chance = random.Random(0)
-    for _ in range(64):
-        print(json.dumps(problem(chance)))
+    return [problem(chance) for _ in range(count)]
+
+
+if __name__ == "__main__":
+    for record in problems(int(sys.argv[1]) if len(sys.argv) > 1 else 64):
+        print(json.dumps(record))

@@ -1,7 +1,6 @@
 """Is B better than A? Run both on shared noise, keep the runs, and score them."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -11,12 +10,14 @@ from cftokens.api._session import session
 from cftokens.api.keywords import EvaluateKeywords
 from cftokens.backends.pool import ModelLike
 from cftokens.core import files
-from cftokens.core.errors import InputError, warn
+from cftokens.core.errors import InputError, Interrupted, warn
 from cftokens.core.names import LoadOptions
 from cftokens.core.settings import BATCH_SIZE
 from cftokens.evaluation.arms import Arms, Models, plan_arms
 from cftokens.evaluation.gates import GateOptions
 from cftokens.evaluation.results import Evaluation
+from cftokens.evaluation.selection import Selection
+from cftokens.evaluation.sequential import rounds_for, run_rounds
 from cftokens.evaluation.study import Study, StudyPlan
 from cftokens.report.phrases import share
 from cftokens.report.plot import error_plot
@@ -47,6 +48,8 @@ def evaluate(
 
     `models` are names, loaded models or (model, tokenizer) pairs, or a dict that gives them labels. A `to_` option
     makes a second arm of one model. `arms` gives any number, as {label: {"model": ..., **options}} or a TOML file.
+
+    With `sequential=True`, Ctrl-C raises `Interrupted`, whose `result` is that of the last finished round.
     """
     gates = GateOptions(**GateOptions.among(options))
     if scorer is None and judge is None and judge_model is None:
@@ -72,12 +75,17 @@ def evaluate(
     grader = Grader(scorer or "length", judge, judge_model, session.pool, judge_load, rescore)
 
     study = Study(session, prompts, plan, grader)
-    study.extend(study.whole)
-    evaluation = replace(study.summarise(study.whole), fixed_prompts=gates.fixed_prompts)
-    evaluation = replace(evaluation, gates=gates.gates(evaluation))
+    if gates.sequential:
+        evaluation, selection = run_rounds(study, rounds_for(study.runs), gates, progress)
+    else:
+        selection = study.whole
+        study.extend(selection)
+        evaluation = gates.decided(study.summarise(selection))
     grader.tell_reuse()
     _warn_of_cut_outputs(evaluation)
-    _write_results(study, evaluation)
+    _write_results(study, selection, evaluation)
+    if evaluation.stopped == "interrupted":
+        raise Interrupted(None, evaluation)
     return evaluation
 
 
@@ -89,9 +97,9 @@ def _warn_of_cut_outputs(evaluation: Evaluation) -> None:
         )
 
 
-def _write_results(study: Study, evaluation: Evaluation) -> None:
+def _write_results(study: Study, selection: Selection, evaluation: Evaluation) -> None:
     folder = study.plan.folder
-    sheet = csv_bytes(("model", "id", "sample", "score", "text"), study.score_sheet(study.whole))
+    sheet = csv_bytes(("model", "id", "sample", "score", "text"), study.score_sheet(selection))
     with study.lock:
         files.write_atomically(folder / "eval.json", orjson.dumps(evaluation.to_dict(), option=orjson.OPT_INDENT_2))
         files.write_atomically(folder / "scores.csv", sheet)

@@ -116,6 +116,8 @@ class GateKeywords(TypedDict, total=False):
     max_drop: float | None
     max_kl: float | None
     fixed_prompts: bool | None
+    sequential: bool | None
+    margin: float | None
 
 
 class EvaluateKeywords(RunKeywords, SecondArmKeywords, GateKeywords, total=False):

@@ -117,6 +117,8 @@ class Model(abc.ABC):
     keeps_tokens: bool
     #: If the backend owns its loop: how many rows keep it busy.
     own_loop_rows: int = 0
+    #: If the backend reserves memory ahead: its share of the device's.
+    reserved_share: float | None = None
     #: If it is steered: the model whose weights it shares.
     unsteered: "Model | None" = None
 

@@ -9,6 +9,7 @@ import cftokens
 from cftokens.cli import options as o
 from cftokens.cli.output import check_outputs, leads, note, resumable, show, show_json, write_page
 from cftokens.cli.run import Prompts, Prune, Samples
+from cftokens.core.errors import Interrupted
 from cftokens.core.settings import BATCH_SIZE
 from cftokens.report.evaluation_view import evaluation_view
 
@@ -45,9 +46,14 @@ def evaluate(
     options |= gates | second | {"arms": arms, "judge_model": judge_model, "no_cross": no_cross, "prune": prune}
     options["rescore"] = rescore
     with resumable():
-        result = cftokens.evaluate(
-            prompts, models or [], output=output, scorer=scorer, judge=judge, progress=leads(), **options
-        )
+        try:
+            result = cftokens.evaluate(
+                prompts, models or [], output=output, scorer=scorer, judge=judge, progress=leads(), **options
+            )
+        except Interrupted as interrupted:
+            if interrupted.result is None:
+                raise
+            result = interrupted.result  # of a sequential study's last finished round
     if not leads():
         return
     if json:
@@ -56,5 +62,7 @@ def evaluate(
         show(evaluation_view(result))
     note(f"Results: eval.json, scores.csv and error.png in {output}")
     write_page(html, result)
+    if result.stopped == "interrupted":
+        raise KeyboardInterrupt
     if not result.passed:
         raise typer.Exit(3)

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import sys
 import time
 from collections.abc import Iterator
 
@@ -25,7 +26,8 @@ class Meter:
         if done <= self._done_before:
             return
         now = time.monotonic()
-        left = _time_left((now - self._started) * (self._total - done) / (done - self._done_before))
+        seconds_left = (now - self._started) * (self._total - done) / (done - self._done_before)
+        left = f"{duration(seconds_left)} left"
         self._bar.update(self._task, completed=done, left=left)
         if self._logs and now - self._logged > _LOG_SECONDS and done < self._total:
             self._logged = now
@@ -58,6 +60,11 @@ def show_progress(label: str, total: int, counts: Iterator[int], shown: bool) ->
             meter.update(done)
 
 
-def _time_left(seconds: float) -> str:
+def show_line(text: str) -> None:
+    """A line that stays, between two bars."""
+    print(text, file=sys.stderr, flush=True)
+
+
+def duration(seconds: float) -> str:
     hours, minutes = divmod(math.ceil(seconds / 60), 60)
-    return f"about {hours} h {minutes} min left" if hours else f"about {minutes} min left"
+    return f"about {hours} h {minutes} min" if hours else f"about {minutes} min"

@@ -2,15 +2,17 @@
 
 import bisect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
+from cftokens.core.errors import InputError
 from cftokens.core.options import Options, option
 from cftokens.evaluation import wording
 from cftokens.evaluation.intervals import Estimate
 from cftokens.evaluation.results import Evaluation, Gate, ModelScore, Pair
 
 _AMOUNT = (lambda x: x >= 0, "0 or more")
+_WIDTH = (lambda x: x > 0, "more than 0")
 _MOST_ROWS = 10**7  # a larger study is no practical advice
 
 
@@ -19,15 +21,32 @@ class GateOptions(Options):
     max_drop: float | None = option(None, float, "Exit 3 unless a larger drop in score is ruled out.", range=_AMOUNT)
     max_kl: float | None = option(None, float, "Exit 3 unless a larger KL a token is ruled out.", range=_AMOUNT)
     fixed_prompts: bool = option(False, bool, "Decide for exactly these prompts, and not for all prompts like them.")
+    sequential: bool = option(False, bool, "Stop as soon as every gate is decided. --samples is then the most to use.")
+    margin: float | None = option(
+        None, float, "With --sequential: stop once each difference is known to within this.", range=_WIDTH
+    )
 
-    def gates(self, evaluation: Evaluation, has_every_prompt: bool = True) -> tuple[Gate, ...]:
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.margin is not None and not self.sequential:
+            raise InputError("--margin says when a sequential study stops. Add --sequential.")
+        if self.sequential and self.max_drop is None and self.max_kl is None and self.margin is None:
+            raise InputError("--sequential has nothing to decide. Add --max-drop, --max-kl or --margin.")
+
+    def is_fixed(self, has_every_prompt: bool) -> bool:
+        """A part of the prompts is only a sample of them, so `ci_fixed` does not speak for the whole file."""
+        return self.fixed_prompts and has_every_prompt
+
+    def decided(self, evaluation: Evaluation, has_every_prompt: bool = True) -> Evaluation:
+        """The evaluation with its gates."""
+        evaluation = replace(evaluation, fixed_prompts=self.is_fixed(has_every_prompt))
         gates = []
         for pair in evaluation.baseline_pairs:
             if self.max_drop is not None:
                 gates.append(_drop_gate(evaluation, pair, self.max_drop))
             if self.max_kl is not None:
                 gates.append(_kl_gate(evaluation, pair, self.max_kl, has_every_prompt))
-        return tuple(gates)
+        return replace(evaluation, gates=tuple(gates))
 
 
 def lacks_answers(baseline: ModelScore, limit: float) -> bool:

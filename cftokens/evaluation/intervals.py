@@ -80,7 +80,7 @@ class Estimate:
 
     def resized(self, prompts: int, samples: int) -> Self:
         """What to expect of a study of another size. More samples do not shrink the true spread between prompts."""
-        if self.has_copies:
+        if self.has_copies or samples == self.samples:
             return replace(self, prompts=prompts)
         lasting = max(self.between - self.within / self.samples, 0)
         return replace(self, prompts=prompts, samples=samples, between=lasting + self.within / samples)

@@ -151,7 +151,7 @@ class Pair:
         if ratio == 0:
             return "Coupling removed all the noise seen here: the scores varied, but never their difference."
         low, high = (round(bound, 2) for bound in self.variance_ratio_ci)  # judged as they are shown
-        figures = f"variance ratio {ratio:.2f}, 95% interval {low:.2f} to {high:.2f}"
+        figures = f"variance ratio {ratio:.2f}, interval {low:.2f} to {high:.2f}"
         if high < 1:
             return f"Coupling helped: the same precision takes {1 - ratio:.0%} fewer samples ({figures})."
         if low > 1:
@@ -196,6 +196,10 @@ class Evaluation(Viewable):
     fixed_prompts: bool = False
     #: scorer, or judge if there is no scorer.
     ranked_by: str = "scorer"
+    #: Why a sequential study ended: decided, margin, needs_prompts, undecidable, exhausted or interrupted.
+    stopped: str | None = None
+    #: The same in words, with how many rows it took.
+    stop_message: str | None = field(default=None, metadata=TRANSIENT, repr=False)
     #: Whether all scores lie between 0 and 1. If not, the intervals go by the range that was seen.
     has_known_range: bool = field(default=True, metadata=TRANSIENT, repr=False)
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cftokens.evaluation.intervals import UNLIMITED, Estimate, Interval, t_quantile, variance
+from cftokens.evaluation.intervals import ALPHA, UNLIMITED, Estimate, Interval, t_quantile, variance
 
 # Var(b - a) is at most 2 (Var a + Var b), which perfectly opposed scores reach.
 LARGEST_RATIO = 2.0
@@ -39,7 +39,7 @@ def limits_of(scores: np.ndarray) -> Interval | None:
 
 
 def variance_ratio(
-    a: ArrayLike, b: ArrayLike, estimates: np.ndarray | None = None
+    a: ArrayLike, b: ArrayLike, estimates: np.ndarray | None = None, alpha: float = ALPHA
 ) -> tuple[float | None, Interval | None]:
     """Within-prompt variance of the coupled difference, or of other `estimates`, over that of the independent one.
 
@@ -54,9 +54,10 @@ def variance_ratio(
         return None, None
     ratio = float(coupled.sum() / independent.sum())
     if len(a) == 1:
-        return ratio, _interval_over_samples(ratio, a[0], b[0]) if estimates is None else None
+        return ratio, _interval_over_samples(ratio, a[0], b[0], alpha) if estimates is None else None
     varying = independent > 0  # the other prompts say nothing about the ratio
-    return ratio, _jackknife(ratio, _sums_without_each(coupled[varying]), _sums_without_each(independent[varying]))
+    coupled, independent = _sums_without_each(coupled[varying]), _sums_without_each(independent[varying])
+    return ratio, _jackknife(ratio, coupled, independent, alpha)
 
 
 def error_curve(a: ArrayLike, b: ArrayLike) -> list[tuple[int, float, float]]:
@@ -77,19 +78,19 @@ def _within_prompt_variances(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, 
     return variance(b - a), variance(a) + variance(b)
 
 
-def _interval_over_samples(ratio: float, a: np.ndarray, b: np.ndarray) -> Interval | None:
+def _interval_over_samples(ratio: float, a: np.ndarray, b: np.ndarray, alpha: float) -> Interval | None:
     if len(a) < 3:
         return None
     left = [_within_prompt_variances(np.delete(a, k), np.delete(b, k)) for k in range(len(a))]
     coupled, independent = np.transpose(left)
-    return _jackknife(ratio, coupled, independent)
+    return _jackknife(ratio, coupled, independent, alpha)
 
 
 def _sums_without_each(values: np.ndarray) -> np.ndarray:
     return values.sum() - values
 
 
-def _jackknife(ratio: float, coupled: np.ndarray, independent: np.ndarray) -> Interval | None:
+def _jackknife(ratio: float, coupled: np.ndarray, independent: np.ndarray, alpha: float) -> Interval | None:
     """The interval for `ratio`, from its two parts with each unit left out in turn."""
     if not independent.all():
         return None
@@ -97,6 +98,6 @@ def _jackknife(ratio: float, coupled: np.ndarray, independent: np.ndarray) -> In
         return 0.0, 0.0
     units = len(coupled)
     error = math.sqrt((units - 1) * (coupled / independent).var())
-    log_margin = t_quantile(units - 1) * error / ratio
+    log_margin = t_quantile(units - 1, alpha) * error / ratio
     high = math.exp(min(math.log(ratio) + log_margin, math.log(LARGEST_RATIO)))
     return ratio * math.exp(-log_margin), max(ratio, high)

@@ -108,7 +108,7 @@ class _Comparer:
         estimate = self._scale.difference(b - a, arms, self._has_copies(arms))
         if arms in outcomes.twins and not (b - a).any():
             estimate = _exactly_zero(estimate)
-        ratio, ratio_ci = statistics.variance_ratio(a, b)
+        ratio, ratio_ci = statistics.variance_ratio(a, b, alpha=self._alpha)
         return Pair(
             a=outcomes.names[first],
             b=outcomes.names[second],

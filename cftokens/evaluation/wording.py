@@ -18,6 +18,10 @@ def level(confidence: float) -> str:
     return f"{100 * confidence:.4g}%"
 
 
+def percent(share: float) -> str:
+    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
+
+
 def _decimals(largest: float) -> int:
     if largest < 1e-9:  # rounding alone
         return 3

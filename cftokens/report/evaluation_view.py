@@ -5,6 +5,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from cftokens.evaluation.wording import level
 from cftokens.report import evaluation_phrases, phrases
 from cftokens.report.phrases import interval, share
 from cftokens.report.terminal import line, table
@@ -17,7 +18,7 @@ def evaluation_view(evaluation: Any) -> RenderableType:
         for rank, m in evaluation_phrases.ranked(e)
     ]
     heading = f"{e.prompts:,} prompts, {e.samples} samples each, scorer {e.scorer}, coupling {e.coupling}"
-    header = ("Rank", "Arm", "Mean", "95% interval", "Cut off", "No answer")
+    header = ("Rank", "Arm", "Mean", f"{level(e.confidence)} interval", "Cut off", "No answer")
     parts: list[RenderableType] = [line(heading, "bold"), table(header, models)]
     for pair in e.shown_pairs:
         difference, ci = pair.best
@@ -30,4 +31,6 @@ def evaluation_view(evaluation: Any) -> RenderableType:
         if examples := [f"{id} ({a} and {b})" for id, a, b in means]:
             parts.append(line(f"Prompts that differ most: {', '.join(examples)}."))
     gates = [line(f"Gate {'passed' if g.outcome == 'passed' else 'FAILED'}. {g.message}", "bold") for g in e.gates]
+    if e.stop_message:
+        gates.append(line(e.stop_message))
     return Group(*parts, *[Text()] * bool(gates), *gates)

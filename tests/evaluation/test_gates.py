@@ -1,7 +1,6 @@
 """A gate must seldom pass a model that is worse than allowed, however the damage is spread."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -73,8 +72,7 @@ def test_a_kl_just_over_the_limit_seldom_passes(kind):
 
 
 def gate_of(a, b, limit=LIMIT, fixed=False, **more):
-    evaluation = replace(evaluation_of(a, b, **more), fixed_prompts=fixed)
-    return GateOptions(max_drop=limit).gates(evaluation)[0]
+    return GateOptions(max_drop=limit, fixed_prompts=fixed).decided(evaluation_of(a, b, **more)).gates[0]
 
 
 def asked_for(gate, what):

@@ -43,6 +43,7 @@ class VllmModel(Model):
         self._engine = _Engine(arguments)
         config = self._engine.config.model_config
         self.context, self.own_loop_rows = config.max_model_len, 2 * self._engine.config.scheduler_config.max_num_seqs
+        self.reserved_share = self._engine.config.cache_config.gpu_memory_utilization
         self.size = 12 * config.get_total_num_hidden_layers() * config.get_hidden_size() ** 2  # about
         self.columns = LogitColumns(self.table, config.get_vocab_size(), torch.device("cpu"))
         dtype = str(config.dtype).removeprefix("torch.")
