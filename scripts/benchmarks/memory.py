@@ -18,16 +18,16 @@ MODEL = "smol-135m"
 
 def peaks(repeats: int) -> None:
     for name, rows in ((MODEL, 1), (MODEL, 32), (f"{MODEL}:4bit", 1), (f"{MODEL}:8bit", 1), ("gpt2", 1)):
-        stock_peak, our_peak = (_peak(work, name, rows) for work in (_theirs, _ours))
+        stock_peak, our_peak = (peak_memory(work, name, rows) for work in (_theirs, _ours))
         print(f"| {name}, batch {rows} | {stock_peak} MB | {our_peak} MB | {our_peak / stock_peak:.2f}x |", flush=True)
     for tokens in (256, 2560):
-        print(f"| teacher forcing of {tokens} tokens | {_peak(_scan, tokens)} MB |", flush=True)
+        print(f"| teacher forcing of {tokens} tokens | {peak_memory(_scan, tokens)} MB |", flush=True)
 
 
 def long_run(repeats: int) -> None:
     """The model is tiny, so that any memory kept for each row would show."""
     for samples in (30, 300):
-        print(f"| run of {500 * samples:,} rows | {_peak(_run, samples)} MB |", flush=True)
+        print(f"| run of {500 * samples:,} rows | {peak_memory(_run, samples)} MB |", flush=True)
 
 
 def _theirs(name: str, rows: int) -> None:
@@ -53,7 +53,7 @@ def _run(samples: int) -> None:
         cftokens.run(prompts, network, tokenizer, output=Path(folder, "run.jsonl"), samples=samples, max_new_tokens=2)
 
 
-def _peak(work: Callable[..., None], *arguments: object) -> int:
+def peak_memory(work: Callable[..., None], *arguments: object) -> int:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_measured, work, *arguments).result()
 

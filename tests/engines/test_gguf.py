@@ -15,6 +15,7 @@ import pytest
 import torch
 import toys
 from backends.conformance import PROMPTS, Conformance
+from steering_files import directions, save
 
 import cftokens
 from cftokens.backends.llama_cpp import library
@@ -198,6 +199,59 @@ def test_an_honest_trace_replays_and_nothing_else_does(files, kind, coupling):
     assert cftokens.counterfactual(row, replace_token=(7, row.token_ids[7])).first_divergence is None
     forged = dataclasses.replace(row, seed=1, settings=dataclasses.replace(row.settings, seed=1))
     assert cftokens.replay(forged).first_mismatch is not None
+
+
+@pytest.mark.parametrize("cache", ["kv8", "kv4"])
+@torch.inference_mode()
+def test_a_quantized_cache_keeps_a_rows_bits_in_any_batch(files, cache):
+    model, chance = cftokens.load(f"{files['Q8_0']}:{cache}"), random.Random(0)
+    start = chance.choices(range(3, 300), k=600)
+    texts = [([*start[:length], 5], chance.choices(range(3, 300), k=20)) for length in (0, 9, 245, 600, 130, 500)]
+    blocks = list(teacher_force(model, texts))
+    for number, text in enumerate(texts):
+        alone = torch.cat([block for _, block in teacher_force(model, [text])])
+        assert torch.equal(alone, torch.cat([block for row, block in blocks if row == number]))
+
+
+def test_quantized_caches_are_arms_whose_texts_replay(files):
+    names = [files["F32"] + cache for cache in ("", ":kv8", ":kv4")]
+    near, far, _ = cftokens.evaluate(PROMPTS, names, scorer="length", output="e", samples=3, max_new_tokens=20).pairs
+    assert 0 < 10 * near.kl < far.kl
+    (path,) = Path("e/runs").glob("*kv4.jsonl")
+    assert {row.model.kv_cache for row in cftokens.read_run(path)} == {"kv4"}
+    assert cftokens.replay(path).agreement == 1
+    assert cftokens.replay(path, files["F32"]).agreement < 1
+    cftokens.run(["Hi"], names[1], output="r.jsonl", max_new_tokens=2)
+    with pytest.raises(cftokens.InputError, match="kv cache differs"):
+        cftokens.run(["Hi"], names[0], output="r.jsonl", max_new_tokens=2)
+
+
+def test_steering_does_what_it_does_on_transformers(files):
+    steer = save("calm.gguf", directions(1, width=256)) + ":0.3"
+    ours, theirs = (
+        cftokens.generate("Hi", files[kind], steer=steer, max_new_tokens=30) for kind in ("F32", "original")
+    )
+    assert ours.token_ids == theirs.token_ids != cftokens.generate("Hi", files["F32"], max_new_tokens=30).token_ids
+    assert cftokens.replay(ours).agreement == 1
+
+
+def test_a_prompt_is_explained_as_on_transformers(files):
+    trace = cftokens.generate("Hi. Tell me a story. Be brief.", files["F32"], max_new_tokens=9)
+    ours, theirs = (cftokens.explain(trace, files[kind], of="prompt").parts for kind in ("F32", "original"))
+    for x, y in zip(ours, theirs, strict=True):
+        assert (x.text, x.counterfactual_text) == (y.text, y.counterfactual_text)
+        assert x.logprob_drop == pytest.approx(y.logprob_drop, abs=1e-2)
+
+
+def test_edits_that_it_cannot_do_are_refused(cli, files):
+    line = f"generate Hi --max-new-tokens 2 --model {files['Q8_0']}"
+    assert "cannot do keep=" in cli(f"{line}:keep=0", status=2).err
+    assert "which :kv8 sets" in cli(f"{line}:kv8 --backend-option type_k=1", status=2).err
+    cases = {(0, 256): "cannot steer layer 0", (2, 256): "names layer 2", (1, 64): "has the width 64"}
+    for (layer, width), cause in cases.items():
+        assert cause in cli(f"{line} --steer {save('v.gguf', directions(layer, width=width))}", status=2).err
+    write_gguf(*toys.tiny(), "narrow.gguf")
+    assert "heads are 16 wide" in cli("generate Hi --model narrow.gguf:kv8", status=2).err
 
 
 def test_every_command_takes_a_file(cli, files):

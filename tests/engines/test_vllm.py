@@ -136,6 +136,29 @@ def test_an_old_gpu_gets_fp16_and_the_trace_has_the_options_that_change_the_logi
     assert 0 <= started[0]["max_logprobs"] <= 20
 
 
+def test_kv8_is_the_fp8_cache_and_its_texts_replay(folder, model, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_supported", lambda: True)  # only the kernels that we replace need it
+    small = cftokens.load(f"{folder}:vllm:kv8", backend_options=OPTIONS)
+    assert small._engine.config.cache_config.cache_dtype == "fp8"
+    cftokens.run(PROMPTS, small, output="r.jsonl", **SHORT)
+    assert {row.model.kv_cache for row in cftokens.read_run("r.jsonl")} == {"kv8"}
+    assert cftokens.replay("r.jsonl", backend_options=OPTIONS).agreement == 1
+    rounded, exact = (cftokens.generate("Hi", one, max_new_tokens=1).steps[0] for one in (small, model))
+    assert abs(rounded.logprob - exact.logprob) > 1e-3
+    with pytest.raises(cftokens.InputError, match="kv cache"):
+        cftokens.run(PROMPTS, model, output="r.jsonl", **SHORT)
+    with pytest.raises(cftokens.InputError, match="cannot set kv_cache_dtype"):
+        cftokens.load(f"{folder}:vllm:kv8", backend_options=OPTIONS | {"kv_cache_dtype": "auto"})
+
+
+def test_a_prompt_is_explained_as_on_transformers(folder, model):
+    trace = cftokens.generate("Hi. Tell me a story.", model, top_k=5, max_new_tokens=5)
+    ours, theirs = (cftokens.explain(trace, one, of="prompt").parts for one in (model, folder))
+    for x, y in zip(ours, theirs, strict=True):
+        assert (x.text, x.counterfactual_text) == (y.text, y.counterfactual_text)
+        assert x.logprob_drop == pytest.approx(y.logprob_drop, abs=1e-2)
+
+
 def test_triton_computes_float32_in_full(model):
     assert model.info.dtype == "float32" and os.environ["TRITON_F32_DEFAULT"] == "ieee"
 

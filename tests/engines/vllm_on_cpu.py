@@ -35,7 +35,8 @@ from vllm.v1.worker.cpu_worker import CPUWorker as Worker  # noqa: F401
 def store(key, value, key_cache, value_cache, slots, *_, **__):
     size, used = key_cache.shape[2], (slots >= 0).nonzero()[:, 0]
     for new, cache in ((key, key_cache), (value, value_cache)):
-        cache[slots[used] // size, :, slots[used] % size] = new[used]
+        values = new[used].to(torch.float8_e4m3fn).view(torch.uint8) if cache.dtype == torch.uint8 else new[used]
+        cache[slots[used] // size, :, slots[used] % size] = values
 
 
 def attend(query, key_cache, value_cache, output, query_start_loc, seq_lens, scale, block_table, **_):
@@ -43,6 +44,8 @@ def attend(query, key_cache, value_cache, output, query_start_loc, seq_lens, sca
     for row, (a, b, n) in enumerate(zip(starts, starts[1:], seq_lens.tolist(), strict=False)):
         blocks = block_table[row, : -(-n // size)].long()
         k, v = (cache[blocks].transpose(0, 1).flatten(1, 2)[None, :, :n] for cache in (key_cache, value_cache))
+        if k.dtype == torch.uint8:  # an fp8 cache
+            k, v = (stored.view(torch.float8_e4m3fn).to(query.dtype) for stored in (k, v))
         mask = torch.ones(b - a, n, dtype=torch.bool).tril(n - (b - a))
         output[a:b] = torch.nn.functional.scaled_dot_product_attention(
             query[a:b].transpose(0, 1)[None], k, v, mask, scale=scale, enable_gqa=True

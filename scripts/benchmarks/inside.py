@@ -1,0 +1,132 @@
+"""`locate` and `explain --of prompt`: what they cost, and whether what they name is right."""
+
+import json
+import random
+import statistics
+import time
+import tomllib
+from collections import deque
+from pathlib import Path
+
+import torch
+
+import cftokens
+from benchmarks.memory import peak_memory
+from benchmarks.timing import ours
+from cftokens.attribution.layers import LayerAttribution, Written
+from cftokens.backends.protocol import Model
+from cftokens.backends.transformers.swapping import ModelPair
+from cftokens.core.layers import spell_layers
+from cftokens.core.settings import Settings
+from cftokens.engine.teacher_forcing import teacher_force
+
+DATA = Path(__file__).parents[1] / "data"
+MODEL = "smol-135m"
+QUANTIZED = f"{MODEL}:4bit"
+TOKENS = 48
+PROMPTS = [json.loads(line)["prompt"] for line in (DATA / "coupling-prompts.jsonl").read_text().splitlines()]
+RANDOM_DRAWS = 5
+QUESTIONS = 20
+
+
+def locate_time(repeats: int) -> None:
+    """The baseline is one teacher-forced pass for each layer, which only reads the logits and computes no KL."""
+    first, second = cftokens.load(MODEL), cftokens.load(QUANTIZED)
+    prompts = PROMPTS[::6]
+    traces = ours(first, prompts, TOKENS)
+    texts = [Written(trace.prompt, trace.prompt_token_ids, trace.token_ids, trace.seed) for trace in traces]
+    layers, _ = first.layers_and_width()
+
+    @torch.inference_mode()
+    def one_pass() -> None:
+        deque(teacher_force(first, [(text.prompt_ids, text.tokens) for text in texts]), 0)
+
+    def measuring() -> None:
+        deque(LayerAttribution(ModelPair(first, second), Settings(), "layer").measure(texts), 0)
+
+    def whole_call() -> None:
+        cftokens.locate(prompts, first, second, max_new_tokens=TOKENS)
+
+    seconds: dict = {one_pass: [], measuring: [], whole_call: []}
+    for _ in range(repeats):
+        for work in (one_pass, measuring, one_pass, whole_call, one_pass):
+            started = time.perf_counter()
+            work()
+            seconds[work].append(time.perf_counter() - started)
+    baseline = layers * statistics.median(seconds[one_pass])
+    print(f"| {layers} teacher-forced passes | {baseline:.1f} s |")
+    for name, work in (("locate, given the texts", measuring), ("locate, writing the texts too", whole_call)):
+        took = statistics.median(seconds[work])
+        print(f"| {name} | {took:.1f} s | {took / baseline:.2f}x |", flush=True)
+
+
+def locate_memory(repeats: int) -> None:
+    imports, both = peak_memory(_load), peak_memory(_load, MODEL, QUANTIZED)
+    peak = peak_memory(_locate)
+    print(f"| Python and the libraries | {imports} MB |")
+    print(f"| both models loaded | {both} MB |")
+    print(f"| locate | {peak} MB | {peak / both:.2f}x | {(peak - imports) / (both - imports):.2f}x without Python |")
+
+
+def keep(repeats: int) -> None:
+    """The layers are chosen on half of the prompts, and judged on the other half."""
+    first = cftokens.load(MODEL)
+    found = cftokens.locate(PROMPTS[:16], first, QUANTIZED, max_new_tokens=TOKENS).keep
+    assert found
+    traces = ours(first, PROMPTS[16:], TOKENS)
+    print(f"| no layer kept | {_kl(first, QUANTIZED, traces):.4f} |")
+    print(f"| {found.model}, {found.added_bytes / 1e6:.1f} MB more | {_kl(first, found.model, traces):.4f} |")
+    chance = random.Random(0)
+    layers, _ = first.layers_and_width()
+    for _ in range(RANDOM_DRAWS):
+        kept = spell_layers(chance.sample(range(layers), len(found.layers)))
+        print(f"| at random: keep={kept} | {_kl(first, f'{QUANTIZED}:keep={kept}', traces):.4f} |", flush=True)
+
+
+def passages(repeats: int) -> None:
+    """Questions are asked in turn until 20 have been answered rightly. The question is a part of the prompt too."""
+    model = cftokens.load("smol")
+    topics = tomllib.loads((DATA / "passages.toml").read_text()).values()
+    asked = right = leads = leads_passages = 0
+    for number, topic in ((number, topic) for number in range(10) for topic in topics):
+        passage, question, answer = topic[number]
+        prompt = "\n\n".join([*(row[0] for row in topic), question])
+        trace = cftokens.generate(prompt, model, max_new_tokens=24)
+        asked += 1
+        if answer.lower() not in trace.text.lower():
+            continue
+        ranked = [part.text for part in cftokens.explain(trace, of="prompt").parts]
+        right += 1
+        leads += ranked[0] in passage
+        leads_passages += next(text for text in ranked if text != question) in passage
+        print(f"| {question} | {ranked[0]} | {ranked[1]} |", flush=True)
+        if right == QUESTIONS:
+            break
+    print(f"| answered rightly | {right} of {asked} |")
+    print(f"| the passage with the answer leads the other passages | {leads_passages} of {right} |")
+    print(f"| it leads the question too | {leads} of {right} |")
+
+
+def _load(*names: str) -> None:
+    held = [cftokens.load(name) for name in names]
+    del held
+
+
+def _locate() -> None:
+    cftokens.locate(PROMPTS[::8], MODEL, QUANTIZED, max_new_tokens=TOKENS)
+
+
+@torch.inference_mode()
+def _kl(first: Model, name: str, traces: list[cftokens.Trace]) -> float:
+    """In nats a token, at the temperature of the texts."""
+    second = cftokens.load(name)
+    total = 0.0
+    for trace in traces:
+        p, q = (_logprobs(model, trace) for model in (first, second))
+        total += float((p.exp() * (p - q)).sum())
+    return total / sum(len(trace.steps) for trace in traces)
+
+
+def _logprobs(model: Model, trace: cftokens.Trace) -> torch.Tensor:
+    blocks = [block for _, block in teacher_force(model, [(trace.prompt_token_ids, trace.token_ids)])]
+    return (torch.cat(blocks) / trace.settings.temperature).log_softmax(1)
