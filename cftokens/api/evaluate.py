@@ -36,6 +36,7 @@ def evaluate(
     scorer: Function | None = None,
     judge: Function | None = None,
     judge_model: ModelLike = None,
+    rubric: str | None = None,
     samples: int = SAMPLES,
     batch_size: int = BATCH_SIZE,
     no_cross: bool = False,
@@ -72,7 +73,7 @@ def evaluate(
         judge_ranks=scorer is None,
     )
     judge_load = LoadOptions(**LoadOptions.among(options)).without_variant()
-    grader = Grader(scorer or "length", judge, judge_model, session.pool, judge_load, rescore)
+    grader = Grader(scorer or "length", judge, judge_model, session.pool, judge_load, rescore, rubric)
 
     study = Study(session, prompts, plan, grader)
     if gates.sequential:

@@ -23,6 +23,7 @@ def evaluate(
     scorer: o.ScorerFlag = None,
     judge: Annotated[str | None, typer.Option(help="A module:function that says which of two texts wins.")] = None,
     judge_model: Annotated[str | None, typer.Option(help="A model that judges each pair, in both orders.")] = None,
+    rubric: Annotated[str | None, typer.Option(help="What the judge model is to look for.")] = None,
     samples: Samples = 10,
     no_cross: Annotated[bool, typer.Option("--no-cross", help="Skip cross-scoring, KL and the flip rate.")] = False,
     prune: Prune = False,
@@ -43,7 +44,8 @@ def evaluate(
     inputs += [sampling.get("schema"), second.get("to_schema")]
     check_outputs(html, inputs=inputs)
     options: o.Given = columns | chat | sampling | decoder | loading | {"samples": samples, "batch_size": batch_size}
-    options |= gates | second | {"arms": arms, "judge_model": judge_model, "no_cross": no_cross, "prune": prune}
+    options |= gates | second | {"arms": arms, "no_cross": no_cross, "prune": prune}
+    options |= {"judge_model": judge_model, "rubric": rubric}
     options["rescore"] = rescore
     with resumable():
         try:

@@ -38,6 +38,8 @@ class Item:
     letter: str | None = None
     #: While an output is scored: its reply, if that is known better than its text tells.
     reply: str | None = None
+    #: While two outputs are judged: for each of them, what a user would have seen of every turn.
+    seen: tuple[tuple[str, ...], ...] = ()
 
     @property
     def prompt_text(self) -> str:

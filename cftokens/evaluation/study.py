@@ -20,8 +20,8 @@ from cftokens.evaluation.arms import ArmPlan
 from cftokens.evaluation.cross_arms import PromptArm
 from cftokens.evaluation.cross_scoring import cross_score
 from cftokens.evaluation.intervals import ALPHA
+from cftokens.evaluation.judging import cases_to_judge, verdicts_of
 from cftokens.evaluation.outcomes import Outcomes
-from cftokens.evaluation.ranking import ArmPair
 from cftokens.evaluation.results import Evaluation
 from cftokens.evaluation.selection import Selection
 from cftokens.evaluation.summary import summarise
@@ -30,7 +30,7 @@ from cftokens.runs.run import fill
 from cftokens.runs.shards import WHOLE, Shard
 from cftokens.scoring.grader import Grader
 from cftokens.scoring.ledger import Ledger
-from cftokens.scoring.scorers import Judge, looks_for_answer
+from cftokens.scoring.scorers import looks_for_answer
 from cftokens.scoring.verdicts import Case
 
 
@@ -100,7 +100,8 @@ class Study:
             if plan.cross_scores:
                 arms = [PromptArm(run, selection) for run in self.runs]
                 likelihoods = cross_score(arms, Ledger(plan.folder / "logprobs.jsonl"), plan.progress)
-            judge = self._grader.judge(partial(self._pairs_to_judge, selection), self._kept_answers(), plan.progress)
+            cases = partial(cases_to_judge, self.runs, selection)
+            judge = self._grader.judge(cases, self._kept_answers(), plan.progress)
         pairs = list(combinations(range(len(self.runs)), 2))
         return Outcomes(
             names=[arm.label for arm in plan.arms],
@@ -110,7 +111,7 @@ class Study:
             cut_off=cut_off,
             finds_answers=looks_for_answer(self._grader.scorer_name),
             likelihoods=likelihoods,
-            verdicts={arms: self._verdicts(judge, selection, arms) for arms in pairs} if judge else {},
+            verdicts=verdicts_of(judge, self.runs, selection) if judge else {},
             judge_ranks=plan.judge_ranks,
             greedy=frozenset(arm for arm, run in enumerate(self.runs) if is_greedy(run.plan)),
             twins=frozenset((a, b) for a, b in pairs if are_twins(self.runs[a].plan, self.runs[b].plan)),
@@ -158,22 +159,6 @@ class Study:
             for prompt, item in enumerate(selection.items(self.runs[0])):
                 for row in selection.rows(run, prompt):
                     yield replace(item, reply=row.reply), (row.text,)
-
-    def _pairs_to_judge(self, selection: Selection) -> Iterator[Case]:
-        for prompt, item in enumerate(selection.items(self.runs[0])):
-            for sample in range(selection.samples):
-                texts = [selection.row(run, prompt, sample).text for run in self.runs]
-                yield from ((item, (a, b)) for a, b in combinations(texts, 2) if a != b)
-
-    def _verdicts(self, judge: Judge, selection: Selection, arms: ArmPair) -> np.ndarray:
-        """[prompts, samples]: 1 where the second arm wins, and -1 where it loses. Identical outputs tie."""
-        verdicts = np.zeros((len(selection.prompts), selection.samples))
-        for prompt, item in enumerate(selection.items(self.runs[0])):
-            for sample in range(selection.samples):
-                a, b = (selection.row(self.runs[arm], prompt, sample) for arm in arms)
-                if a.text != b.text:
-                    verdicts[prompt, sample] = -judge(a.text, b.text, item)
-        return verdicts
 
     def _with_changes(self, evaluation: Evaluation, selection: Selection) -> Evaluation:
         """Add how each arm differs from the first."""

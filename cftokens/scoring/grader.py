@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from cftokens.backends.pool import ModelLike, ModelPool, is_name
-from cftokens.core.errors import Note, warn
+from cftokens.core.errors import InputError, Note, warn
 from cftokens.core.keys import key_of
 from cftokens.core.names import LoadOptions
+from cftokens.core.options import check_text
 from cftokens.core.progress import show_progress
 from cftokens.datasets.items import Item
+from cftokens.scoring.judge_model import JudgeModel
 from cftokens.scoring.ledger import Ledger
 from cftokens.scoring.reuse import Reuse
 from cftokens.scoring.scorers import BUILT_IN, Judge, built_in, is_built_in, make_judge, make_scorer
@@ -32,7 +34,11 @@ class Grader:
         pool: ModelPool,
         load: LoadOptions,
         rescore: bool = False,
+        rubric: str | None = None,
     ) -> None:
+        if rubric is not None:
+            _check_rubric(rubric, judge_model)
+        self._rubric = rubric
         self.scorer_name = scorer if isinstance(scorer, str) else getattr(scorer, "__name__", type(scorer).__name__)
         self._scorer = scorer if is_built_in(scorer) else load_function(scorer, "scorer", BUILT_IN)
         self._judge = load_function(judge, "judge") if judge else None
@@ -71,7 +77,7 @@ class Grader:
         if missing and self._judge:
             kept.ask_function(make_judge(self._judge), cases())
         elif missing and self._judge_model is not None:
-            model = self._pool.get(self._judge_model, self._load)
+            model = JudgeModel(self._pool.get(self._judge_model, self._load), self._rubric)
             show_progress("Judging", missing, kept.ask_model(model, cases()), progress)
         elif missing:
             warn(f"The verdicts are kept, but {missing:,} pairs have none. Name the judge again to have them reported.")
@@ -87,10 +93,20 @@ class Grader:
     def _reuse_without_function(self, ledger: Ledger) -> Reuse | None:
         """That of the judge model, or else of the folder's last judge."""
         if self._judge_model is not None:
-            return Reuse(key_of(self._pool.identity(self._judge_model, self._load)), "verdicts", not self._rescore)
+            identity = key_of(self._pool.identity(self._judge_model, self._load))
+            if self._rubric:
+                identity = key_of(identity, self._rubric)
+            return Reuse(identity, "verdicts", not self._rescore)
         if "judge" not in ledger:
             return None
         if self._rescore:
             warn("--rescore cannot make the stored verdicts again, so they are left out. Name their judge again.")
             return None
         return Reuse(ledger["judge"], "verdicts")
+
+
+def _check_rubric(rubric: str, judge_model: ModelLike) -> None:
+    if not check_text(rubric, "--rubric").strip():
+        raise InputError('--rubric is empty. Say what the judge is to look for, as in "Short and polite".')
+    if judge_model is None:
+        raise InputError("--rubric tells a judge model what to look for. Add --judge-model, or drop it.")

@@ -57,6 +57,8 @@ def call(function: Callable[..., Any], item: Item, *texts: str, allow_bool: bool
     added: dict[str, Any] = {"columns": item.fields}
     if len(texts) == 1:
         added["reply"] = item.reply_in(texts[0])
+    if item.seen:
+        added["replies"] = ["\n\n".join(turns) for turns in item.seen]
     if item.letter:
         added["answer_letter"] = item.letter
     record = added | item.fields | {"id": item.id, "prompt": item.prompt, "answer": item.answer}

@@ -208,13 +208,30 @@ def _warn_of_unused(table: TokenTable, prompt: Prompt) -> None:
         warn("The last message is the assistant's, and a new turn opens after it. To go on with it, use --prefill.")
 
 
+def prefill_to_reply(table: TokenTable, prompt: Prompt) -> str:
+    """The prefill after which the reply begins. It is empty unless the template ends in a thought or a header."""
+    if not uses_template(table, prompt):
+        return ""
+    before = str(_render(table, prompt))
+    closer = _closer_needed(before)
+    if closer:
+        return closer + "\n\n"
+    missing = _rest_of_header(table, prompt, before)
+    return missing if replies.FINAL_HEADER in missing else ""
+
+
+def _closer_needed(rendered: str) -> str | None:
+    """What closes the thought that the template has opened."""
+    opening = replies.opening_of(rendered, "")
+    return next((closer for opener, closer in replies.THOUGHT_MARKERS.items() if opening.startswith(opener)), None)
+
+
 def _warn_of_misplaced_prefill(table: TokenTable, prompt: Prompt) -> None:
     """A prefill follows the template's last character, and that is not always where the reply begins."""
     before = str(_render(table, prompt))
     prefill = prompt.prefill.lstrip()
-    opener = replies.opening_of(before, "")
-    if opener:
-        closer = next(closer for start, closer in replies.THOUGHT_MARKERS.items() if opener.startswith(start))
+    closer = _closer_needed(before)
+    if closer:
         if closer not in prefill:
             warn(
                 "The chat template opens a thought, so the prefill begins the model's thinking, and not its reply."
@@ -226,7 +243,7 @@ def _warn_of_misplaced_prefill(table: TokenTable, prompt: Prompt) -> None:
         can_be_typed = all(replies.MARKERS.fullmatch(control) for control in table.controls if control in missing)
         remedy = f"start the prefill with {missing!r}" if can_be_typed else "write out the prompt, and use --raw"
         warn(
-            f"The chat template ends inside the header of the reply, so the prefill falls there."
+            "The chat template ends inside the header of the reply, so the prefill falls there."
             f" To begin the reply, {remedy}."
         )
 
