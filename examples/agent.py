@@ -37,7 +37,7 @@ def calculate(arguments: str) -> str:
         result = OPERATIONS[given["operation"]](float(given["a"]), float(given["b"]))
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
         return f"The calculator failed: {error}"
-    return f"The result is {result:.12g}."
+    return f"{result:.12g}"
 
 
 def answer(question: str) -> str:

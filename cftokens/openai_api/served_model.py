@@ -12,7 +12,8 @@ from cftokens.engine.arm import Arm, Request
 from cftokens.engine.kept_cache import keeping_last_batch
 from cftokens.engine.session import Session, Setup
 from cftokens.openai_api.refusals import Refusal
-from cftokens.openai_api.tools import tool_grammar, with_tools_described
+from cftokens.openai_api.tool_grammar import tool_grammar
+from cftokens.openai_api.tool_prompts import with_tools_in_words
 from cftokens.vocabulary.chat_template import encode_prompt
 
 _ARMS_KEPT = 32
@@ -36,7 +37,7 @@ class ServedModel:
     def request(self, question: Question, seed: int) -> Request:
         table = self.model.table
         arm = self._arm(self._settings(question))
-        prompt = with_tools_described(self._with_effort(question), table)
+        prompt = with_tools_in_words(self._with_effort(question), table)
         self._check_length(prompt)
         try:
             request = arm.request(prompt, seed)

@@ -20,7 +20,7 @@ from cftokens.core.errors import Notice
 from cftokens.core.prompt import Prompt
 from cftokens.core.question import Question
 from cftokens.core.settings import Settings
-from cftokens.openai_api import tools as tool_prompts
+from cftokens.openai_api import tool_grammar
 from cftokens.openai_api.routes import MAX_BODY_BYTES
 from cftokens.serve import service
 from cftokens.serve.server import api_server
@@ -198,10 +198,10 @@ def test_a_required_call_always_parses_and_replays(client, choice, names):
     ],
 )
 def test_each_familys_grammar_allows_what_its_parser_reads(format, controls, written, model, monkeypatch):
-    monkeypatch.setattr(tool_prompts, "call_format", lambda table: format)
+    monkeypatch.setattr(tool_grammar, "call_format", lambda table: format)
     monkeypatch.setattr(model.table, "controls", controls)
     question = Question(Prompt.of("Hi", tools=TOOLS), {}, must_call_tool=True)
-    grammar = Constraint("grammar", tool_prompts.tool_grammar(question, Settings(), model.table))
+    grammar = Constraint("grammar", tool_grammar.tool_grammar(question, Settings(), model.table))
     assert grammar.fits(written)
     assert not grammar.fits(written.replace("big", "huge"))
     assert replies.split_calls(replies.parse(written).reply, TOOLS).calls == [

@@ -1,37 +1,14 @@
-"""Tools for a given model: telling it of them, and the grammars that keep its calls valid."""
+"""The grammars that keep a model's tool calls valid."""
 
-import json
-from dataclasses import replace
 from typing import Any
 
 from cftokens.core.constraints import json_rule, literal, marker
 from cftokens.core.errors import warn
-from cftokens.core.prompt import Prompt
 from cftokens.core.question import Question
 from cftokens.core.schemas import parse_schema
 from cftokens.core.settings import Settings
 from cftokens.vocabulary.chat_template import call_format
 from cftokens.vocabulary.table import TokenTable
-
-_DESCRIPTION = """You can call these tools:
-<tools>
-{tools}
-</tools>
-
-To call one, reply in this form, and wait for its result:
-<tool_call>
-{{"name": "the tool's name", "arguments": {{"a parameter": "its value"}}}}
-</tool_call>"""
-
-
-def with_tools_described(prompt: Prompt, table: TokenTable) -> Prompt:
-    """Where the chat template ignores tools, the system message lists them, and asks for Hermes-style calls."""
-    if not prompt.tools or call_format(table) is not None:
-        return prompt
-    lines = [json.dumps(tool["function"], ensure_ascii=False) for tool in prompt.tools]
-    description = _DESCRIPTION.format(tools="\n".join(lines))
-    system = f"{prompt.system}\n\n{description}" if prompt.system else description
-    return replace(prompt.changed(system=system), tools=None)
 
 
 def tool_grammar(question: Question, settings: Settings, table: TokenTable) -> str | None:
