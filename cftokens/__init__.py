@@ -20,15 +20,17 @@ if TYPE_CHECKING:
     from cftokens.api.load import load as load
     from cftokens.api.locate import locate as locate
     from cftokens.api.observe import observe as observe
+    from cftokens.api.read_run import read_run as read_run
+    from cftokens.api.record import record as record
     from cftokens.api.replay import replay as replay
     from cftokens.api.run import run as run
     from cftokens.api.scorer import scorer as scorer
     from cftokens.api.traces import traces as traces
     from cftokens.core.comparison import Comparison as Comparison
+    from cftokens.core.episode import Episode as Episode
     from cftokens.core.errors import Error as Error
     from cftokens.core.errors import InputError as InputError
     from cftokens.core.errors import Interrupted as Interrupted
-    from cftokens.core.stored import read_run as read_run
     from cftokens.core.trace import Trace as Trace
     from cftokens.integrations.noise_processor import NoiseProcessor as NoiseProcessor
     from cftokens.report.html import to_html as to_html
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Chat": "api.chat",
     "Comparison": "core.comparison",
+    "Episode": "core.episode",
     "Error": "core.errors",
     "InputError": "core.errors",
     "Interrupted": "core.errors",
@@ -51,7 +54,8 @@ _HOMES = {
     "load": "api.load",
     "locate": "api.locate",
     "observe": "api.observe",
-    "read_run": "core.stored",
+    "read_run": "api.read_run",
+    "record": "api.record",
     "replay": "api.replay",
     "run": "api.run",
     "scorer": "api.scorer",

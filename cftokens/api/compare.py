@@ -1,14 +1,17 @@
 """Comparing what is stored. No model is loaded."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Unpack, overload
 
 from cftokens.api.keywords import FileKeywords
 from cftokens.core.comparison import Comparison, RunComparison
+from cftokens.core.episode import Episode
+from cftokens.core.episode_changes import episode_changes
+from cftokens.core.episode_results import EpisodeComparison
 from cftokens.core.errors import InputError
 from cftokens.core.files import PathLike
-from cftokens.core.stored import TraceLike, as_trace, is_run
+from cftokens.core.stored import EpisodeLike, TraceLike, as_stored, is_run
 from cftokens.core.trace import Trace
 from cftokens.datasets.items import Item
 from cftokens.datasets.prompts import read_prompts
@@ -16,6 +19,10 @@ from cftokens.evaluation.run_comparison import compare_runs
 from cftokens.scoring.scorers import make_scorer
 
 Compared = Comparison | RunComparison
+
+
+@overload
+def compare(a: Episode, b: EpisodeLike) -> EpisodeComparison: ...
 
 
 @overload
@@ -54,14 +61,14 @@ def compare(
 
 
 def compare(
-    a: TraceLike,
-    b: TraceLike,
+    a: TraceLike | Episode,
+    b: TraceLike | Episode,
     *more: TraceLike,
     scorer: str | Callable[..., Any] | None = None,
     prompts: PathLike | Iterable[Any] | None = None,
     **options: Unpack[FileKeywords],
-) -> Compared | list[Compared]:
-    """Compare two traces, or two whole runs row by row. More than two give a list, each against the first.
+) -> Compared | EpisodeComparison | Sequence[Compared | EpisodeComparison]:
+    """Compare two traces, two episodes, or two whole runs row by row. More give a list, each against the first.
 
     Runs can be scored. `prompts` gives the scorer their answers, and `options` say how to read it.
     """
@@ -72,14 +79,21 @@ def compare(
     return results if more else results[0]
 
 
-def _compared(a: TraceLike, b: TraceLike, score: Callable[[Trace, str, str], float] | None) -> Compared:
-    runs = [one for one in (a, b) if not isinstance(one, Trace) and is_run(one)]
-    if runs[1:]:
+def _compared(
+    a: TraceLike | Episode, b: TraceLike | Episode, score: Callable[[Trace, str, str], float] | None
+) -> Compared | EpisodeComparison:
+    runs = [one for one in (a, b) if not isinstance(one, Trace | Episode) and is_run(one)]
+    if len(runs) == 2:
         return compare_runs(runs[0], runs[1], score)
-    a, b = (one if one in runs else as_trace(one) for one in (a, b))  # a file that is neither is named first
+    a, b = (one if one in runs else as_stored(one) for one in (a, b))  # a file that is neither is named first
     if score:
         raise InputError("--scorer compares runs, and these are single traces. Drop it.")
-    return Comparison(as_trace(a), as_trace(b))
+    a, b = as_stored(a), as_stored(b)
+    if isinstance(a, Trace) and isinstance(b, Trace):
+        return Comparison(a, b)
+    if isinstance(a, Episode) and isinstance(b, Episode):
+        return EpisodeComparison(a, replace(b, changes=episode_changes(a, b) or b.changes))
+    raise InputError("An episode cannot be compared with one text. Name one of its calls, as in episode.json#0.")
 
 
 def _scoring(scorer: Any, prompts: Any, options: FileKeywords) -> Callable[[Trace, str, str], float]:

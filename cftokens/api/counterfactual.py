@@ -4,18 +4,22 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Unpack, overload
 
+from cftokens.api._episodes import episode_counterfactual
 from cftokens.api._progress import check_log, generate_with_progress
 from cftokens.api._session import session
-from cftokens.api.keywords import CounterfactualKeywords
+from cftokens.api.keywords import CounterfactualKeywords, RerunKeywords
 from cftokens.backends.pool import ModelLike, paired
 from cftokens.core.comparison import Comparison
+from cftokens.core.episode import Episode
+from cftokens.core.episode_results import EpisodeComparison
 from cftokens.core.errors import InputError
 from cftokens.core.files import PathLike
 from cftokens.core.options import check_count
+from cftokens.core.program_options import Command, refuse_without_episodes
 from cftokens.core.prompt import PromptLike
 from cftokens.core.results import RunSummary
 from cftokens.core.settings import BATCH_SIZE
-from cftokens.core.stored import TraceLike, as_trace, is_run
+from cftokens.core.stored import EpisodeLike, TraceLike, as_stored, is_run, read_run
 from cftokens.core.trace import Trace
 from cftokens.engine.counterfactuals import Change
 from cftokens.runs.edit_plan import EditPlan
@@ -67,11 +71,32 @@ def counterfactual(
 ) -> RunSummary: ...
 
 
+@overload
 def counterfactual(
-    factual: TraceLike,
+    factual: EpisodeLike,
     model: ModelLike = None,
     tokenizer: Any = None,
     *,
+    program: Command,
+    to_program: Command | None = None,
+    prompt: str | None = None,
+    system: str | None = None,
+    replace: tuple[str, str] | None = None,
+    hold_until: str | None = None,
+    output: PathLike | None = None,
+    batch_size: int = BATCH_SIZE,
+    progress: bool = False,
+    **options: Unpack[RerunKeywords],
+) -> EpisodeComparison: ...
+
+
+def counterfactual(
+    factual: TraceLike | Episode,
+    model: ModelLike = None,
+    tokenizer: Any = None,
+    *,
+    program: Command | None = None,
+    to_program: Command | None = None,
     prompt: PromptLike | None = None,
     system: str | None = None,
     raw: bool | None = None,
@@ -84,23 +109,38 @@ def counterfactual(
     on_text: Callable[[str], object] | None = None,
     log: PathLike | None = None,
     progress: bool = False,
-    **options: Unpack[CounterfactualKeywords],
-) -> Comparison | RunSummary:
+    **options: Unpack[RerunKeywords],
+) -> Comparison | RunSummary | EpisodeComparison:
     """A `Comparison` of `factual` with what it would have been, under its own noise, with the given things changed.
 
     Whatever is left out stays as it was, so with no change the text is the factual's. `replace` forces
     (old, new) into the text, and `hold_until` keeps the factual from there to the end of that text.
     Another `seed` gives fresh noise: the control. With a run and an `output`, this writes a run, as `run` does.
+
+    For an episode, `program` runs again, and so do its tools. `from_call` and `only_call` say where the change applies.
     """
     named = {"system": system, "raw": raw, "replace": replace, "replace_at": replace_at, "hold_until": hold_until}
-    change = Change(session, paired(model, tokenizer), prompt, {**options, **named})
-    if output is not None and not isinstance(factual, Trace) and is_run(factual):
+    programs = {"program": program, "to_program": to_program}
+    model = paired(model, tokenizer)
+    check_count(batch_size, "batch_size")
+    if output is not None and not isinstance(factual, Trace | Episode) and is_run(factual):
+        next(read_run(factual), None)  # a run of episodes is refused
+        refuse_without_episodes({**options, **programs})
         if log or on_text:
             raise InputError("--log and `on_text` follow one text, so they cannot go with a run. Drop them.")
-        return _of_run(factual, change, output, check_count(batch_size, "batch_size"), Shard.of(shard), progress)
+        change = Change(session, model, prompt, {**options, **named})
+        return _of_run(factual, change, output, batch_size, Shard.of(shard), progress)
+
+    factual = as_stored(factual)
+    if isinstance(factual, Episode):
+        if log or on_text or shard is not None:
+            raise InputError("--log, --shard and `on_text` cannot go with an episode. Drop them.")
+        return episode_counterfactual(factual, model, prompt, output, batch_size, {**options, **named, **programs})
+
+    refuse_without_episodes({**options, **programs})
     if output is not None or shard is not None:
         raise InputError("`output` and --shard go with a run. A single trace's counterfactual is returned: drop them.")
-    factual = as_trace(factual)
+    change = Change(session, model, prompt, {**options, **named})
     ((_, trace),) = counterfactual_each([factual], change, on_text, log, progress)
     return Comparison(factual, trace)
 

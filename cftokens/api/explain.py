@@ -4,18 +4,22 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal, Unpack, overload
 
+from cftokens.api._episodes import Progress, explain_episode
 from cftokens.api._session import session
-from cftokens.api.keywords import LoadKeywords
+from cftokens.api.keywords import ExplainKeywords, LoadKeywords
 from cftokens.attribution.prompt import PromptAttribution, check_has_parts
 from cftokens.attribution.tokens import Attribution
 from cftokens.backends.pool import ModelLike, paired
+from cftokens.core.episode import Episode
+from cftokens.core.episode_results import EpisodeExplanation
 from cftokens.core.errors import InputError, Interrupted
 from cftokens.core.explanation import Explanation
 from cftokens.core.names import LoadOptions
 from cftokens.core.options import check_count
+from cftokens.core.program_options import Command, ProgramOptions, refuse_without_episodes
 from cftokens.core.progress import show_progress
 from cftokens.core.prompt_explanation import PromptExplanation
-from cftokens.core.stored import TraceLike, as_trace
+from cftokens.core.stored import EpisodeLike, TraceLike, as_stored
 from cftokens.core.trace import Trace
 from cftokens.datasets.items import Item
 from cftokens.engine.rounding import still_writes
@@ -26,7 +30,21 @@ SAMPLES = 8
 _MOST_SAMPLES = 10_000
 
 Scorer = str | Callable[..., Any]
-Progress = bool | Callable[[int, int], object]
+
+
+@overload
+def explain(
+    trace: EpisodeLike,
+    model: ModelLike = None,
+    tokenizer: Any = None,
+    *,
+    program: Command,
+    scorer: Scorer,
+    answer: Any = None,
+    samples: int = SAMPLES,
+    progress: Progress = False,
+    **options: Unpack[ExplainKeywords],
+) -> EpisodeExplanation: ...
 
 
 @overload
@@ -61,24 +79,37 @@ def explain(
 
 
 def explain(
-    trace: TraceLike,
+    trace: TraceLike | Episode,
     model: ModelLike = None,
     tokenizer: Any = None,
     *,
     of: str = "tokens",
+    program: Command | None = None,
     scorer: Scorer | None = None,
     answer: Any = None,
     samples: int = SAMPLES,
     budget: int | None = None,
     progress: Progress = False,
-    **options: Unpack[LoadKeywords],
-) -> Explanation | PromptExplanation:
+    **options: Unpack[ExplainKeywords],
+) -> Explanation | PromptExplanation | EpisodeExplanation:
     """Try up to `samples` other tokens at the steps that were most in doubt, and go on with the trace's own noise.
 
     With `of="prompt"`, take each sentence out of the prompt instead, and write the text again with that noise.
+    For an episode, draw each call afresh `samples` times, and run `program` on from there, its tools included.
     `model` is needed only where the trace cannot name its own. Ctrl-C raises `Interrupted`, with a `result`.
     """
-    trace, load, model = as_trace(trace), LoadOptions.of(options), paired(model, tokenizer)
+    trace = as_stored(trace)
+    model = paired(model, tokenizer)
+    if isinstance(trace, Episode):
+        if of != "tokens" or budget is not None:
+            raise InputError("--of and --budget are for one text. Drop them, or name a call, as in episode.json#0.")
+        if scorer is None:
+            raise InputError("Calls are ranked by what they did to a score. Give a --scorer.")
+        _check_options(of, scorer, answer, samples)
+        return explain_episode(trace, model, scorer, answer, samples, progress, {**options, "program": program})
+
+    refuse_without_episodes({**options, "program": program})
+    load = LoadOptions.of(options, ProgramOptions)
     _check_options(of, scorer, answer, samples)
     _check_trace(trace, of)
     budget = budget if budget is None else check_count(budget, "budget")

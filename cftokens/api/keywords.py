@@ -74,6 +74,27 @@ class CounterfactualKeywords(GenerateKeywords, total=False):
     replace_token: tuple[int, int] | str | None
 
 
+class LimitKeywords(TypedDict, total=False):
+    """What bounds a program's episode."""
+
+    max_calls: int | None
+    program_timeout: float | None
+
+
+class RecordKeywords(ChatKeywords, LimitKeywords, total=False):
+    pass
+
+
+class RerunKeywords(CounterfactualKeywords, LimitKeywords, total=False):
+    from_call: int | None
+    only_call: int | None
+    replace_input: tuple[str, str] | None
+
+
+class ExplainKeywords(LoadKeywords, LimitKeywords, total=False):
+    jobs: int | None
+
+
 class FileKeywords(TypedDict, total=False):
     limit: int | None
     prompt_column: str | None

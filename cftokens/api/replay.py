@@ -5,16 +5,17 @@ from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby, islice
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 from cftokens.api._session import session
 from cftokens.api.keywords import LoadKeywords
 from cftokens.backends.pool import ModelLike, paired
+from cftokens.core.episode import Episode
 from cftokens.core.errors import warn
 from cftokens.core.names import LoadOptions
 from cftokens.core.results import Mismatch, Replay
 from cftokens.core.settings import Settings
-from cftokens.core.stored import TraceLike, as_trace, is_run, read_run
+from cftokens.core.stored import TraceLike, as_stored, is_run, read_rows
 from cftokens.core.trace import Trace
 from cftokens.engine.arm import Arm, Request
 from cftokens.engine.edits import Edit
@@ -26,31 +27,56 @@ _LISTED = 1000
 _TRACES_AT_ONCE = 128
 
 
-def replay(trace: TraceLike, model: ModelLike = None, tokenizer: Any = None, **options: Unpack[LoadKeywords]) -> Replay:
-    """Check a trace, or every trace of a run. With another `model`, audit whether that one wrote it."""
+class _Text(NamedTuple):
+    """A trace that has its row's id and sample."""
+
+    trace: Trace
+    #: Its number, if it is a call of an episode.
+    call: int | None = None
+
+
+def replay(
+    trace: TraceLike | Episode, model: ModelLike = None, tokenizer: Any = None, **options: Unpack[LoadKeywords]
+) -> Replay:
+    """Check a trace, the calls of an episode, or a whole run. With another `model`, audit whether that one wrote it.
+
+    An episode's program is not run.
+    """
     load, model = LoadOptions.of(options), paired(model, tokenizer)
-    traces = read_run(trace) if not isinstance(trace, Trace) and is_run(trace) else [as_trace(trace)]
+    rows = read_rows(trace) if not isinstance(trace, Trace | Episode) and is_run(trace) else [as_stored(trace)]
     session.pool.register(model, load)
-    turns = (replace(turn, id=row.id, sample=row.sample) for row in traces for turn in (*row.earlier, row))
-    result = _summary(_checked(turns, model, load))
+    result = _summary(_checked(_texts(rows), model, load))
     if not result.tokens:
         warn("Nothing was checked: the text has no token that was sampled.")
     return result
 
 
-def _checked(traces: Iterable[Trace], model: ModelLike, load: LoadOptions) -> Iterator[tuple[Trace, list[Outcome]]]:
-    for _, alike in groupby(traces, lambda trace: (trace.model, trace.draft, replace(trace.settings, seed=0))):
+def _texts(rows: Iterable[Trace | Episode]) -> Iterator[_Text]:
+    for row in rows:
+        if isinstance(row, Episode):
+            texts = [_Text(trace, number) for number, trace in enumerate(row.calls)]
+        else:
+            texts = [_Text(turn) for turn in (*row.earlier, row)]
+        for text in texts:
+            yield _Text(replace(text.trace, id=row.id, sample=row.sample), text.call)
+
+
+def _checked(texts: Iterable[_Text], model: ModelLike, load: LoadOptions) -> Iterator[tuple[_Text, list[Outcome]]]:
+    for _, alike in groupby(texts, _arm_of):
         while some := list(islice(alike, _TRACES_AT_ONCE)):
+            traces = [text.trace for text in some]
+            first = traces[0]
+            is_observed = any(trace.is_hindsight for trace in traces)
+            session.check(first.model if model is None else model, Setup(_plain(first), load), is_observed)
             # The noise comes first: it may need another model, which must leave before this one comes.
-            session.check(
-                some[0].model if model is None else model,
-                Setup(_plain(some[0]), load),
-                any(one.is_hindsight for one in some),
-            )
-            noises = [session.noise.of(trace, load) for trace in some]
-            arm = _arm(some[0], model, load)
-            pairs = [(trace, _request(trace, arm, noise)) for trace, noise in zip(some, noises, strict=True)]
+            noises = [session.noise.of(trace, load) for trace in traces]
+            arm = _arm(first, model, load)
+            pairs = [(trace, _request(trace, arm, noise)) for trace, noise in zip(traces, noises, strict=True)]
             yield from zip(some, verify(pairs), strict=True)
+
+
+def _arm_of(text: _Text) -> tuple:
+    return text.trace.model, text.trace.draft, replace(text.trace.settings, seed=0)
 
 
 def _arm(trace: Trace, model: ModelLike, load: LoadOptions) -> Arm:
@@ -73,16 +99,22 @@ def _request(trace: Trace, arm: Arm, noise: Coupling | None) -> Request:
     return Request(arm, trace.prompt, ids, trace.seed, forced, len(edit.forced_text), trace.start, inherited=noise)
 
 
-def _summary(checked: Iterable[tuple[Trace, list[Outcome]]]) -> Replay:
+def _summary(checked: Iterable[tuple[_Text, list[Outcome]]]) -> Replay:
     tokens = wrong = near_ties = traces = differing = 0
-    first, margins = None, array("f")
+    first = None
+    margins = array("f")
     listed: list[Mismatch] = []
-    for trace, outcomes in checked:
-        mismatches = [replace(one, id=trace.id, sample=trace.sample) for one in outcomes if isinstance(one, Mismatch)]
+    for (trace, call), outcomes in checked:
+        found = (outcome for outcome in outcomes if isinstance(outcome, Mismatch))
+        mismatches = [replace(one, id=trace.id, sample=trace.sample, call=call) for one in found]
         real = [mismatch.step for mismatch in mismatches if not mismatch.near_tie]
-        first = real[0] if real and first is None else first
-        tokens, wrong, traces = tokens + len(outcomes), wrong + len(mismatches), traces + 1
-        near_ties, differing = near_ties + len(mismatches) - len(real), differing + bool(real)
+        if real:
+            differing += 1
+            first = real[0] if first is None else first
+        traces += 1
+        tokens += len(outcomes)
+        wrong += len(mismatches)
+        near_ties += len(mismatches) - len(real)
         listed += mismatches[: _LISTED - len(listed)]
         margins.extend(outcome for outcome in outcomes if isinstance(outcome, float))
     median = statistics.median(margins) if margins else None

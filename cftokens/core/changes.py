@@ -81,7 +81,7 @@ def changes_between(
     for name in ("raw", "chat_options"):
         old[name], new[name] = getattr(before.prompt, name), getattr(prompt, name)
     old["tools"], new["tools"] = (len(one.tools or ()) for one in (before.prompt, prompt))
-    found = [_arrow(*edit)] if edit else []
+    found = [arrow(*edit)] if edit else []
     for name in old:
         if old[name] != new[name]:
             found.append(f"{name.replace('_', ' ')} {setting_text(old[name])} → {setting_text(new[name])}")
@@ -97,9 +97,7 @@ def changes_between(
         for one in (before.prompt, prompt)
     ]
     found += [
-        f"{name} {_arrow(*differing_words(text, texts[1][name]))}"
-        for name, text in texts[0].items()
-        if text != texts[1][name]
+        f"{name} {change_in_words(text, texts[1][name])}" for name, text in texts[0].items() if text != texts[1][name]
     ]
     if not found and not before.prompt.asks_the_same(prompt):
         found.append("the messages")
@@ -114,7 +112,11 @@ def differing_words(a: str, b: str) -> tuple[str, str]:
     return "".join(x[start : len(x) - end]), "".join(y[start : len(y) - end])
 
 
-def _arrow(old: str, new: str) -> str:
+def change_in_words(old: str, new: str) -> str:
+    return arrow(*differing_words(old, new))
+
+
+def arrow(old: str, new: str) -> str:
     return f"{_short(old)} → {_short(new)}"
 
 

@@ -1,10 +1,10 @@
 """What every result can do, and the results that need no model to be read."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from cftokens.core.serialization import to_data
+from cftokens.core.serialization import SPARSE, to_data
 
 
 class Result:
@@ -45,6 +45,8 @@ class Mismatch:
     near_tie: bool
     id: str | int | None = None
     sample: int | None = None
+    #: In an episode: the number of the call.
+    call: int | None = field(default=None, metadata=SPARSE)
 
 
 @dataclass(frozen=True)

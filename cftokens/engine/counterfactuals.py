@@ -102,7 +102,7 @@ class Change:
             same_ids = prompt == factual.prompt and target.info == factual.model and not target.info.in_memory
             ids = factual.prompt_token_ids if same_ids else target.encode(prompt)
             # In a batch, one row's long guess would lengthen the pass of all the others.
-            expected = _expected(factual, target) if same_noise and len(factuals) == 1 else {}
+            expected = expected_tokens(factual, target) if same_noise and len(factuals) == 1 else {}
             forced = edit.forced(target, prompt), len(edit.forced_text), edit.start
             changes = changes_between(factual, target.info, prompt, replace(setup.settings, seed=seed), edit.words)
             earlier = factual.earlier if isinstance(self.prompt, str | None) else ()
@@ -171,7 +171,7 @@ def _check_hindsight(factual: Trace, settings: Settings) -> None:
         )
 
 
-def _expected(factual: Trace, target: Model) -> dict[int, int]:
+def expected_tokens(factual: Trace, target: Model) -> dict[int, int]:
     """The factual as a free draft."""
     if not (target.reads(factual) and factual.settings.follows_noise):
         return {}

@@ -11,6 +11,7 @@ import cftokens
 from cftokens.api import keywords
 from cftokens.core.edit_options import EditOptions
 from cftokens.core.names import LoadOptions
+from cftokens.core.program_options import CallOptions, ProgramOptions
 from cftokens.core.prompt import ChatOptions
 from cftokens.core.settings import Settings
 from cftokens.datasets.items import FileOptions
@@ -23,7 +24,9 @@ OPTIONS = {
     "load": (LoadOptions,),
     "generate": GENERATING,
     "observe": GENERATING,
-    "counterfactual": (*GENERATING, EditOptions),
+    "counterfactual": (*GENERATING, EditOptions, ProgramOptions, CallOptions),
+    "record": (*GENERATING, ProgramOptions),
+    "explain": (LoadOptions, ProgramOptions),
     "run": (*GENERATING, FileOptions),
     "compare": (FileOptions,),
     "evaluate": (*GENERATING, FileOptions, GateOptions),
@@ -61,6 +64,8 @@ def test_a_function_declares_just_the_options_that_it_takes(name):
     hints = typing.get_type_hints(getattr(cftokens, name))
     typed = set(typing.get_type_hints(typing.get_args(hints["options"])[0]))
     declared = {option for kind in OPTIONS[name] for option, one in kind.declared().items() if one.group != "internal"}
+    if name in ("record", "counterfactual"):
+        declared.remove("jobs")  # they run one program
     if name == "evaluate":
         declared |= {f"to_{option}" for option in VARYING}
     assert typed == declared - hints.keys()

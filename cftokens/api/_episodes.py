@@ -1,0 +1,139 @@
+"""What `counterfactual` and `explain` do with an episode. Both run its program again."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from cftokens.api._session import session
+from cftokens.backends.pool import ModelLike
+from cftokens.backends.protocol import Model
+from cftokens.core import files
+from cftokens.core.episode import Episode
+from cftokens.core.episode_results import EpisodeComparison, EpisodeExplanation
+from cftokens.core.errors import InputError, Interrupted, warn
+from cftokens.core.names import LoadOptions
+from cftokens.core.options import check_text
+from cftokens.core.program_options import ProgramOptions, refuse_jobs
+from cftokens.core.progress import show_progress
+from cftokens.core.settings import BATCH_SIZE
+from cftokens.datasets.items import Item
+from cftokens.engine.arm import RIVALS
+from cftokens.engine.rounding import still_writes
+from cftokens.episodes.notices import no_call_message, warn_of_refusals
+from cftokens.episodes.repeatability import unrepeatable
+from cftokens.episodes.rerun import Rerun
+from cftokens.episodes.script import Script
+from cftokens.scoring.scorers import make_scorer
+
+Progress = bool | Callable[[int, int], object]
+
+
+def episode_counterfactual(
+    factual: Episode,
+    model: ModelLike,
+    prompt: Any,
+    output: files.PathLike | None,
+    batch_size: int,
+    options: Mapping[str, Any],
+) -> EpisodeComparison:
+    refuse_jobs(options)
+    if output is not None:
+        files.check_writable(output)
+    if prompt is not None:
+        check_text(prompt, "A program's prompt")
+    options = dict(options)
+    other_program = options.pop("to_program", None)
+    if other_program is not None:
+        options["program"] = other_program
+    rerun = Rerun(session, factual, model, options)
+
+    from cftokens.episodes.host import Host  # `Rerun` has looked for the server's packages
+    from cftokens.episodes.responders import Responders
+
+    script = rerun.script(prompt)
+    with Host(Responders(session, rerun.load, RIVALS), batch_size) as host:
+        episode = host.run_one(script)
+    if output is not None:
+        episode.save(output)
+    warn_of_refusals(episode)
+    if not episode.calls and not episode.refusals:
+        warn(no_call_message(episode))
+    was_meant_to_repeat = other_program is None and script.prompt == factual.prompt
+    difference = unrepeatable(factual, episode) if was_meant_to_repeat else None
+    if difference:
+        warn(difference)
+    return EpisodeComparison(factual, episode, difference)
+
+
+def explain_episode(
+    episode: Episode,
+    model: ModelLike,
+    scorer: str | Callable[..., Any],
+    answer: Any,
+    samples: int,
+    progress: Progress,
+    options: Mapping[str, Any],
+) -> EpisodeExplanation:
+    load = LoadOptions.of(options, ProgramOptions)
+    jobs = ProgramOptions(**ProgramOptions.among(options)).jobs
+    rerun = Rerun(session, episode, None, options)
+    if not any(trace.settings.temperature for trace in episode.calls):
+        raise InputError(
+            "Every call of this episode was greedy, so there is no noise to draw afresh."
+            " Record it with a --temperature above 0."
+        )
+    score = _scoring(episode, scorer, answer)
+
+    from cftokens.attribution.calls import CallAttribution  # `Rerun` has looked for the server's packages
+    from cftokens.episodes.host import Host
+    from cftokens.episodes.responders import Responders
+
+    session.pool.register(model, load)
+    script = _answered_by(rerun.script(None), episode, session.pool.again(episode.model, model, load))
+    work = CallAttribution(episode, script, score, samples)
+    responders = Responders(session, load, rivals=1)
+
+    def result() -> EpisodeExplanation:
+        name = scorer if isinstance(scorer, str) else getattr(scorer, "__name__", type(scorer).__name__)
+        answer_text = None if answer is None else str(answer)
+        return EpisodeExplanation(
+            work.score, work.calls(), name, answer_text, samples, work.executions, episode, work.unrepeatable
+        )
+
+    try:
+        _follow("Other replies", work.planned_draws, work.draw(responders, BATCH_SIZE), progress)
+        with Host(responders, BATCH_SIZE) as host:
+            _follow("Executions", work.planned_executions, work.execute(host, jobs), progress)
+    except KeyboardInterrupt:
+        raise Interrupted(episode.calls[-1], result()) from None
+    if work.unrepeatable:
+        warn(work.unrepeatable)
+    return result()
+
+
+def _scoring(episode: Episode, scorer: str | Callable[..., Any], answer: Any) -> Callable[[Episode], float]:
+    """A program that failed scores 0, as in a study."""
+    item = Item(episode.id or 0, episode.prompt, answer)
+    score = make_scorer(scorer, [item])
+    return lambda one: 0.0 if one.failure else score(one.text, replace(item, reply=one.text))
+
+
+def _answered_by(script: Script, episode: Episode, writer: Model) -> Script:
+    """`writer` takes the place of the episode's model, once it is known to be that model."""
+    own = [trace for trace in episode.calls if trace.model == episode.model]
+    longest = max(own, key=lambda trace: len(trace.steps), default=None)
+    if longest and not (writer.reads(longest) and still_writes(writer, longest, whatever_its_kind=True)):
+        raise InputError(f"{writer.info.label}, as it is now, did not write this episode. Give the model that did.")
+    plans = dict(script.plans)
+    for key, plan in plans.items():
+        if plan.model == episode.model:
+            plans[key] = replace(plan, model=writer)
+    return replace(script, usual=replace(script.usual, model=writer), plans=plans)
+
+
+def _follow(label: str, total: int, counts: Iterator[int], progress: Progress) -> None:
+    if not callable(progress):
+        show_progress(label, total, counts, progress)
+        return
+    for done in counts:
+        progress(done, total)

@@ -1,0 +1,60 @@
+"""Recording one execution of a program."""
+
+import datetime
+from typing import Any, Unpack
+
+from cftokens.api._session import session
+from cftokens.api.keywords import RecordKeywords
+from cftokens.backends.pool import ModelLike, paired
+from cftokens.core import files
+from cftokens.core.episode import Episode
+from cftokens.core.errors import Error
+from cftokens.core.names import DEFAULT_MODEL
+from cftokens.core.options import check_text
+from cftokens.core.program_options import Command, ProgramOptions, refuse_jobs
+from cftokens.core.prompt import ChatOptions
+from cftokens.core.settings import BATCH_SIZE
+from cftokens.engine.arm import RIVALS
+from cftokens.episodes.notices import no_call_message, warn_of_refusals
+from cftokens.episodes.overrides import overrides_of
+from cftokens.episodes.program import describe
+from cftokens.episodes.script import CallPlan, Script
+
+
+def record(
+    prompt: str = "",
+    model: ModelLike = DEFAULT_MODEL,
+    tokenizer: Any = None,
+    *,
+    program: Command,
+    output: files.PathLike | None = None,
+    **options: Unpack[RecordKeywords],
+) -> Episode:
+    """Run `program` with `prompt` on its standard input, answer its calls with `model`, and keep every one.
+
+    The sampling options and `system`, where given, override the program's own. A program that fails still gives an
+    episode, whose `failure` says how. Ctrl-C raises `Interrupted`, whose `result` is the episode so far.
+    """
+    check_text(prompt, "The prompt")
+    setup = session.setup(options, ChatOptions, ProgramOptions)
+    refuse_jobs(options)
+    overrides = overrides_of(options)
+    described = describe(ProgramOptions(**ProgramOptions.among({**options, "program": program})))
+    if output is not None:
+        files.check_writable(output)
+    session.check(paired(model, tokenizer), setup)
+
+    from cftokens.episodes.host import Host  # `describe` has looked for the server's packages
+    from cftokens.episodes.responders import Responders
+
+    loaded = session.pool.get(paired(model, tokenizer), setup.load)
+    session.arm(loaded, setup)  # a bad draft is refused before the program starts
+    script = Script(described, prompt, datetime.date.today().isoformat(), CallPlan(loaded, overrides))
+    with Host(Responders(session, setup.load, RIVALS), BATCH_SIZE) as host:
+        episode = host.run_one(script)
+    if not episode.calls:
+        raise Error(no_call_message(episode))
+    warn_of_refusals(episode)
+    if output is not None:
+        episode.save(output)
+    return episode

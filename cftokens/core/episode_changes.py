@@ -1,0 +1,52 @@
+"""What was done differently for a second episode, in words."""
+
+import shlex
+from typing import Any
+
+from cftokens.core.changes import arrow, change_in_words, setting_text
+from cftokens.core.episode import Episode
+
+_NOT_OVERRIDDEN = "the program's own"
+
+
+def episode_changes(before: Episode, after: Episode) -> tuple[str, ...]:
+    changes = []
+    if before.model.label != after.model.label:
+        changes.append(f"model {before.model.label} → {after.model.label}")
+    elif before.model != after.model:
+        changes.append("the model's weights or device")
+
+    old, new = _settings(before), _settings(after)
+    for name in {**old, **new}:
+        if old.get(name) != new.get(name):
+            old_text, new_text = (_setting_text(side.get(name)) for side in (old, new))
+            changes.append(f"{name.replace('_', ' ')} {old_text} → {new_text}")
+    if before.overrides.system != after.overrides.system:
+        changes.append(f"system {_system_change(before.overrides.system, after.overrides.system)}")
+    for words in after.overrides.replacements[len(before.overrides.replacements) :]:
+        changes.append(f"the model's input {arrow(*words)}")
+
+    if before.prompt != after.prompt:
+        changes.append(f"prompt {change_in_words(before.prompt, after.prompt)}")
+    if before.program.command != after.program.command:
+        changes.append(f"program {arrow(shlex.join(before.program.command), shlex.join(after.program.command))}")
+    else:
+        changes += [f"the file {name}" for name in before.program.changed_files(after.program)]
+    return tuple(changes)
+
+
+def _settings(episode: Episode) -> dict[str, Any]:
+    overrides = episode.overrides
+    return {"seed": overrides.seed, **overrides.settings, "chat_options": overrides.chat_options}
+
+
+def _setting_text(value: Any) -> str:
+    if value is None:
+        return _NOT_OVERRIDDEN
+    return setting_text(tuple(value) if isinstance(value, list) else value)
+
+
+def _system_change(old: str | None, new: str | None) -> str:
+    if old is not None and new is not None:
+        return change_in_words(old, new)
+    return " → ".join(_NOT_OVERRIDDEN if text is None else setting_text((text,)) for text in (old, new))

@@ -1,0 +1,84 @@
+"""What is found out about episodes: how two of them differ, and which call decided a score."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from cftokens.core.episode import Episode
+from cftokens.core.results import Viewable
+from cftokens.core.serialization import TRANSIENT
+from cftokens.core.trace import Trace
+
+
+class CallPair(NamedTuple):
+    """The numbers that one call has in two episodes. It is None in an episode that did not make the call."""
+
+    factual: int | None
+    counterfactual: int | None
+
+
+@dataclass(frozen=True)
+class EpisodeComparison(Viewable):
+    factual: Episode
+    counterfactual: Episode
+    #: If the program did something else before anything had changed: the first such difference, as a sentence.
+    unrepeatable: str | None = None
+
+    @property
+    def pairs(self) -> list[CallPair]:
+        """The calls, lined up by their keys: the factual's in their order, and then those that it did not make."""
+        numbers = {request.key: number for number, request in enumerate(self.counterfactual.requests)}
+        pairs = []
+        for number, request in enumerate(self.factual.requests):
+            pairs.append(CallPair(number, numbers.pop(request.key, None)))
+        return pairs + [CallPair(None, number) for number in numbers.values()]
+
+    @property
+    def first_call(self) -> int | None:
+        """The first call whose reply differs, or that only one of the episodes made."""
+        for pair in self.pairs:
+            if self.differs(pair):
+                return pair.counterfactual if pair.factual is None else pair.factual
+        return None
+
+    def differs(self, pair: CallPair) -> bool:
+        if pair.factual is None or pair.counterfactual is None:
+            return True
+        return said(self.factual.calls[pair.factual]) != said(self.counterfactual.calls[pair.counterfactual])
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"first_call": self.first_call}
+
+
+@dataclass(frozen=True)
+class ExplainedCall:
+    """Had this call met other noise, with the calls before it and the noise after it kept."""
+
+    call: int
+    #: The episode's score minus the mean score then, and the 95% interval of that.
+    effect: float
+    ci: tuple[float, float] | None
+    #: The share of the tries in which the call's reply was another.
+    changed: float
+    #: The other reply that moved the score furthest, and what the program then printed. None if no score moved.
+    rival_reply: str | None = None
+    rival_text: str | None = None
+
+
+@dataclass(frozen=True)
+class EpisodeExplanation(Viewable):
+    score: float
+    #: The most decisive first.
+    calls: tuple[ExplainedCall, ...]
+    scorer: str
+    answer: str | None
+    #: How often each call was drawn afresh.
+    samples: int
+    #: How often the program ran.
+    executions: int
+    episode: Episode = field(repr=False, metadata=TRANSIENT)
+    unrepeatable: str | None = None
+
+
+def said(trace: Trace) -> tuple[str | None, str, bool]:
+    """All that a program learns of a call's text: the thinking, the reply, and whether it was cut off."""
+    return trace.reasoning, trace.reply, trace.finish_reason in ("length", "context")

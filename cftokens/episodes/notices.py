@@ -1,0 +1,27 @@
+"""What the user is told when a program and its server did not get on."""
+
+from cftokens.core.episode import Episode
+from cftokens.core.errors import warn
+
+
+def no_call_message(episode: Episode) -> str:
+    if episode.refusals:
+        return f"Every request of the program was refused. The first got this: {episode.refusals[0]}"
+    ending = f", and {episode.failure}" if episode.failure else ""
+    return (
+        f"The program made no call to the model{ending}. It has to send chat completions to the address in the"
+        f" environment variable OPENAI_BASE_URL, as openai.OpenAI() does when it is given no base_url."
+        f"{last_errors(episode.stderr)}"
+    )
+
+
+def warn_of_refusals(episode: Episode) -> None:
+    for refusal in episode.refusals:
+        warn(f"A request of the program was refused: {refusal}")
+
+
+def last_errors(stderr: str) -> str:
+    """To follow a sentence."""
+    if not stderr:
+        return ""
+    return " Its standard error ends:\n" + "\n".join(f"  {line}" for line in stderr.splitlines())

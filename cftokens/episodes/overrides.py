@@ -1,0 +1,57 @@
+"""What the user puts in place of a program's own choices: reading it from the options, and applying it to a call."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from cftokens.backends.pool import is_name
+from cftokens.core import constraints
+from cftokens.core.episode import Overrides
+from cftokens.core.errors import InputError
+from cftokens.core.options import flag
+from cftokens.core.prompt import ChatOptions, Prompt
+from cftokens.core.question import Question
+from cftokens.core.serialization import to_data
+from cftokens.core.settings import Settings, split_options
+
+NO_OVERRIDES = Overrides(Settings.seed, {"coupling": Settings.coupling, "decoder": Settings.decoder})
+
+
+def overrides_of(options: Mapping[str, Any], base: Overrides = NO_OVERRIDES) -> Overrides:
+    """`base`, with the sampling options, the system prompt and the chat options among `options`."""
+    chat = ChatOptions.among(options)
+    for name in ("prefill", "tools", "raw"):
+        if chat.get(name):
+            raise InputError(f"{flag(name)} cannot go with --program, which makes its own requests. Drop it.")
+    if options.get("draft") is not None and not is_name(options["draft"]):
+        raise InputError("An episode keeps its draft by name. Give `draft` as a model's name or folder.")
+
+    _, given = split_options(base.settings | {"seed": base.seed}, Settings.among(options), Settings())
+    settings = Settings().changed(given)
+    # An empty constraint takes the program's own away, so it has to stay in.
+    kept = {name: "" if getattr(settings, name) is None else to_data(getattr(settings, name)) for name in sorted(given)}
+    del kept["seed"]
+    checked = Prompt.of("", base.system, chat_options=base.chat_options).changed(**chat)
+    return Overrides(settings.seed, kept, chat.get("system", base.system), checked.chat_options, base.replacements)
+
+
+def settings_of(overrides: Overrides) -> Settings:
+    """Those of a call in which the program chooses nothing."""
+    return Settings().changed(overrides.settings | {"seed": overrides.seed})
+
+
+def overridden(question: Question, overrides: Overrides) -> Question:
+    """The question that the model gets."""
+    _, options = split_options(question.options, overrides.settings, Settings())
+    if question.must_call_tool:  # a constraint describes a reply in words, and there will be none
+        options = {name: value for name, value in options.items() if name not in constraints.OPTIONS}
+    prompt = question.prompt
+    for old, new in overrides.replacements:
+        prompt = _replaced(prompt, old, new)
+    prompt = prompt.changed(system=overrides.system, chat_options=overrides.chat_options)
+    return replace(question, prompt=prompt, options=options)
+
+
+def _replaced(prompt: Prompt, old: str, new: str) -> Prompt:
+    messages = [replace(one, content=one.content and one.content.replace(old, new)) for one in prompt.messages]
+    return replace(prompt, messages=tuple(messages))

@@ -1,0 +1,99 @@
+"""A program while it runs: its input, its output, and the ending of all that it started."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import tempfile
+
+import psutil
+
+from cftokens.core.errors import InputError
+from cftokens.web.loopback import LOOPBACK
+
+#: Of standard output, and likewise of standard error.
+MAX_OUTPUT_BYTES = 16 * 1024 * 1024
+_LAST_LINES = 12
+_LAST_BYTES = 2000
+
+
+class Process:
+    """Its streams are files. A pipe could fill up, or be held open by a child that outlives the program."""
+
+    def __init__(self, base_url: str) -> None:
+        self._base_url = base_url
+        self._files = contextlib.ExitStack()
+        self._stdin, self._stdout, self._stderr = (
+            self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            for _ in range(3)
+        )
+        self._older_pids = set(psutil.pids())
+        self._popen: subprocess.Popen[bytes] | None = None
+        #: Set once `end` has been called.
+        self.has_ended = False
+
+    def start(self, command: tuple[str, ...], prompt: str) -> None:
+        """It gets a session of its own. So Ctrl-C reaches us alone, and is not taken for a crash of the program."""
+        self._stdin.write(prompt.encode())
+        self._stdin.seek(0)
+        try:
+            self._popen = subprocess.Popen(
+                command,
+                stdin=self._stdin,
+                stdout=self._stdout,
+                stderr=self._stderr,
+                env=self._environment(),
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise InputError(f"--program: cannot start {command[0]} ({error.strerror}). Check the command.") from None
+
+    @property
+    def exit_status(self) -> int | None:
+        """None while it runs."""
+        return self._popen.poll() if self._popen else None
+
+    @property
+    def printed_too_much(self) -> bool:
+        return any(os.fstat(file.fileno()).st_size > MAX_OUTPUT_BYTES for file in (self._stdout, self._stderr))
+
+    def end(self) -> None:
+        """Kill the program if it still runs, and whatever it has started."""
+        if self.has_ended:
+            return
+        if self._popen and hasattr(os, "killpg"):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._popen.pid, signal.SIGKILL)
+        # A child may have left the program's group. It still has this episode's address in its environment.
+        for pid in set(psutil.pids()) - self._older_pids:
+            with contextlib.suppress(psutil.Error):
+                process = psutil.Process(pid)
+                if process.environ().get("OPENAI_BASE_URL") == self._base_url:
+                    process.kill()
+        if self._popen:
+            self._popen.wait()
+        self.has_ended = True
+
+    def output(self) -> str:
+        self._stdout.seek(0)
+        most = _LAST_BYTES if self.printed_too_much else MAX_OUTPUT_BYTES
+        return self._stdout.read(most).decode(errors="replace")
+
+    def last_errors(self) -> str:
+        size = self._stderr.seek(0, os.SEEK_END)
+        self._stderr.seek(max(size - _LAST_BYTES, 0))
+        text = self._stderr.read().decode(errors="replace").replace(self._base_url, "$OPENAI_BASE_URL")
+        return "\n".join(text.strip().splitlines()[-_LAST_LINES:])
+
+    def close(self) -> None:
+        self.end()
+        self._files.close()
+
+    def _environment(self) -> dict[str, str]:
+        """The user's real key is kept from the program. The random path of the address does a key's job."""
+        ours = {"OPENAI_BASE_URL": self._base_url, "OPENAI_API_KEY": "cftokens"}
+        ours["OPENAI_API_BASE"] = self._base_url  # some frameworks read this older name first
+        without_proxy = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+        if without_proxy != "*":
+            ours["no_proxy"] = ours["NO_PROXY"] = f"{without_proxy},{LOOPBACK}" if without_proxy else LOOPBACK
+        return {**os.environ, **ours}

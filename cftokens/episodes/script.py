@@ -1,0 +1,62 @@
+"""What an episode is to be: which program runs, and how each of its calls is answered."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from cftokens.backends.protocol import Model
+from cftokens.core.episode import CallKey, Episode, Overrides, ProgramInfo
+from cftokens.core.question import Question
+from cftokens.core.trace import ModelInfo, Trace
+from cftokens.engine.edits import Edit
+from cftokens.sampling.coupling import Coupling
+
+
+class ForcedEdit(NamedTuple):
+    """An edit to a recorded reply, and the noise that follows it, where the seed alone does not give that."""
+
+    edit: Edit
+    origin: Trace | None
+    noise: Coupling | None
+
+
+@dataclass(frozen=True)
+class CallPlan:
+    """How one call is answered."""
+
+    #: One that is known by its `ModelInfo` is loaded only if it has to write.
+    model: Model | ModelInfo
+    overrides: Overrides
+    #: If the call was recorded: what the program asked then, and what it got.
+    question: Question | None = None
+    recorded: Trace | None = None
+    #: If the program asks the same again, it gets this, and no model is needed.
+    reply: Trace | None = None
+    edit: ForcedEdit | None = None
+
+
+@dataclass(frozen=True)
+class Script:
+    program: ProgramInfo
+    prompt: str
+    #: The day that a chat template takes for today.
+    date: str
+    #: For any call that `plans` lacks.
+    usual: CallPlan
+    plans: Mapping[CallKey, CallPlan] = field(default_factory=dict)
+    # These go into the episode as they are.
+    changes: tuple[str, ...] = ()
+    id: str | int | None = None
+    sample: int | None = None
+
+    @classmethod
+    def repeating(cls, episode: Episode, program: ProgramInfo) -> "Script":
+        """Every call is answered as it was in the episode."""
+        plans = {}
+        for request, trace in zip(episode.requests, episode.calls, strict=True):
+            plans[request.key] = CallPlan(trace.model, request.overrides, request.question, trace, reply=trace)
+        date = episode.calls[0].prompt.date
+        return cls(program, episode.prompt, date, CallPlan(episode.model, episode.overrides), plans)
+
+    def plan_for(self, key: CallKey) -> CallPlan:
+        return self.plans.get(key, self.usual)

@@ -1,0 +1,42 @@
+"""Small programs for episodes. They use the standard library alone, so each starts in a moment."""
+
+import sys
+import textwrap
+from pathlib import Path
+
+HEADER = """
+import json, os, sys, time
+from http.client import HTTPConnection
+
+_, _, HOST, PATH = os.environ["OPENAI_BASE_URL"].split("/", 3)
+PROMPT = sys.stdin.read()
+
+def post(body, timeout=None, headers={}):
+    connection = HTTPConnection(HOST, timeout=timeout)
+    try:
+        connection.request("POST", f"/{PATH}/chat/completions", json.dumps({"max_tokens": 6} | body), headers)
+        return json.load(connection.getresponse())
+    finally:
+        connection.close()
+
+def user(text):
+    return {"role": "user", "content": text}
+
+def ask(messages, **body):
+    messages = [user(messages)] if isinstance(messages, str) else messages
+    return post({"messages": messages} | body)["choices"][0]["message"]["content"]
+"""
+
+#: A conversation of three calls. A tool's result follows each reply.
+CONVERSATION = """
+messages = [{"role": "system", "content": "Be brief."}, user(PROMPT)]
+for turn in range(3):
+    reply = ask(messages, temperature=1, seed=7)
+    messages += [{"role": "assistant", "content": reply}, user(f"Result {turn}: {len(reply)} letters")]
+    print(ascii(reply))
+"""
+
+
+def program(body, name="agent.py"):
+    Path(name).write_text(HEADER + textwrap.dedent(body))
+    return [sys.executable, "-S", name]
