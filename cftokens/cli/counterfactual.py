@@ -30,7 +30,7 @@ from cftokens.core import home
 from cftokens.core.comparison import Comparison
 from cftokens.core.edit_options import EditOptions
 from cftokens.core.errors import InputError
-from cftokens.core.names import DEFAULT_MODEL, DEFAULT_VOCAB_DIR, parse_name, with_variant
+from cftokens.core.names import DEFAULT_MODEL, DEFAULT_VOCAB_DIR, LoadOptions, parse_name, with_variant
 from cftokens.core.prompt import ChatOptions, Prompt
 from cftokens.core.settings import BATCH_SIZE, Settings, split_options
 from cftokens.core.stored import as_trace, has_many, is_run
@@ -83,7 +83,8 @@ def counterfactual(
         decoder.get("draft"),
         chat.get("tools"),
         sampling.get("schema"),
-        *map(second.get, ("to_draft", "to_tools", "to_schema")),
+        loading.get("steer"),
+        *map(second.get, ("to_draft", "to_tools", "to_schema", "to_steer")),
     ]
     if trace and is_run(trace) and (has_many(trace) or (output and output.suffix == ".jsonl")):
         if not output:
@@ -105,16 +106,12 @@ def counterfactual(
     if 0 < abs(arms.before["seed"] - arms.after["seed"]) < samples:
         raise InputError("One sample's fresh noise would be another's factual. Set --to-seed further from --seed.")
 
-    if stored and (
-        trace or not (first or variant or chat or sampling or decoder or observed is not None or samples > 1)
-    ):
+    sets_the_factual = first or variant or chat or sampling or decoder or "steer" in loading
+    if stored and (trace or not (sets_the_factual or observed is not None or samples > 1)):
         factuals, shared = [stored], chat | loading
     else:
         model = _first_model(first, variant, stored)
-        second_model = to or model
-        if isinstance(second_model, str):  # the factual should not be written for a second arm that will be refused
-            backend = parse_name(second_model, loading.get("vocab_dir", DEFAULT_VOCAB_DIR)).backend
-            check_settings(backend, arms.second, bool(observed))
+        _check_second_arm(to or model, arms, loading, bool(observed))
         asked = Prompt.of(stored.prompt if stored else given or "", **chat)
         factuals, shared = _factuals(asked, model, observed, complete, samples, arms.before | loading), loading
 
@@ -157,6 +154,17 @@ def _refuse(conflicts: dict[str, Any]) -> None:
     for message, found in conflicts.items():
         if found:
             raise InputError(message)
+
+
+def _check_second_arm(model: Any, arms: _Arms, loading: o.Given, is_observed: bool) -> None:
+    """The factual should not be written for a second arm that will be refused."""
+    from cftokens.api._session import session
+
+    if isinstance(model, str):
+        load = LoadOptions(**LoadOptions.among(loading | arms.after))
+        name = load.name(model)
+        check_settings(name.backend, arms.second, is_observed)
+        session.pool.check_edits(name, load)
 
 
 def _starting_point(given: Any) -> tuple[Trace | None, Any]:

@@ -106,7 +106,10 @@ Gates = Annotated[Given, Group.of("Gates", GateOptions)]
 Folders = Annotated[Given, Group.of("Loading", LoadOptions, "folders")]
 Loading = Annotated[Given, Group.of("Loading", LoadOptions, "device", "folders")]
 
-MODEL_HELP = "An alias, a Hub id, a folder or a .gguf file, then perhaps @REVISION and :4bit, :8bit, :bf16 or :vllm."
+MODEL_HELP = (
+    "An alias, a Hub id, a folder or a .gguf file, then perhaps @REVISION and variants such as :4bit, :8bit,"
+    " :4bit:keep=0+28-31, :bf16, :vllm or :kv8."
+)
 ModelFlag = Annotated[str, typer.Option("--model", "--model_name", help=MODEL_HELP)]
 Models = Annotated[list[str] | None, typer.Option(help="A B C, or A,B,C.")]
 SCORER = typer.Option(help=f"{BUILT_IN}module:function.")
@@ -191,6 +194,8 @@ def _listed(names: str) -> Iterator[str]:
     parts = names.split(",")
     while parts:
         joined = (",".join(parts[:count]) for count in range(len(parts), 1, -1))
-        name = next((name for name in joined if is_folder(name) or is_folder(re.sub(r"(:\w+)+$", "", name))), parts[0])
+        name = next(
+            (name for name in joined if is_folder(name) or is_folder(re.sub(r"(:[\w=+-]+)+$", "", name))), parts[0]
+        )
         parts = parts[name.count(",") + 1 :]
         yield name

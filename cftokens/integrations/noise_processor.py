@@ -28,6 +28,8 @@ class NoiseProcessor(LogitsProcessor):
         setup = session.setup(options)
         if foreign := [name for name in Settings.among(options) if name not in _TAKEN]:
             raise InputError(f"A NoiseProcessor only picks tokens. Leave {foreign[0]} to `generate`.")
+        if setup.load.steer:
+            raise InputError("A NoiseProcessor only picks tokens, so it cannot steer. Use `cftokens.generate`.")
         self._arm = session.arm(session.pool.get(paired(model, tokenizer), setup.load), setup, rivals=0)
         self._seeds = None if seeds is None else [Settings(seed=seed).seed for seed in seeds]
         self._seen: torch.Tensor | None = None

@@ -8,8 +8,8 @@ from cftokens.report import phrases
 
 #: A text that becomes less than about 10% less likely has hardly been affected.
 _SLIGHT_DROP = 0.1
-#: The lead names a second part only if its drop is at least this share of the first one's.
-_SHARE_OF_A_RUNNER_UP = 0.25
+#: The lead names a second part if its drop is this large. The first is often just the question.
+_CLEAR_DROP = 1.0
 _LONGEST_QUOTATION = 100
 _CUT_OFF = " (cut off by --budget)"
 
@@ -37,7 +37,7 @@ def answer(explanation: PromptExplanation) -> str:
         f"The text depends most on {excerpt(top.text)}, without which it is {_times(top.logprob_drop)} less likely"
     )
     for second in explanation.parts[1:2]:
-        if second.logprob_drop >= max(_SLIGHT_DROP, top.logprob_drop * _SHARE_OF_A_RUNNER_UP):
+        if second.logprob_drop >= _CLEAR_DROP:
             return f"{sentence}, and then on {excerpt(second.text)}."
     return f"{sentence}."
 

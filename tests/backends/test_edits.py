@@ -109,6 +109,14 @@ def test_steering_can_be_added_changed_and_dropped_in_a_counterfactual(cli, stee
     assert "The trace was steered by calm.gguf:0.5" in cli("counterfactual --trace last --to a").err
 
 
+def test_a_second_arm_that_will_be_refused_gets_no_factual(cli, no_loading):
+    wide = save("wide.gguf", directions(1, width=65))
+    assert "width 65" in cli(f"counterfactual Hi --from a --to-steer {wide}", status=2).err
+    assert "names layer 9" in cli("counterfactual Hi --from a --to a:4bit:keep=9", status=2).err
+    assert "destroy an input" in cli(f"generate Hi --model a --steer {wide}:2 -o {wide}", status=2).err
+    assert not cftokens.traces()
+
+
 def test_noise_that_depends_on_the_steered_model_is_worked_out_from_it(folders, steer):
     observed = cftokens.observe("Hi", "Lyra met the", folders["a"], steer=steer, coupling="clock", **SHORT)
     unsteered = cftokens.counterfactual(observed, steer="").counterfactual
@@ -253,5 +261,7 @@ def test_models_that_cannot_be_steered_are_refused(steer):
     with pytest.raises(cftokens.InputError, match="an encoder and a decoder"):
         cftokens.generate("Hi", toys.tiny("t5"), steer=steer)
     network, tokenizer = toys.tiny()
+    with pytest.raises(cftokens.InputError, match="cannot steer"):
+        cftokens.NoiseProcessor(network, tokenizer, steer=steer)
     with pytest.raises(cftokens.InputError, match="is compiled"):
         cftokens.generate("Hi", torch.compile(network, backend="eager"), tokenizer, steer=steer)
