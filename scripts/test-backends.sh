@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
-# Installs llama.cpp, vLLM and the harnesses in environments of their own, and runs their tests on a CPU.
+# Installs llama.cpp, vLLM, Triton and the harnesses in environments of their own, and runs their tests on a CPU.
 #
-#     scripts/test-backends.sh [gguf] [gguf-pip] [vllm] [harnesses]
+#     scripts/test-backends.sh [gguf] [gguf-pip] [vllm] [triton] [harnesses]
 #
 # gguf takes conda-forge's build if micromamba is there. gguf-pip compiles what pip gives users, and is not run by default.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 VLLM=0.35.0
+TRITON=3.9.0
 
 layer() {  # the environment sees .venv's packages behind its own, so torch is installed once
     local site='import sysconfig; print(sysconfig.get_path("purelib"))'
@@ -39,7 +40,12 @@ install_vllm() {  # the makers' CUDA wheel, without the packages that need a GPU
     "$1/bin/python" -c 'import importlib.metadata as m; print(*m.requires("vllm"), sep="\n")' |
         grep -viE 'extra ==|^(torch|pynv|flashinfer|apache-tvm|tilelang|nvidia|nvtx|fastsafe|instanttensor|quack|tokenspeed|humming)' \
             >"$1/requirements.txt"
-    add "$1" triton==3.9.0 --requirement "$1/requirements.txt"
+    add "$1" "triton==$TRITON" --requirement "$1/requirements.txt"
+}
+
+install_triton() {
+    layer "$1"
+    add "$1" "triton==$TRITON"
 }
 
 install_harnesses() {
@@ -49,7 +55,7 @@ install_harnesses() {
 
 scripts/install-dev.sh
 unset PYTHONDONTWRITEBYTECODE
-[ $# -gt 0 ] || set -- gguf vllm harnesses
+[ $# -gt 0 ] || set -- gguf vllm triton harnesses
 for name in "$@"; do
     environment=$PWD/build/environments/$name
     if ! cmp --silent scripts/test-backends.sh "$environment/installed"; then

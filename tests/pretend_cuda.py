@@ -1,6 +1,6 @@
 """A pretend CUDA device with real values. Like a real one, it refuses mixed devices and `.numpy()`.
 
-It also counts operators, and the times that the host would wait for it. It says nothing of kernels or of speed.
+It also counts operators, launches, and the times that the host would wait for it. It says nothing of speed.
 """
 
 import contextlib
@@ -22,11 +22,22 @@ _INDEXING = (aten.index.Tensor, aten.index_put_.default, aten.index_put.default,
 _READING = ("_local_scalar", "item", "is_nonzero", "nonzero", "equal", "allclose")
 
 
+#: Operators that allocate or describe a tensor, and start no kernel.
+_NO_KERNEL = ("empty", "new_empty", "_unsafe_view", "is_", "sym_", "_local_scalar")
+
+
 class Counts:
     def __init__(self):
+        self.reset()
+
+    def reset(self):
         #: By the place in our code or in a library's.
         self.waits = Counter()
         self.operators = Counter()
+        #: Those of the operators that would start a kernel or a copy.
+        self.launches = Counter()
+        #: For each call of attention, the kernel that CUDA would choose.
+        self.attention = Counter()
         #: What is added to every 16-bit product, to play a faulty one.
         self.product_error = 0
 
@@ -38,6 +49,8 @@ class Counts:
 
 
 counts = Counts()
+#: By an operator's name, a function that runs in its place.
+stand_ins = {"scaled_dot_product_attention.default": lambda *given, **named: _attend(*given, **named)}
 
 
 class OnGpu(torch.Tensor):
@@ -98,11 +111,25 @@ def _run(operator, arguments, keywords):
         assert plain[0].dtype == plain[1].dtype == torch.bfloat16
         output = plain[0].float() @ plain[1].float() + counts.product_error
     else:
-        output = operator(*plain, **named)
+        output = stand_ins.get(name, operator)(*plain, **named)
+    if _launches(operator, plain, output):
+        counts.launches[name] += 1
     if operator._schema.is_mutable and (changed := [tensor for tensor in tensors if _held(tensor) is output]):
         return changed[0]
     stays = asked is None or asked.type == "cuda"
     return tree_map(lambda value: OnGpu(value) if stays and isinstance(value, torch.Tensor) else value, output)
+
+
+def _launches(operator, arguments, output):
+    if operator.is_view:  # `reshape` and `contiguous` copy when they must
+        return any(view.untyped_storage() is not arguments[0].untyped_storage() for view in tree_leaves(output))
+    return not operator.__name__.startswith(_NO_KERNEL)
+
+
+def _attend(*arguments, **keywords):
+    """CUDA's kernels lay their output out as [rows, tokens, heads, size]."""
+    output = aten.scaled_dot_product_attention.default(*arguments, **keywords)
+    return output.transpose(1, 2).contiguous().transpose(1, 2)
 
 
 class _Dispatch(TorchDispatchMode):
@@ -123,6 +150,7 @@ class _Factories(TorchFunctionMode):
             return torch.tensor(arguments[1], dtype=first.dtype).to(GPU)
         if function is torch.nn.functional.scaled_dot_product_attention:
             assert not torch.backends.cuda.cudnn_sdp_enabled()
+            counts.attention[_attention_kernel(*arguments[:2])] += 1
             return _run(aten.scaled_dot_product_attention.default, arguments, keywords)
         if function in (torch.Tensor.__getitem__, torch.Tensor.__setitem__):
             index = arguments[1] if isinstance(arguments[1], tuple) else (arguments[1],)
@@ -132,6 +160,13 @@ class _Factories(TorchFunctionMode):
             ]
             arguments = (first, index, *values)
         return function(*arguments, **keywords)
+
+
+def _attention_kernel(query, key):
+    """Flash attention has no float32, and the memory-efficient kernel no grouped heads."""
+    if query.dtype != torch.float32:
+        return "flash"
+    return "memory-efficient" if query.shape[1] == key.shape[1] else "math"
 
 
 @contextlib.contextmanager
@@ -144,11 +179,10 @@ def device():
     def load_there(*arguments):
         with torch.utils._python_dispatch._disable_current_modes():
             model, is_exact = load_weights(*arguments)
-        for module in model.modules():
-            _move(module)
+        move(model)
         return model, is_exact
 
-    counts.__init__()
+    counts.reset()
     with (
         _device_guard(),
         mock.patch("torch.cuda._lazy_init"),
@@ -173,6 +207,11 @@ def _device_guard():
         yield
     finally:
         guards[1] = before
+
+
+def move(model):
+    for module in model.modules():
+        _move(module)
 
 
 def _move(module):

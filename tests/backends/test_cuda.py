@@ -85,7 +85,7 @@ def test_the_tokens_are_the_cpus(gpu, names, name, options):
     expected = ids(cftokens.load(f"./{name}", device="cpu", **loading), device="cpu", **options)
     with gpu():
         model = cftokens.load(f"./{name}", **loading)
-        assert (model.info.device, model.info.dtype, model.info.arithmetic) == ("cuda", "float32", "split")
+        assert (model.info.device, model.info.dtype, model.info.arithmetic) == ("cuda", "float32", "fused")
         assert ids(model, **options) == expected
 
 
@@ -115,17 +115,6 @@ def test_every_command_runs(gpu, names, capsys):
     assert cftokens.replay("e/runs/a.jsonl", device="cpu").agreement == 1
 
 
-def test_a_faulty_split_product_is_not_used(names):
-    with pretend_cuda.device() as counts:
-        counts.product_error = 0.1
-        with pytest.warns(UserWarning, match="split 16-bit product is off by"):
-            model = cftokens.load("./a")
-        counts.operators.clear()
-        there = ids(model)
-    assert model.info.arithmetic == "widened" and "mm.dtype" not in counts.operators
-    assert there == ids(cftokens.load("./a", device="cpu"))
-
-
 def test_the_split_product_is_within_its_tolerance_and_one_term_is_not(gpu):
     x, weight = torch.randn(2, 5, 512), torch.randn(64, 512).bfloat16()
     expected = arithmetic.widened(x, weight)
@@ -152,7 +141,7 @@ def test_a_step_waits_once_and_has_as_many_operators_whatever_the_batch(names, c
     with pretend_cuda.device() as counts:
         for rows in (3, 12):
             scheduler = steps("./c", rows, coupling=coupling, top_p=0.9, top_k=50)
-            counts.__init__()
+            counts.reset()
             scheduler.step()
             assert counts.waits == {"cftokens.sampling.race:race": 1}
             found.append(counts.operators.total())

@@ -13,59 +13,34 @@ from torch import nn
 from torch.nn import functional
 from torch.utils._pytree import tree_map
 
-from cftokens.core.errors import brief, warn
-
-#: x [..., inputs] in float32 and a narrow weight [outputs, inputs], to [..., outputs] in float32.
-Product = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+#: From x [..., inputs] in float32, a narrow weight [outputs, inputs] and perhaps a bias, to [..., outputs] in float32.
+Product = Callable[..., torch.Tensor]
 
 _CPU_BLOCK, _GPU_BLOCK = 2**19, 2**27  # weights widened at once: what a CPU's cache holds, or a layer
-_TOLERANCE = 1e-4
 
 
-def widened(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+def widened(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
     """The reference: right on any device."""
     rows = max((_CPU_BLOCK if weight.is_cpu else _GPU_BLOCK) // weight.shape[1], 1)
     # One buffer serves all blocks. Freed ones would lie between the results, and malloc could not reuse them.
     wide = torch.empty(min(rows, len(weight)), weight.shape[1], dtype=torch.float32, device=weight.device)
     parts = [functional.linear(x, wide[: len(block)].copy_(block)) for block in weight.split(rows)]
-    return torch.cat(parts, -1) if parts[1:] else parts[0]
+    return _biased(torch.cat(parts, -1) if len(parts) > 1 else parts[0], bias)
 
 
-def split(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+def split(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
     """One bf16 product, which reads the weights once. Two terms keep 16 of the input's 24 bits."""
     if weight.dtype == torch.float16:  # its terms would overflow
-        return widened(x, weight)
+        return widened(x, weight, bias)
     rows = x.reshape(-1, x.shape[-1])
     high = rows.bfloat16()
     terms = torch.cat([high, (rows - high).bfloat16()])
     products = torch.mm(terms, weight.bfloat16().T, out_dtype=torch.float32)  # bf16 holds 8-bit integers too
-    return products.view(2, *x.shape[:-1], -1).sum(0)
+    return _biased(products.view(2, *x.shape[:-1], -1).sum(0), bias)
 
 
-def best_product(devices: set[torch.device]) -> Product:
-    """`split`, if it gives the reference's result on all these devices."""
-    if any(device.type != "cuda" for device in devices):
-        return widened
-    for device in devices:
-        if fault := _fault(device):
-            warn(f"The split 16-bit product {fault} on {device}. Widening each layer instead, which is slower.")
-            return widened
-    return split
-
-
-def _fault(device: torch.device) -> str | None:
-    generator = torch.Generator().manual_seed(0)
-    weight = torch.randn(256, 4096, generator=generator).bfloat16().to(device)
-    for rows in (1, 33):  # one row and many take different kernels
-        x = torch.randn(rows, 4096, generator=generator).to(device)
-        try:
-            expected = functional.linear(x.double(), weight.double())
-            error = float((split(x, weight) - expected).norm() / expected.norm())
-        except (RuntimeError, TypeError) as failure:  # an older torch has no out_dtype, and an older GPU no bf16
-            return f"fails ({brief(failure)[:80]})"
-        if not error <= _TOLERANCE:
-            return f"is off by {error:.0e}"
-    return None
+def _biased(output: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    return output if bias is None else output.add_(bias)
 
 
 class Narrow(torch.Tensor):
@@ -83,21 +58,18 @@ class Narrow(torch.Tensor):
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        padded: Any = (*arguments, None, None)
-        first, second = padded[:2]
+        padded: Any = (*arguments, None, None, None)
+        first, second, third = padded[:3]
         if not keywords and function is functional.linear and isinstance(second, Narrow):
-            output = second.product(_wide(first), second.stored)
-            return output if len(arguments) < 3 or arguments[2] is None else output.add_(arguments[2])
-        if not keywords and function is torch.addmm and isinstance(weight := arguments[2], Narrow):  # GPT-2's layers
-            return weight.product(second, weight.stored.T).add_(first)
+            return second.product(_wide(first), second.stored, _wide(third))
+        if not keywords and function is torch.addmm and isinstance(third, Narrow):  # GPT-2's layers
+            return third.product(second, third.stored.T).add_(first)
         if function is functional.embedding:
             return function(first, second.stored, *arguments[2:], **keywords or {}).float()
         if function is torch.Tensor.__getitem__ and isinstance(first, Narrow):
             part = first.stored[second]
             return Narrow(part, first.product) if part.dim() > 1 else part.float()
-        if getattr(function, "__name__", "") not in ("numel", "dim", "size", "__len__", "__hash__") and not _is_fact(
-            function
-        ):
+        if not _is_fact(function):
             arguments, keywords = tree_map(_wide, (arguments, keywords))
         with torch._C.DisableTorchFunctionSubclass():
             return function(*arguments, **keywords or {})
@@ -109,8 +81,10 @@ class Narrow(torch.Tensor):
 
 def _is_fact(function: Any) -> bool:
     """Whether it reads an attribute such as `shape` or `dtype`, and none of the values."""
-    name = getattr(getattr(function, "__self__", None), "__name__", "")
-    return getattr(function, "__name__", "") == "__get__" and name not in ("data", "T", "mT")
+    name = getattr(function, "__name__", "")
+    if name == "__get__":
+        return getattr(function.__self__, "__name__", "") not in ("data", "T", "mT")
+    return name in ("numel", "dim", "size", "__len__", "__hash__")
 
 
 def _wide(value: Any) -> Any:

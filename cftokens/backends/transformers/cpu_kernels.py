@@ -11,7 +11,8 @@ from transformers.pytorch_utils import Conv1D
 from cftokens.backends.cores import use_no_helpers
 from cftokens.backends.transformers import attention
 from cftokens.backends.transformers.arithmetic import stored
-from cftokens.backends.transformers.quantization import Kernel, int8_kernel
+from cftokens.backends.transformers.layers import Kernel, joined_bias
+from cftokens.backends.transformers.quantization import int8_kernel
 
 #: A larger layer, such as the head, is packed in blocks of about so many weights. That bounds the memory of packing.
 _BLOCK = 2**23
@@ -30,14 +31,14 @@ class Packer:
         """For each group of layers of one kind, a product that gives their outputs side by side."""
         weights = [[_dense_weight(layer) for layer in layers] for layers in groups]
         # An 8-bit layer adds its bias later, after it has scaled the product of its integers.
-        biases = [None if layers[0].weight.dtype == torch.int8 else _joined_bias(layers) for layers in groups]
+        biases = [None if layers[0].weight.dtype == torch.int8 else joined_bias(layers) for layers in groups]
         packings = [self._submit(parts, bias) for parts, bias in zip(weights, biases, strict=True)]
         kernels = []
         for layers, parts, bias, blocks in zip(groups, weights, biases, packings, strict=True):
             kernel = _product([block.result() for block in blocks], parts, bias)
             if layers[0].weight.dtype == torch.int8:
                 scales = torch.cat([layer.weight.SCB for layer in layers])
-                kernel = int8_kernel(kernel, scales, _joined_bias(layers), threshold)
+                kernel = int8_kernel(kernel, scales, joined_bias(layers), threshold)
             kernels.append(kernel)
         return kernels
 
@@ -64,10 +65,6 @@ class _Buffers(threading.local):
 
 def _joined(parts: list[torch.Tensor]) -> torch.Tensor:
     return torch.cat(parts) if len(parts) > 1 else parts[0]
-
-
-def _joined_bias(layers: list[Any]) -> torch.Tensor | None:
-    return None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
 
 
 def _dense_weight(layer: Any) -> torch.Tensor:

@@ -1,12 +1,14 @@
 """Where a model goes, and whether it fits."""
 
+import functools
 import os
 from typing import Any
 
 import psutil
 import torch
 
-from cftokens.core.errors import Error, InputError
+from cftokens.backends.transformers.tiny_model import FORWARD_PASS
+from cftokens.core.errors import Error, InputError, warn
 
 
 def placement(asked: str) -> dict[str, Any]:
@@ -18,13 +20,36 @@ def placement(asked: str) -> dict[str, Any]:
             return {"device_map": f"cuda:{rank % gpus}"}
         own = range(rank * share, (rank + 1) * share)
         return {"device_map": "auto", "max_memory": {gpu: torch.cuda.mem_get_info(gpu)[0] for gpu in own}}
+    if asked == "auto" and gpus:
+        return {"device_map": "auto"}
     if asked == "auto":
-        return {"device_map": "auto" if gpus else "mps" if torch.backends.mps.is_available() else "cpu"}
-    present = ["cpu", *["mps"] * torch.backends.mps.is_available(), *["cuda"] * bool(gpus)]
-    present += [f"cuda:{number}" for number in range(gpus)]
+        return {"device_map": "mps" if torch.backends.mps.is_available() and _can_choose_mps() else "cpu"}
+    present = device_names()
+    if gpus:
+        present.append("cuda")
     if str(asked) not in present:
         raise InputError(f"There is no device {asked} here. Set --device to one of auto, {', '.join(present)}.")
+    if str(asked) == "mps" and (fault := _mps_fault()):
+        warn(f"On mps, the {FORWARD_PASS.name} {fault}. Its tokens may be wrong: consider --device cpu.")
     return {"device_map": str(asked)}
+
+
+def device_names() -> list[str]:
+    names = ["cpu"]
+    if torch.backends.mps.is_available():
+        names.append("mps")
+    return names + [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+
+
+def _can_choose_mps() -> bool:
+    if fault := _mps_fault():
+        warn(f"On mps, the {FORWARD_PASS.name} {fault}. The CPU is used instead.")
+    return not fault
+
+
+@functools.cache
+def _mps_fault() -> str | None:
+    return FORWARD_PASS.fault(torch.device("mps"))
 
 
 def check_fits(label: str, needed: float, remedy: str) -> None:

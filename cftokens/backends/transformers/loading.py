@@ -12,6 +12,8 @@ import transformers
 from cftokens.backends.cores import sharing_cores
 from cftokens.backends.transformers import adapters, arithmetic, hub, quantization, weights
 from cftokens.backends.transformers.blocks import layers_and_width
+from cftokens.backends.transformers.cuda.checks import best_product
+from cftokens.backends.transformers.cuda.fusions import fuse
 from cftokens.backends.transformers.model import TransformersModel
 from cftokens.backends.transformers.network import Network, context_of, unwrapped
 from cftokens.backends.transformers.tuning import tune
@@ -62,9 +64,7 @@ class Checkpoint:
             module, is_exact = weights.load_weights(name, load, self.source)
         core = unwrapped(module)
         core.config.return_dict = core.config.get_text_config().return_dict = True
-        product = (
-            arithmetic.best_product({weight.device for weight in core.parameters()}) if is_exact else arithmetic.widened
-        )
+        product = best_product(core, name) if is_exact else arithmetic.widened
         bits, threshold = quantization.quantization_of(core.config)
         by_token = bits == "8bit" and name.outliers == "token"
         if by_token:
@@ -73,8 +73,7 @@ class Checkpoint:
         if is_exact:
             arithmetic.widen(module, product)
             quantization.widen_4bit(core)
-            if any(isinstance(weight, arithmetic.Narrow) and weight.dim() == 3 for weight in core.parameters()):
-                core.set_experts_implementation("eager")  # it widens only the experts that are chosen
+            _loop_over_experts(core, name)
         network = Network(module)
         info = replace(
             _describe(network, table, name.label, name.name, self.revision),
@@ -85,6 +84,7 @@ class Checkpoint:
             keep=name.keep,
         )
         tune(network, info)
+        fuse(core, info)
         return TransformersModel(network, table, info)
 
     def _adapted(self, base: "Checkpoint", load: LoadOptions) -> tuple[Any, bool]:
@@ -128,6 +128,22 @@ class Borrowed:
         raise InputError(
             f"The trace came from a model passed in as an object ({info.label}), which may have been edited."
             " Give that model again, with `model=` or --model."
+        )
+
+
+def _loop_over_experts(core: Any, name: ModelName) -> None:
+    """A grouped product would widen all of a mixture's experts. A loop reads only those that are chosen."""
+    stacked = {
+        path: weight
+        for path, weight in core.named_parameters()
+        if isinstance(weight, arithmetic.Narrow) and weight.dim() == 3
+    }
+    if stacked:
+        core.set_experts_implementation("eager")
+    if any("expert" in path and weight.device.type == "cuda" for path, weight in stacked.items()):
+        warn(
+            f"In the default arithmetic, {name.label} runs its experts one by one, which is slow on a GPU."
+            f" {name.label}:bf16 is faster, but its tokens can change with the batch."
         )
 
 

@@ -2,7 +2,6 @@
 
 import logging
 import re
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,13 +11,12 @@ from transformers.quantizers.base import get_keys_to_not_convert
 
 from cftokens.backends.transformers.arithmetic import Product
 from cftokens.backends.transformers.blocks import blocks_of
+from cftokens.backends.transformers.layers import Kernel, set_forward
 from cftokens.core.errors import InputError
 from cftokens.core.names import ModelName
 
-Kernel = Callable[[torch.Tensor], torch.Tensor]
-
 # What bitsandbytes takes for 1 / 127^2 and 1 / 127.
-_INT8_UNIT, _OUTLIER_UNIT = 6.200124e-05, 7.874015718698502e-3
+INT8_UNIT, OUTLIER_UNIT = 6.200124e-05, 7.874015718698502e-3
 
 
 def quantization_of(config: Any) -> tuple[str | None, float | None]:
@@ -86,8 +84,7 @@ def find_outliers_by_token(model: Any, threshold: float, product: Product) -> No
     for layer in model.modules():
         if type(layer).__name__ == "Linear8bitLt":
             kernel = int8_kernel(_times(layer.weight.data, product), layer.weight.SCB, layer.bias, threshold)
-            # On several GPUs, accelerate's wrapper is the `forward`.
-            setattr(layer, "_old_forward" if hasattr(layer, "_old_forward") else "forward", kernel)
+            set_forward(layer, kernel)
 
 
 def _times(weight: torch.Tensor, product: Product) -> Kernel:
@@ -99,7 +96,7 @@ def int8_kernel(integers: Kernel, scales: torch.Tensor, bias: torch.Tensor | Non
 
     bitsandbytes takes a column for an outlier if it is one in any token of the pass. Here each token has its own.
     """
-    outlier_scales = scales * _OUTLIER_UNIT
+    outlier_scales = scales * OUTLIER_UNIT
 
     def forward(x: torch.Tensor) -> torch.Tensor:
         rounded = x.half().float()
@@ -115,7 +112,7 @@ def int8_kernel(integers: Kernel, scales: torch.Tensor, bias: torch.Tensor | Non
             output, outliers = integers(torch.stack([rounded, x.float() * is_outlier]))
         else:
             output = integers(rounded)  # float32 adds integers exactly, up to 2^24
-        output = output.mul_(largest * scales).mul_(_INT8_UNIT)
+        output = output.mul_(largest * scales).mul_(INT8_UNIT)
         if bias is not None:
             output.add_(bias)
         return (output.add_(outliers.mul_(outlier_scales)) if has_outliers else output).to(x.dtype)

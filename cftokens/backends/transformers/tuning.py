@@ -17,22 +17,25 @@ from transformers.pytorch_utils import Conv1D
 from cftokens.backends.transformers import attention, memory
 from cftokens.backends.transformers.arithmetic import stored
 from cftokens.backends.transformers.cpu_kernels import Packer, has_onednn
+from cftokens.backends.transformers.layers import (
+    FUSABLE,
+    PLAIN_NORMS,
+    Kernel,
+    is_stock_code,
+    layer_groups,
+    share_kernel,
+)
 from cftokens.backends.transformers.network import Network
-from cftokens.backends.transformers.quantization import Kernel
 from cftokens.core.trace import ModelInfo
 
-# Layers of one module that, in these architectures, are called in this order on one input.
-_SIBLINGS = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
-_PLAIN_NORMS = ("LlamaRMSNorm", "MistralRMSNorm", "Qwen2RMSNorm", "Qwen3RMSNorm")
 # These call their linear layers and never read the weights, so the unpacked weights can go.
-_FUSABLE = ("llama", "mistral", "qwen2", "qwen3", "gemma2", "gemma3_text")
-_PACKABLE = (*_FUSABLE, "gpt2", "opt", "gpt_neox", "phi3", "t5", "mt5")
+_PACKABLE = (*FUSABLE, "gpt2", "opt", "gpt_neox", "phi3", "t5", "mt5")
 _WEIGHTS_A_STEP = 2**24
 
 
 def tune(network: Network, info: ModelInfo) -> None:
     model = network.core
-    known = model.config.model_type in _PACKABLE and type(model).__module__.startswith("transformers.models")
+    known = model.config.model_type in _PACKABLE and is_stock_code(model)
     # Adapters other than plain LoRA read their layers' weights.
     adapters = getattr(network.module, "peft_config", {}).values()
     known &= all(one.peft_type == "LORA" and not one.use_dora for one in adapters)
@@ -56,10 +59,10 @@ class _Tuning:
     def __init__(self, model: Any, unpack: bool, threshold: float, has_adapter: bool) -> None:
         self._model = model
         self._threshold = threshold
-        self._calls_directly = model.config.model_type in _FUSABLE and not has_adapter
+        self._calls_directly = model.config.model_type in FUSABLE and not has_adapter
         self._shared = stored(model.get_input_embeddings().weight)
         self._packer: Packer | None = None
-        self._groups = deque(_layer_groups(model, unpack))
+        self._groups = deque(layer_groups(model, lambda module: _is_dense(module, unpack)))
 
     def __iter__(self) -> Iterator[None]:
         return self
@@ -84,23 +87,11 @@ class _Tuning:
         self._packer = None
         memory.trim()
         for module in self._model.modules():
-            if type(module).__name__ in _PLAIN_NORMS:
+            if type(module).__name__ in PLAIN_NORMS:
                 module.forward = _norm(module)
         if self._calls_directly:
             for block in self._model.get_decoder().layers:
                 _call_directly(block)
-
-
-def _layer_groups(model: Any, unpack: bool) -> list[list[Any]]:
-    """The linear layers to pack. Those of one group read the same input, and get a single product."""
-    groups = []
-    for module in model.modules():
-        layers = {name: child for name, child in module.named_children() if _is_dense(child, unpack)}
-        for names in _SIBLINGS if model.config.model_type in _FUSABLE else ():
-            if layers.keys() >= set(names):
-                groups.append([layers.pop(name) for name in names])
-        groups += [[layer] for layer in layers.values()]
-    return [group for group in groups if len({(type(layer), layer.bias is None) for layer in group}) == 1]
 
 
 def _is_dense(module: nn.Module, unpack: bool) -> bool:
@@ -109,30 +100,12 @@ def _is_dense(module: nn.Module, unpack: bool) -> bool:
 
 def _install(layers: list[Any], kernel: Kernel, shared: torch.Tensor) -> None:
     """The layers' own weights are freed, unless they are the embeddings too."""
-    forwards = _split(kernel, [layer.out_features for layer in layers]) if len(layers) > 1 else [kernel]
-    for layer, forward in zip(layers, forwards, strict=True):
-        layer.forward = forward
+    share_kernel(layers, kernel)
+    for layer in layers:
         if stored(layer.weight).data_ptr() != shared.data_ptr():
             memory.discard(stored(layer.weight))
             layer.weight = nn.Parameter(torch.empty(0), requires_grad=False)
             vars(layer).pop("state", None)  # an 8-bit layer's second hold on its weight
-
-
-def _split(kernel: Kernel, sizes: list[int]) -> list[Kernel]:
-    """One function for each part of the output. The first one called on an input computes all."""
-    held: list[Any] = [None, None]
-
-    def part(number: int) -> Kernel:
-        def forward(x: torch.Tensor) -> torch.Tensor:
-            source, outputs = held
-            if source is not x:
-                outputs = kernel(x).split_with_sizes(sizes, -1)
-            held[:] = (None, None) if number == len(sizes) - 1 else (x, outputs)
-            return outputs[number]
-
-        return forward
-
-    return [part(number) for number in range(len(sizes))]
 
 
 def _norm(module: Any) -> Kernel:
