@@ -3,6 +3,7 @@
 import functools
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from transformers.pytorch_utils import Conv1D
 from cftokens.backends.cores import use_no_helpers
 from cftokens.backends.transformers import attention
 from cftokens.backends.transformers.arithmetic import stored
+from cftokens.backends.transformers.checks import KernelCheck, compare, sample
 from cftokens.backends.transformers.layers import Kernel, joined_bias
 from cftokens.backends.transformers.quantization import int8_kernel
 
@@ -148,3 +150,14 @@ def _blocked(weight: torch.Tensor, bias: torch.Tensor | None) -> Kernel:
         return torch.ops.mkldnn._linear_pointwise.default(x, packed, bias, "none", [], "")
 
     return product
+
+
+def _check(device: torch.device) -> None:
+    """fp16 holds the first weight and not the second, so they take different kernels."""
+    x = sample(5, 320)
+    for weight in (sample(96, 320).half(), sample(96, 320)):
+        (kernel,) = Packer().kernels([[SimpleNamespace(weight=weight, bias=None)]])
+        compare(kernel(x), x.double() @ weight.double().T, 1e-5)
+
+
+CHECK = KernelCheck("product with packed weights", _check, "Set CFTOKENS_STOCK=1 to do without it.")

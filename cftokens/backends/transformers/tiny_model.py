@@ -7,7 +7,7 @@ import tokenizers
 import torch
 import transformers
 
-from cftokens.backends.transformers import arithmetic
+from cftokens.backends.transformers import arithmetic, hub
 from cftokens.backends.transformers.checks import KernelCheck, compare
 from cftokens.backends.transformers.network import Network
 from cftokens.sampling import noise
@@ -49,7 +49,8 @@ def save(folder: str) -> None:
     """As a bf16 checkpoint, so that it is loaded as most real models are."""
     model = build()
     _narrow(model)
-    model.save_pretrained(folder)
+    with hub.quietly():
+        model.save_pretrained(folder)
     tokenizer().save_pretrained(folder)
 
 
