@@ -12,6 +12,7 @@ from cftokens.backends.limits import check_steering
 from cftokens.backends.llama_cpp.files import GgufFile
 from cftokens.backends.out_of_memory import release_memory
 from cftokens.backends.protocol import Files, Model
+from cftokens.backends.slow_load import announced_if_slow
 from cftokens.backends.steering import SteeredModels, Vectors
 from cftokens.backends.transformers import hub
 from cftokens.backends.transformers.loading import Borrowed, Checkpoint
@@ -110,7 +111,8 @@ class ModelPool:
             return self._transformers(name, load)
         key = (name.name, name.revision, load.cache_dir)
         if name.is_folder or key not in self._gguf_files:
-            self._gguf_files[key] = GgufFile.locate(name, load)
+            with announced_if_slow(name.label):  # this downloads the file
+                self._gguf_files[key] = GgufFile.locate(name, load)
         path, revision = self._gguf_files[key]
         if name.is_folder:
             self._folders[revision] = name.name
@@ -238,8 +240,10 @@ class ModelPool:
             self._check_edits(name, load, vectors)
             if role and self._latest.pop(role, None):
                 release_memory()
+            with announced_if_slow(name.label):
+                model = checkpoint.load(load)
             # It answers to what was asked for, and to what its traces will say.
-            model = self._alive[key(name)] = checkpoint.load(load)
+            self._alive[key(name)] = model
             self._alive[key(self._name_of(model.info, load))] = model
         if role:
             self._latest[role] = model

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import importlib.metadata
+import logging
 import os
 import signal
 import sys
@@ -79,6 +80,14 @@ def _about(
     """Hold a language model's sampling noise fixed, and ask what it would have written otherwise."""
 
 
+def _show_log() -> None:
+    """The library logs that a model is still loading. That goes to standard error."""
+    logger = logging.getLogger("cftokens")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(logging.StreamHandler())
+    logger.propagate = False
+
+
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if arguments is None:  # the process is ours
@@ -86,6 +95,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         # and again, and once more at exit, takes longer than a short text.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        _show_log()
     for stream in (sys.stdout, sys.stderr):  # a narrow locale must not lose a result
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

@@ -1,10 +1,14 @@
 """What the commands print."""
 
+import shutil
+import time
 from dataclasses import replace
 
 import pytest
 
 import cftokens
+from cftokens.backends import slow_load
+from cftokens.backends.transformers.loading import Checkpoint
 from cftokens.core.changes import changes_of
 from cftokens.report import phrases
 
@@ -62,3 +66,20 @@ def test_an_edit_is_told_from_the_tokens_where_a_trace_does_not_record_it(model)
     for factual, old, new in ((observed, "Lyra", ""), (first, "Lyra", ""), (first, "met", "saw")):
         edited = cftokens.counterfactual(factual, replace=(old, new)).counterfactual
         assert changes_of(factual, replace(edited, changes=())) == (f"“{old}” → “{new}”",)
+
+
+def test_a_slow_load_is_announced(folders, monkeypatch, caplog):
+    load = Checkpoint.load
+
+    def slow(checkpoint, options):
+        for _ in range(6000):
+            if len(caplog.messages) < 2:
+                time.sleep(0.01)
+        return load(checkpoint, options)
+
+    monkeypatch.setattr(Checkpoint, "load", slow)
+    monkeypatch.setattr(slow_load, "_FIRST_SECONDS", 0)
+    monkeypatch.setattr(slow_load, "_LATER_SECONDS", 0.01)
+    with caplog.at_level("INFO", "cftokens"):
+        cftokens.load(shutil.copytree(folders["a"], "./slow"), device="cpu")
+    assert caplog.messages[0].startswith("Loading ./slow.") and caplog.messages[1].startswith("Still loading ./slow")
