@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from cftokens.api.chat import Chat as Chat
     from cftokens.api.compare import compare as compare
     from cftokens.api.counterfactual import counterfactual as counterfactual
+    from cftokens.api.doctor import doctor as doctor
     from cftokens.api.evaluate import evaluate as evaluate
     from cftokens.api.explain import explain as explain
     from cftokens.api.export_noise import export_noise as export_noise
@@ -47,6 +48,7 @@ _HOMES = {
     "build_vocab": "api.build_vocab",
     "compare": "api.compare",
     "counterfactual": "api.counterfactual",
+    "doctor": "api.doctor",
     "evaluate": "api.evaluate",
     "explain": "api.explain",
     "export_noise": "api.export_noise",
