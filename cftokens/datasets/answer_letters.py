@@ -53,8 +53,13 @@ def answer_letters(questions: Sequence[Question], reading: Reading) -> list[str 
 
 def _parts(choices: Choices, answer: Any, reading: Reading) -> list[Any]:
     """An answer may be a list of one answer, a list of indices, or a 1 for each right option and a 0 for the rest."""
+    text = as_text(answer).strip()
+    if reading.release < 3 or text in choices.texts:
+        return [answer]
+    if isinstance(answer, str) and re.fullmatch(r"\d+\.0+", text):  # pandas writes so in a column that has gaps
+        return [text.partition(".")[0]]
     listed = literal(answer)
-    if reading.release < 3 or not isinstance(listed, list | tuple) or as_text(answer).strip() in choices.texts:
+    if not isinstance(listed, list | tuple):
         return [answer]
     if len(listed) == 1:
         return list(listed)

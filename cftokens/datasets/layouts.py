@@ -16,7 +16,10 @@ LAYOUT_COLUMNS = {*OTHER_PROMPTS, *OTHER_ANSWERS}
 
 _SHORT_ANSWER = re.compile(r"(?:final|short|expected|correct|gold|gt|numeric)[ _-]?(?:answers?|ans)|ground[ _-]?truth")
 # In a record with options, these say which one is right.
-_RIGHT_OPTION = re.compile(r"label|gold|cop|correct|(?:answer|correct|correct_answer)[ _-](?:index|idx|num|option)")
+_RIGHT_OPTION = re.compile(
+    r"label|gold|cop|correct|answer[ _-]key"
+    r"|(?:answer|correct|correct[ _-]?answer|right)[ _-]?(?:index|idx|num|number|option|choice|letter)"
+)
 
 
 def flattened(row: Record, reading: Reading) -> Record:

@@ -24,7 +24,10 @@ def _any_word(words: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![a-z])(?:{words})s?(?![a-z])(?![ _-]?(?:id|idx|index|len|length|type|url|count)s?$)")
 
 
-_PASSAGE_NAME = _any_word("context|ctx|passage|article|paragraph|story|document|premise|background|evidence|support")
+_PASSAGE_NAME = _any_word(
+    "context|ctx|passage|article|paragraph|story|document|premise|hypothesis|background|evidence|support|input"
+    "|sentence|table|dialogue|scenario"
+)
 _OPTIONS_NAME = _any_word("choice|option|ending|candidate|alternative|distractor|(?:incorrect|wrong)[ _]answer|mc\\d")
 _REFERENCE_NAME = _any_word(
     "solution|answer|explanation|exp|rationale|reasoning|cot|reference|response|completion|output|target|test"

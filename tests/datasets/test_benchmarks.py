@@ -53,6 +53,7 @@ def said(prompts):
         ("option1,option2,option3,option4", {"answer": "chalk"}),
         ("answer_a,answer_b,answer_c,answer_d", {"answer": "C"}),
         ("mc_answer1,mc_answer2,mc_answer3,mc_answer4", {"correct_answer_num": "3"}),
+        ("option1,option2,option3,option4", {"Correct Answer Num": "3.0"}),
         ("ending0,ending1,ending2,ending3", {"label": 2}),
         ("A,B,C,D", {"answer": "chalk"}),
     ],
