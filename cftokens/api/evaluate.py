@@ -1,19 +1,22 @@
 """Is B better than A? Run both on shared noise, keep the runs, and score them."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any, Unpack
 
 import orjson
 
+from cftokens.api._dry_run import with_dry_run
 from cftokens.api._session import session
 from cftokens.api.keywords import EvaluateKeywords
 from cftokens.backends.pool import ModelLike
 from cftokens.core import files
-from cftokens.core.errors import InputError, Interrupted, warn
+from cftokens.core.dry_run import DryRun
+from cftokens.core.errors import InputError, Interrupted, Note, warn
 from cftokens.core.names import LoadOptions
+from cftokens.core.options import check_path
 from cftokens.core.settings import BATCH_SIZE
 from cftokens.evaluation.arms import Arms, Models, plan_arms
+from cftokens.evaluation.dry_run import preview_study
 from cftokens.evaluation.gates import GateOptions
 from cftokens.evaluation.results import Evaluation
 from cftokens.evaluation.selection import Selection
@@ -27,6 +30,7 @@ from cftokens.scoring.grader import Function, Grader
 SAMPLES = 10
 
 
+@with_dry_run
 def evaluate(
     prompts: files.PathLike | Iterable[Any],
     models: Models | None = None,
@@ -42,15 +46,17 @@ def evaluate(
     no_cross: bool = False,
     prune: bool = False,
     rescore: bool = False,
+    dry_run: bool = False,
     progress: bool = False,
     **options: Unpack[EvaluateKeywords],
-) -> Evaluation:
+) -> Evaluation | DryRun:
     """Compare arms, with one model in memory at a time. Nothing that the folder `output` holds is made again.
 
     `models` are names, loaded models or (model, tokenizer) pairs, or a dict that gives them labels. A `to_` option
     makes a second arm of one model. `arms` gives any number, as {label: {"model": ..., **options}} or a TOML file.
 
     With `sequential=True`, Ctrl-C raises `Interrupted`, whose `result` is that of the last finished round.
+    `dry_run` stores nothing, and returns how the prompts were read and a forecast of the time.
     """
     gates = GateOptions(**GateOptions.among(options))
     if scorer is None and judge is None and judge_model is None:
@@ -64,7 +70,7 @@ def evaluate(
     arm_options = {name: value for name, value in options.items() if name not in GateOptions.declared()}
     plan = StudyPlan(
         arms=plan_arms(models, arms, arm_options),
-        folder=Path(output),
+        folder=check_path(output, "output"),
         samples=samples,
         batch_size=batch_size,
         cross_scores=not no_cross,
@@ -74,6 +80,10 @@ def evaluate(
     )
     judge_load = LoadOptions(**LoadOptions.among(options)).without_variant()
     grader = Grader(scorer or "length", judge, judge_model, session.pool, judge_load, rescore, rubric)
+    if dry_run:
+        if gates.sequential:
+            warn("--sequential may stop early. The rows and the time of this dry run are the most it can take.", Note)
+        return preview_study(session, prompts, plan, grader)
 
     study = Study(session, prompts, plan, grader)
     if gates.sequential:

@@ -11,7 +11,7 @@ from cftokens.backends.pool import ModelLike, paired
 from cftokens.core.dry_run import DryRun
 from cftokens.core.files import PathLike
 from cftokens.core.names import DEFAULT_MODEL
-from cftokens.core.options import check_count
+from cftokens.core.options import check_count, check_path
 from cftokens.core.prompt import ChatOptions
 from cftokens.core.results import RunSummary
 from cftokens.core.settings import BATCH_SIZE
@@ -46,6 +46,7 @@ def run(
     """
     started = time.perf_counter()
     own_share = Shard.of(shard)
+    check_path(output, "output")
     check_count(batch_size, "batch_size")
     options["coupling"] = options.get("coupling") or coupling_of_runs([output])
     session.setup(options, ChatOptions, FileOptions)  # a bad option is named before the prompts are read

@@ -7,8 +7,9 @@ import typer
 
 import cftokens
 from cftokens.cli import options as o
-from cftokens.cli.output import check_outputs, leads, note, resumable, show, show_json, write_page
-from cftokens.cli.run import Prompts, Prune, Samples
+from cftokens.cli.output import check_outputs, leads, note, resumable, show, show_dry_run, show_json, write_page
+from cftokens.cli.run import DryRunFlag, Prompts, Prune, Samples
+from cftokens.core.dry_run import DryRun
 from cftokens.core.errors import Interrupted
 from cftokens.core.settings import BATCH_SIZE
 from cftokens.report.evaluation_view import evaluation_view
@@ -27,6 +28,7 @@ def evaluate(
     samples: Samples = 10,
     no_cross: Annotated[bool, typer.Option("--no-cross", help="Skip cross-scoring, KL and the flip rate.")] = False,
     prune: Prune = False,
+    dry_run: DryRunFlag = False,
     rescore: Annotated[bool, typer.Option("--rescore", help="Make stored scores and verdicts again.")] = False,
     gates: o.Gates,
     second: o.StudyArm,
@@ -46,7 +48,7 @@ def evaluate(
     options: o.Given = columns | chat | sampling | decoder | loading | {"samples": samples, "batch_size": batch_size}
     options |= gates | second | {"arms": arms, "no_cross": no_cross, "prune": prune}
     options |= {"judge_model": judge_model, "rubric": rubric}
-    options["rescore"] = rescore
+    options |= {"rescore": rescore, "dry_run": dry_run}
     with resumable():
         try:
             result = cftokens.evaluate(
@@ -57,6 +59,9 @@ def evaluate(
                 raise
             result = interrupted.result  # of a sequential study's last finished round
     if not leads():
+        return
+    if isinstance(result, DryRun):
+        show_dry_run(result, json)
         return
     if json:
         show_json(result.to_dict())

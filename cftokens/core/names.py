@@ -10,7 +10,7 @@ from typing import Any
 from cftokens.core import files
 from cftokens.core.errors import InputError, warn
 from cftokens.core.layers import parse_layers, spell_layers
-from cftokens.core.options import Options, option
+from cftokens.core.options import Options, check_path, option
 
 DEFAULT_MODEL = "smol"
 DEFAULT_VOCAB_DIR = "vocab"
@@ -60,6 +60,9 @@ class LoadOptions(Options):
         super().__post_init__()
         if not isinstance(self.backend_options, Mapping | None):
             raise InputError('`backend_options` is a dict, such as {"tensor_parallel_size": 4}.')
+        for name in ("vocab_dir", "cache_dir"):
+            if getattr(self, name) is not None:
+                check_path(getattr(self, name), name)
         if not isinstance(self.steer, str | os.PathLike | None):
             raise InputError(
                 f'`steer` names a file, as in "calm.gguf:0.5". It cannot be a {type(self.steer).__name__}.'

@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import os
 import pkgutil
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
@@ -98,6 +99,12 @@ def check_count(value: Any, name: str) -> int:
     if not isinstance(value, Integral) or int(value) < 1:
         raise InputError(f"{flag(name)} must be a whole number, 1 or more, not {value!r}.")
     return int(value)
+
+
+def check_path(value: object, name: str) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(f"{flag(name)} must be a path, not {value!r}.")
+    return Path(value)
 
 
 def check_text(text: object, what: str) -> str:

@@ -80,7 +80,7 @@ def option_columns(row: Record) -> list[list[str]]:
 
 
 def _named(row: Record, column: str) -> Choices:
-    if "," in column and not row.columns(column_key(column)):
+    if "," in str(column) and not row.columns(column_key(column)):
         names = [name.strip() for name in column.split(",")]
         for name in names:
             row.cell(name, "--choices-column")

@@ -1,7 +1,7 @@
 """One prompt of a study, and the options that say how a file of them is to be read."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -79,6 +79,8 @@ class FileOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not isinstance(self.columns, Iterable | None):
+            raise InputError(f"--columns takes names, such as question,answer, and not {self.columns!r}.")
         if self.template is not None:
             check_text(self.template, "--template")
         if self.template is not None and self.prompt_column is not None:

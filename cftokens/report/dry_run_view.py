@@ -1,7 +1,8 @@
 """A dry run at a terminal."""
 
+import textwrap
+
 from rich.console import Group, RenderableType
-from rich.padding import Padding
 from rich.text import Text
 
 from cftokens.core.dry_run import DryRun
@@ -61,4 +62,4 @@ def _forecast(dry: DryRun) -> list[str]:
 def _block(title: str, text: str) -> list[RenderableType]:
     if len(text) > 2 * _SHOWN:
         text = f"{text[:_SHOWN]}\n[{len(text) - 2 * _SHOWN:,} more characters, which --json shows]\n{text[-_SHOWN:]}"
-    return [Text(), line(title, "bold"), Padding.indent(line(text), 4)]
+    return [Text(), line(title, "bold"), line(textwrap.indent(text, "    "))]

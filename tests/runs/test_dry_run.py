@@ -49,6 +49,18 @@ def test_it_refuses_what_the_run_would_refuse(model):
     cftokens.run(RECORDS, model, output="r.jsonl", **JOB)
     with pytest.raises(cftokens.InputError, match="Cannot resume"):
         cftokens.run(RECORDS, model, output="r.jsonl", temperature=2, dry_run=True, **JOB)
+    with pytest.raises(cftokens.InputError, match="no answer to score against"):
+        cftokens.evaluate(["Hi"], [model], to_seed=1, scorer="number", output="e", dry_run=True)
+
+
+def test_a_dry_evaluation_shows_each_arms_prompt_and_calls_no_scorer(cli):
+    Path("p.json").write_text(json.dumps(RECORDS))
+    Path("paid.py").write_text("def score(text, record): raise AssertionError")
+    before = stored()
+    command = "eval p.json --models a --to-system Briefly. --scorer paid.py:score -o e --max-new-tokens 4 --dry-run"
+    shown = cli(command).out
+    assert shown.startswith("This command would make 100 rows") and shown.count("The first prompt") == 2
+    assert shown.count("    Briefly.") == 1 and stored() == before
 
 
 @pytest.fixture

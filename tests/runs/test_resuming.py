@@ -92,3 +92,18 @@ def test_a_run_does_not_keep_its_model_alive(folders):
         assert alive() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize(
+    "option", ["vocab_dir", "cache_dir", "device", "dtype", "prompt_column", "choices_column", "columns", "output"]
+)
+def test_an_option_of_the_wrong_type_is_an_input_error(folders, option):
+    with pytest.raises(cftokens.InputError):
+        cftokens.run([{"prompt": "Hi"}], folders["a"], **{"output": "r.jsonl", option: 3})
+
+
+def test_an_answer_of_any_size_is_scored_and_stored(cli):
+    Path("p.jsonl").write_text(f'{{"prompt": "Hi", "answer": {10**20}, "weight": {10**30}}}')
+    for scoring in ("--scorer number", "--judge-model a"):
+        done = cli(f"eval p.jsonl --models a b {scoring} --samples 2 --max-new-tokens 4 -o e --html e.html --json")
+        assert done.json[0]["prompts"] == 1
