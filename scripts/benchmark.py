@@ -2,12 +2,25 @@
 
     python scripts/benchmark.py [SECTION ...] [--repeats 3]
 
-It prints the tables of docs/performance.md. `shapes` is meant for a GPU, and is not run by default.
+It prints the tables of docs/performance.md. Two sections run only when named: `shapes` is meant for a GPU, and
+`stopping-real` takes long.
 """
 
 import argparse
 
-from benchmarks import constraints, decoders, decoding, engines, first_text, launches, llama_cpp, memory, scheduler, shapes
+from benchmarks import (
+    constraints,
+    decoders,
+    decoding,
+    engines,
+    first_text,
+    launches,
+    llama_cpp,
+    memory,
+    scheduler,
+    shapes,
+    stopping,
+)
 
 SECTIONS = {
     "single": decoding.single,
@@ -31,8 +44,11 @@ SECTIONS = {
     "power": decoders.power,
     "schema": constraints.schema,
     "launches": launches.count,
+    "stopping": stopping.simulated,
+    "stopping-real": stopping.real,
     "shapes": shapes.llamas,
 }
+ON_REQUEST = ("shapes", "stopping-real")
 
 
 def main() -> None:
@@ -42,7 +58,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.sections) - SECTIONS.keys():
         parser.error(f"there is no section {unknown.pop()}")
-    for name in options.sections or [name for name in SECTIONS if name != "shapes"]:
+    for name in options.sections or [name for name in SECTIONS if name not in ON_REQUEST]:
         print(f"\n## {name}", flush=True)
         SECTIONS[name](options.repeats)
 
