@@ -38,7 +38,13 @@ def still_writes(model: Model, trace: Trace, whatever_its_kind: bool = False) ->
     texts = [(trace.prompt_token_ids, trace.token_ids)]
     for _, block in teacher_force(model, texts, settings=trace.settings, prompts=[trace.prompt]):
         now += sampler.force(block, trace.token_ids[len(now) :][: len(block)], [0] * len(block))
-    pairs = [(then.logprob, again.logprob) for then, again in zip(trace.steps, now, strict=True)]
+    steps = list(zip(trace.steps, now, strict=True))
+    if not trace.settings.temperature:
+        # A greedy step records the probability of its own id, and a forced one that of all its twins together.
+        steps = [
+            (then, again) for then, again in steps if model.columns.leader(then.token_id) not in model.columns.twins
+        ]
+    pairs = [(then.logprob, again.logprob) for then, again in steps]
     gaps = [math.inf if again is None else abs(again - then) for then, again in pairs if then is not None]
     # A few steps may differ for rounding's sake alone, at the edge of a filter.
     allowed = rounding(model, trace) / (trace.settings.temperature or 1)

@@ -94,7 +94,7 @@ def test_a_gate_with_nothing_to_measure_ends_the_study_at_once(gate):
 
 
 def test_greedy_arms_get_no_copies():
-    models = arms(0.9, 0.8)
+    models = [toys.chain(spread=1), toys.chain(spread=2)]
     result = cftokens.evaluate(["b"] * 40, models, max_drop=0.01, fixed_prompts=True, **STOP_EARLY | {"temperature": 0})
     assert (result.stopped, result.prompts, result.samples) == ("needs_prompts", 40, 1) and result.pairs[0].cross
 
