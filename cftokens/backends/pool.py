@@ -2,6 +2,7 @@
 
 import contextlib
 import weakref
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from cftokens.backends.limits import check_steering
 from cftokens.backends.llama_cpp.files import GgufFile
 from cftokens.backends.out_of_memory import release_memory
 from cftokens.backends.protocol import Files, Model
+from cftokens.backends.residents import Residents
 from cftokens.backends.slow_load import announced_if_slow
 from cftokens.backends.steering import SteeredModels, Vectors
 from cftokens.backends.transformers import hub
@@ -33,11 +35,21 @@ class ModelPool:
     def __init__(self) -> None:
         self._latest: dict[str, Model] = {}  # the model and the draft last loaded by name, for the next call
         self._alive: weakref.WeakValueDictionary[tuple, Model] = weakref.WeakValueDictionary()
+        self._residents: Residents | None = None
         self._borrowed = Borrowed()
         self._steered = SteeredModels()
         self._commits: dict[tuple, dict[str, Any]] = {}  # what the Hub has answered
         self._gguf_files: dict[tuple, tuple[str, str]] = {}
         self._folders: dict[str, str] = {}  # where local weights were last seen, by their revision
+
+    @contextlib.contextmanager
+    def keeping_what_fits(self) -> Iterator[None]:
+        """Inside, a model that is replaced stays loaded if there is room for it."""
+        self._residents = Residents()
+        try:
+            yield
+        finally:
+            self._residents = None
 
     def get(self, model: ModelLike, load: LoadOptions, role: str | None = "model") -> Model:
         """A model loaded by name takes the place of the last one in its `role`, which is freed first."""
@@ -238,6 +250,8 @@ class ModelPool:
         model = self._alive.get(key(name))
         if model is None:
             self._check_edits(name, load, vectors)
+            if role == "model" and self._residents:
+                self._residents.make_room(key(name))
             if role and self._latest.pop(role, None):
                 release_memory()
             with announced_if_slow(name.label):
@@ -247,6 +261,8 @@ class ModelPool:
             self._alive[key(self._name_of(model.info, load))] = model
         if role:
             self._latest[role] = model
+        if role == "model" and self._residents:
+            self._residents.keep(model, key(name), key(self._name_of(model.info, load)))
         return model
 
 
