@@ -8,9 +8,11 @@ from cftokens.cli import options as o
 
 
 def explore(
-    traces: Annotated[list[str] | None, typer.Argument(help="Traces to open, and runs whose rows can be.")] = None,
+    traces: Annotated[list[str] | None, typer.Argument(help="Traces, runs or episodes to open.")] = None,
     *,
-    models: o.Models = None,
+    models: Annotated[
+        list[str] | None, typer.Option(help="The models that it may load: A B C. By default, those of the traces.")
+    ] = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8765,
     loading: o.Loading,
 ) -> None:

@@ -16,7 +16,7 @@ def serve(models: list[str], port: int, traces: Sequence[str] = (), **options: A
     from cftokens.explore.sources import Sources
 
     sources = Sources(traces)
-    own_models = [trace.model.unsteered_label for trace in sources.firsts if not trace.model.in_memory]
+    own_models = list(dict.fromkeys(model.unsteered_label for model in sources.models if not model.in_memory))
     allowed = AllowedModels(models or own_models, options)
     server = ExplorerServer(allowed, sources)
     opened = [sources.open(name, allowed) for name in sources.named]

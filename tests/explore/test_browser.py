@@ -1,6 +1,8 @@
 import re
 import threading
+from dataclasses import replace
 
+import programs
 import pytest
 from explore.test_app import holding, running
 from page_checks import HEBREW, check_screen
@@ -385,3 +387,21 @@ def test_a_servers_trace_keeps_its_constraint_until_it_is_dropped(explorer, mode
     explorer.get_by_label("Drop the constraint").check()
     press(explorer, "Branch with these settings")
     assert settled(explorer, 3)[1] == cftokens.generate("Hi", model, max_new_tokens=8).text
+
+
+def test_the_calls_of_an_episode_open_and_branch(page, folders, model):
+    episode = cftokens.record("Hi", model, program=programs.program(programs.CONVERSATION), output="episode.json")
+    replace(episode, id="p", sample=0, calls=episode.calls[:1], requests=episode.requests[:1]).save("run.jsonl")
+    with running(folders["a"], traces=["episode.json", "run.jsonl"]) as address:
+        page.goto(f"{address}/?open")
+        names = ["episode.json#0", "episode.json#1", "episode.json#2", "run.jsonl#p/0#0"]
+        expect(page.locator("#traces li bdi")).to_have_text(names)
+        page.locator("#traces li button").nth(2).click()
+        assert settled(page, 1) == [episode.calls[2].text]
+        expect(page.locator("#source")).to_contain_text("call 2 of the episode episode.json")
+        expect(page.locator("#view .prompt")).to_contain_text("Result 0")
+        press(page, "Branch with these settings")
+        assert settled(page, 2) == [episode.calls[2].text] * 2
+        press(page, "Open a trace")
+        page.locator("#traces li button", has_text=names[3]).click()
+        expect(page.locator("#tree [aria-current]")).to_contain_text("Call 0: Hi")
