@@ -397,11 +397,12 @@ def test_the_calls_of_an_episode_open_and_branch(page, folders, model):
         names = ["episode.json#0", "episode.json#1", "episode.json#2", "run.jsonl#p/0#0"]
         expect(page.locator("#traces li bdi")).to_have_text(names)
         page.locator("#traces li button").nth(2).click()
-        assert settled(page, 1) == [episode.calls[2].text]
+        reply = episode.calls[2].text.replace("\r", "\n")  # as HTML reads it
+        assert settled(page, 1) == [reply]
         expect(page.locator("#source")).to_contain_text("call 2 of the episode episode.json")
         expect(page.locator("#view .prompt")).to_contain_text("Result 0")
         press(page, "Branch with these settings")
-        assert settled(page, 2) == [episode.calls[2].text] * 2
+        assert settled(page, 2) == [reply, reply]
         press(page, "Open a trace")
         page.locator("#traces li button", has_text=names[3]).click()
         expect(page.locator("#tree [aria-current]")).to_contain_text("Call 0: Hi")
