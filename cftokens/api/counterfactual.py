@@ -25,6 +25,7 @@ from cftokens.engine.counterfactuals import Change
 from cftokens.runs.edit_plan import EditPlan
 from cftokens.runs.run import Run, fill
 from cftokens.runs.shards import Shard
+from cftokens.runs.table import RunTable
 
 
 @overload
@@ -169,4 +170,5 @@ def _of_run(run: PathLike, change: Change, output: PathLike, size: int, shard: S
     generated = fill([(job, job.missing(shard=shard))], size, "Counterfactuals", progress)
     job.finish()
     seconds = round(time.perf_counter() - started, 3)
-    return RunSummary(str(output), job.plan.size, job.file.done, generated, seconds, job.plan.left_out)
+    table = RunTable(job.file.path.absolute())
+    return RunSummary(str(output), job.plan.size, job.file.done, generated, seconds, job.plan.left_out, table)

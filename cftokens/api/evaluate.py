@@ -16,12 +16,13 @@ from cftokens.core.names import LoadOptions
 from cftokens.core.options import check_path
 from cftokens.core.settings import BATCH_SIZE
 from cftokens.evaluation.arms import Arms, Models, plan_arms
+from cftokens.evaluation.breakdown import Breakdown, Metrics
 from cftokens.evaluation.dry_run import preview_study
 from cftokens.evaluation.gates import GateOptions
 from cftokens.evaluation.results import Evaluation
-from cftokens.evaluation.selection import Selection
 from cftokens.evaluation.sequential import rounds_for, run_rounds
 from cftokens.evaluation.study import Study, StudyPlan
+from cftokens.report.evaluation_markdown import to_markdown
 from cftokens.report.phrases import share
 from cftokens.report.plot import error_plot
 from cftokens.report.sheet import csv_bytes
@@ -41,6 +42,9 @@ def evaluate(
     judge: Function | None = None,
     judge_model: ModelLike = None,
     rubric: str | None = None,
+    metric: Metrics | None = None,
+    by: str | None = None,
+    markdown: files.PathLike | None = None,
     samples: int = SAMPLES,
     batch_size: int = BATCH_SIZE,
     no_cross: bool = False,
@@ -54,6 +58,9 @@ def evaluate(
 
     `models` are names, loaded models or (model, tokenizer) pairs, or a dict that gives them labels. A `to_` option
     makes a second arm of one model. `arms` gives any number, as {label: {"model": ..., **options}} or a TOML file.
+
+    `metric` is one further figure or a list of them, and `by` a column for each of whose values they are repeated.
+    `markdown` names a file for a summary.
 
     With `sequential=True`, Ctrl-C raises `Interrupted`, whose `result` is that of the last finished round.
     `dry_run` stores nothing, and returns how the prompts were read and a forecast of the time.
@@ -80,21 +87,28 @@ def evaluate(
     )
     judge_load = LoadOptions(**LoadOptions.among(options)).without_variant()
     grader = Grader(scorer or "length", judge, judge_model, session.pool, judge_load, rescore, rubric)
+    breakdown = Breakdown(by, metric, scorer, grader.for_scorer)
+    if markdown is not None:
+        files.check_writable(markdown)
     if dry_run:
         if gates.sequential:
             warn("--sequential may stop early. The rows and the time of this dry run are the most it can take.", Note)
         return preview_study(session, prompts, plan, grader)
 
     study = Study(session, prompts, plan, grader)
+    breakdown.check(study.runs[0].plan.items, study.whole.samples)
     if gates.sequential:
-        evaluation, selection = run_rounds(study, rounds_for(study.runs), gates, progress)
+        rounds = rounds_for(study.runs, breakdown.fewest_samples)
+        with session.pool.keeping_what_fits():
+            evaluation, selection = run_rounds(study, rounds, gates, progress)
     else:
         selection = study.whole
         study.extend(selection)
         evaluation = gates.decided(study.summarise(selection))
+    evaluation = breakdown.added_to(evaluation, study, selection)
     grader.tell_reuse()
     _warn_of_cut_outputs(evaluation)
-    _write_results(study, selection, evaluation)
+    _write_results(study, evaluation, markdown)
     if evaluation.stopped == "interrupted":
         raise Interrupted(None, evaluation)
     return evaluation
@@ -108,10 +122,13 @@ def _warn_of_cut_outputs(evaluation: Evaluation) -> None:
         )
 
 
-def _write_results(study: Study, selection: Selection, evaluation: Evaluation) -> None:
+def _write_results(study: Study, evaluation: Evaluation, markdown: files.PathLike | None) -> None:
     folder = study.plan.folder
-    sheet = csv_bytes(("model", "id", "sample", "score", "text"), study.score_sheet(selection))
+    assert evaluation.table
+    sheet = csv_bytes(evaluation.table.header(), evaluation.table.rows())
     with study.lock:
         files.write_atomically(folder / "eval.json", orjson.dumps(evaluation.to_dict(), option=orjson.OPT_INDENT_2))
         files.write_atomically(folder / "scores.csv", sheet)
         files.write_atomically(folder / "error.png", error_plot(evaluation, "png"))
+        if markdown is not None:
+            files.write_atomically(markdown, to_markdown(evaluation).encode())

@@ -22,6 +22,7 @@ from cftokens.runs.prompt_plan import PromptPlan
 from cftokens.runs.readings import PromptRun, Reader, inspect_runs, open_runs
 from cftokens.runs.run import Run, fill
 from cftokens.runs.shards import Shard
+from cftokens.runs.table import RunTable
 
 
 @with_dry_run
@@ -65,4 +66,6 @@ def run(
         job.plan.check_prompts(shows_first=progress or bool(job.plan.notes))
     generated = fill([(job, job.missing(shard=own_share))], batch_size, job.plan.label, progress)
     job.finish()
-    return RunSummary(str(output), job.plan.size, job.file.done, generated, round(time.perf_counter() - started, 3))
+    seconds = round(time.perf_counter() - started, 3)
+    table = RunTable(job.file.path.absolute(), list(job.plan.items), job.plan.samples)
+    return RunSummary(str(output), job.plan.size, job.file.done, generated, seconds, table=table)

@@ -14,6 +14,8 @@ from cftokens.core.errors import Interrupted
 from cftokens.core.settings import BATCH_SIZE
 from cftokens.report.evaluation_view import evaluation_view
 
+_METRIC_HELP = "A further figure: pass@K, pass^K, maj@K or any scorer. May be repeated."
+
 
 def evaluate(
     prompts: Prompts,
@@ -25,6 +27,9 @@ def evaluate(
     judge: Annotated[str | None, typer.Option(help="A module:function that says which of two texts wins.")] = None,
     judge_model: Annotated[str | None, typer.Option(help="A model that judges each pair, in both orders.")] = None,
     rubric: Annotated[str | None, typer.Option(help="What the judge model is to look for.")] = None,
+    metric: Annotated[list[str] | None, typer.Option(help=_METRIC_HELP)] = None,
+    by: Annotated[str | None, typer.Option(help="Repeat the figures for each value of this column.")] = None,
+    markdown: Annotated[Path | None, typer.Option(help="Also write a summary for a pull request.")] = None,
     samples: Samples = 10,
     no_cross: Annotated[bool, typer.Option("--no-cross", help="Skip cross-scoring, KL and the flip rate.")] = False,
     prune: Prune = False,
@@ -43,12 +48,13 @@ def evaluate(
 ) -> None:
     """Is B better than A, and how sure is that? Runs the models on shared noise and scores them."""
     inputs = [prompts, arms, scorer, judge, decoder.get("draft"), chat.get("tools"), columns.get("shots_from")]
-    inputs += [sampling.get("schema"), second.get("to_schema")]
-    check_outputs(html, inputs=inputs)
+    inputs += [sampling.get("schema"), second.get("to_schema"), *(metric or [])]
+    check_outputs(html, markdown, inputs=inputs)
     options: o.Given = columns | chat | sampling | decoder | loading | {"samples": samples, "batch_size": batch_size}
     options |= gates | second | {"arms": arms, "no_cross": no_cross, "prune": prune}
     options |= {"judge_model": judge_model, "rubric": rubric}
     options |= {"rescore": rescore, "dry_run": dry_run}
+    options |= {"metric": metric, "by": by, "markdown": markdown}
     with resumable():
         try:
             result = cftokens.evaluate(
@@ -68,6 +74,8 @@ def evaluate(
     else:
         show(evaluation_view(result))
     note(f"Results: eval.json, scores.csv and error.png in {output}")
+    if markdown:
+        note(f"Summary: {markdown}")
     write_page(html, result)
     if result.stopped == "interrupted":
         raise KeyboardInterrupt

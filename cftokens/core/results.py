@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from cftokens.core.serialization import SPARSE, to_data
+from cftokens.core.serialization import SPARSE, TRANSIENT, to_data
 
 
 class Result:
@@ -32,6 +32,13 @@ class RunSummary(Result):
     seconds: float
     #: Of a run's counterfactual: the rows that the edit does not match.
     left_out: int = 0
+    #: Given a scorer or None, it reads the run into a DataFrame.
+    table: Callable[[Any], Any] | None = field(default=None, metadata=TRANSIENT, repr=False, compare=False)
+
+    def to_pandas(self, scorer: str | Callable[..., Any] | None = None) -> Any:
+        """A DataFrame with a row for each text. A `scorer` fills in its score and its extracted answer."""
+        assert self.table, "`run` and `counterfactual` give every result a table"
+        return self.table(scorer)
 
 
 @dataclass(frozen=True)

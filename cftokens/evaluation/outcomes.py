@@ -21,6 +21,10 @@ class Outcomes:
     #: NaN where an output holds no answer.
     scores: np.ndarray
     cut_off: np.ndarray
+    #: Each text without its thinking. None where that is the whole text, or where only the text can tell.
+    replies: np.ndarray | None = None
+    #: Of a program's episodes: those in which it failed.
+    failed: np.ndarray | None = None
     #: Whether the scorer can tell that an output holds no answer.
     finds_answers: bool = False
     #: For each arm after the first: what cross-scoring against the first found, or why it was not done.
@@ -45,6 +49,8 @@ class Outcomes:
             texts=self.texts[:, prompts],
             scores=self.scores[:, prompts],
             cut_off=self.cut_off[:, prompts],
+            replies=None if self.replies is None else self.replies[:, prompts],
+            failed=None if self.failed is None else self.failed[:, prompts],
             likelihoods=likelihoods,
             verdicts={pair: verdicts[prompts] for pair, verdicts in self.verdicts.items()},
         )

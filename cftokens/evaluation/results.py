@@ -7,7 +7,9 @@ from typing import Any
 import orjson
 
 from cftokens.core.results import Viewable
-from cftokens.core.serialization import TRANSIENT, to_data
+from cftokens.core.serialization import SPARSE, TRANSIENT, to_data
+from cftokens.core.trace import Trace
+from cftokens.datasets.text_table import TextTable
 from cftokens.evaluation.intervals import ALPHA, Estimate, Interval, excludes_zero
 
 FORMAT = 1
@@ -26,6 +28,11 @@ class ModelScore:
     changes: tuple[str, ...] = ()
     #: With a judge: the share of its comparisons with the other arms that it won. A tie counts as half.
     win_rate: float | None = None
+    #: Of a program's episodes: the share in which it failed.
+    failed: float | None = field(default=None, metadata=SPARSE)
+    #: For a page: the arm's first text, which tells its model, settings and prompt, and the seed of the whole arm.
+    first_trace: Trace | None = field(default=None, metadata=TRANSIENT, repr=False, compare=False)
+    seed: int | None = field(default=None, metadata=TRANSIENT, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,8 @@ class Example:
     answer: str | None = None
     #: The arm whose text a judge preferred.
     winner: str | None = None
+    #: For a page: the two texts without their thinking, where the texts themselves may not show where that ends.
+    replies: tuple[str | None, ...] = field(default=(None, None), metadata=TRANSIENT, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -129,34 +138,29 @@ class Pair:
         return excludes_zero(self.best[1])
 
     @property
-    def verdict(self) -> str:
-        """What cross-scoring and coupling bought."""
-        ratio = self.cross.variance_ratio if self.cross else None
-        if not ratio:
-            return self._coupling_verdict
-        share = f"{ratio:.0%}" if ratio >= 0.01 else "under 1%"
-        return (
-            f"Cross-scored, the same error on these prompts takes {share} of the samples that independent runs need."
-            f" The spread between prompts stays. Without cross-scoring: {self._coupling_verdict}"
-        )
+    def saving_is_known(self) -> bool:
+        return self.variance_ratio_ci is not None
 
     @property
-    def _coupling_verdict(self) -> str:
-        ratio, unknown = self.variance_ratio, "Whether coupling helped cannot be told"
-        if ratio is None:
-            cause = "no score varied between samples" if self.error_curve else "that takes 2 samples a prompt"
-            return f"{unknown}: {cause}."
-        if self.variance_ratio_ci is None:
-            return f"{unknown}: too few scores varied (variance ratio {ratio:.2f}, with no interval)."
+    def verdict(self) -> str:
+        """How many samples shared noise and cross-scoring saved together."""
+        if self.variance_ratio is None or self.variance_ratio_ci is None:
+            cause = "too few scores varied" if self.error_curve else "that takes 2 samples a prompt"
+            return f"The saving over two independent runs cannot be measured: {cause}."
+        if self.cross and self.cross.variance_ratio:
+            ratio = self.cross.variance_ratio
+            is_measurable = abs(ratio - 1) > 0.1
+        else:
+            ratio = self.variance_ratio
+            is_measurable = not self.variance_ratio_ci[0] <= 1 <= self.variance_ratio_ci[1]
         if ratio == 0:
-            return "Coupling removed all the noise seen here: the scores varied, but never their difference."
-        low, high = (round(bound, 2) for bound in self.variance_ratio_ci)  # judged as they are shown
-        figures = f"variance ratio {ratio:.2f}, interval {low:.2f} to {high:.2f}"
-        if high < 1:
-            return f"Coupling helped: the same precision takes {1 - ratio:.0%} fewer samples ({figures})."
-        if low > 1:
-            return f"Coupling did not help: the same precision takes {ratio - 1:.0%} more samples ({figures})."
-        return f"Coupling did not help measurably ({figures})."
+            return "The scores varied from sample to sample, but their difference never did."
+        if not is_measurable:
+            return "This study saved no measurable number of samples over two independent runs."
+        if ratio > 1:
+            return f"Two independent runs would need only {1 / ratio:.0%} of the samples for the same sampling error."
+        times = "over 100" if ratio < 0.01 else f"{1 / ratio:.1f}"
+        return f"Two independent runs would need {times} times as many samples for the same sampling error."
 
 
 @dataclass(frozen=True)
@@ -177,6 +181,13 @@ class Figures:
     prompts: int
     models: tuple[ModelScore, ...]
     pairs: tuple[Pair, ...]
+
+
+@dataclass(frozen=True)
+class Group(Figures):
+    """The figures of the prompts that share a value in one column."""
+
+    metrics: dict[str, Figures] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
@@ -202,6 +213,11 @@ class Evaluation(Viewable):
     stop_message: str | None = field(default=None, metadata=TRANSIENT, repr=False)
     #: Whether all scores lie between 0 and 1. If not, the intervals go by the range that was seen.
     has_known_range: bool = field(default=True, metadata=TRANSIENT, repr=False)
+    #: The column whose values `groups` goes by.
+    by: str | None = None
+    groups: dict[str, Group] = field(default_factory=dict, hash=False)
+    metrics: dict[str, Figures] = field(default_factory=dict, hash=False)
+    table: TextTable | None = field(default=None, metadata=TRANSIENT, repr=False, compare=False)
 
     @property
     def passed(self) -> bool:
@@ -224,6 +240,11 @@ class Evaluation(Viewable):
     def interval_of(self, pair: Pair) -> Interval | None:
         """The interval that gates go by."""
         return pair.estimate.interval(self.alpha, self.fixed_prompts)
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with a row for each text, as in scores.csv."""
+        assert self.table, "`evaluate` gives every result a table"
+        return self.table.to_pandas()
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON data, in which a figure that cannot be had is None."""

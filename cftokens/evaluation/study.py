@@ -55,7 +55,7 @@ class Study:
     def __init__(self, session: Session, prompts: Source, plan: StudyPlan, grader: Grader) -> None:
         self.plan = plan
         self._grader = grader
-        self._scores: dict[Selection, np.ndarray] = {}
+        self._outcomes: dict[Selection, Outcomes] = {}
         check_count(plan.batch_size, "batch_size")
         self.runs = open_runs(prompts, partial(arm_runs, session, plan.arms, plan.samples, plan.folder), plan.prune)
         baseline = self.runs[0].plan
@@ -87,13 +87,20 @@ class Study:
         return self._with_changes(evaluation, selection)
 
     def outcomes(self, selection: Selection) -> Outcomes:
+        if selection not in self._outcomes:
+            self._outcomes[selection] = self._measured(selection)
+        return self._outcomes[selection]
+
+    def _measured(self, selection: Selection) -> Outcomes:
         plan = self.plan
-        scores = self.scores(selection)
+        scores = self.scores(selection, self._grader)
         texts = np.empty(scores.shape, dtype=object)
+        replies = np.empty(scores.shape, dtype=object)
         cut_off = np.empty(scores.shape, dtype=bool)
         for arm, prompt, sample in np.ndindex(scores.shape):
             row = selection.row(self.runs[arm], prompt, sample)
             texts[arm, prompt, sample] = row.text
+            replies[arm, prompt, sample] = None if row.reply == row.text else row.reply
             cut_off[arm, prompt, sample] = row.is_cut_off
         with self.lock:
             likelihoods = {}
@@ -107,6 +114,7 @@ class Study:
             names=[arm.label for arm in plan.arms],
             items=selection.items(self.runs[0]),
             texts=texts,
+            replies=replies,
             scores=scores,
             cut_off=cut_off,
             finds_answers=looks_for_answer(self._grader.scorer_name),
@@ -117,20 +125,11 @@ class Study:
             twins=frozenset((a, b) for a, b in pairs if are_twins(self.runs[a].plan, self.runs[b].plan)),
         )
 
-    def scores(self, selection: Selection) -> np.ndarray:
+    def scores(self, selection: Selection, grader: Grader) -> np.ndarray:
         """[arms, prompts, samples], with NaN where an output has no answer."""
-        if selection not in self._scores:
-            with self.lock:
-                scores = self._grader.scores(partial(self._texts_to_score, selection), self._kept_answers())
-            self._scores[selection] = np.array(scores, dtype=float).reshape(len(self.runs), -1, selection.samples)
-        return self._scores[selection]
-
-    def score_sheet(self, selection: Selection) -> Iterator[tuple[str, str | int, int, float, str]]:
-        """For each row: its arm, its prompt's id, its sample, its score and its text."""
-        for arm, run, scores in zip(self.plan.arms, self.runs, np.nan_to_num(self.scores(selection)), strict=True):
-            for prompt, item in enumerate(selection.items(run)):
-                for row in selection.rows(run, prompt):
-                    yield arm.label, item.id, row.sample, float(scores[prompt, row.sample]), row.text
+        with self.lock:
+            scores = grader.scores(partial(self.texts_to_score, selection), self._kept_answers())
+        return np.array(scores, dtype=float).reshape(len(self.runs), -1, selection.samples)
 
     def _kept_answers(self) -> Ledger:
         """It is read anew under the lock, since another worker may have added to it."""
@@ -153,7 +152,7 @@ class Study:
                 labels = first.model.label, other.model.label
                 check_same_prompt(labels, (first.prompt_token_ids, other.prompt_token_ids))
 
-    def _texts_to_score(self, selection: Selection) -> Iterator[Case]:
+    def texts_to_score(self, selection: Selection) -> Iterator[Case]:
         """Every arm's scorer gets the first arm's record, so one text has one score."""
         for run in self.runs:
             for prompt, item in enumerate(selection.items(self.runs[0])):
@@ -165,7 +164,7 @@ class Study:
         traces = [selection.row(run).trace() for run in self.runs]
         first_turns = [trace.earlier[0] if trace.earlier else trace for trace in traces]
         models = [
-            replace(model, changes=changes_of(first_turns[0], first_turn))
-            for model, first_turn in zip(evaluation.models, first_turns, strict=True)
+            replace(model, changes=changes_of(first_turns[0], trace), first_trace=trace, seed=run.plan.settings.seed)
+            for model, trace, run in zip(evaluation.models, first_turns, self.runs, strict=True)
         ]
         return replace(evaluation, models=tuple(models))

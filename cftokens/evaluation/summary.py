@@ -84,6 +84,7 @@ class _Comparer:
             truncated=float(outcomes.cut_off[arm].mean()),
             unanswered=float(np.isnan(outcomes.scores[arm]).mean()) if outcomes.finds_answers else None,
             win_rate=self._win_rate(arm),
+            failed=None if outcomes.failed is None else float(outcomes.failed[arm].mean()),
         )
 
     def pair(self, arms: ArmPair) -> Pair:
@@ -200,6 +201,8 @@ def _most_different(outcomes: Outcomes, arms: ArmPair) -> tuple[Example, ...]:
             answer=item.answer_text or None,
             winner={-1: outcomes.names[arms[0]], 0: None, 1: outcomes.names[arms[1]]}[int(verdict)],
         )
+        if outcomes.replies is not None:
+            example = replace(example, replies=tuple(outcomes.replies[list(arms), prompt, sample]))
         examples.append(example)
     return tuple(examples)
 

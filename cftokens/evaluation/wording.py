@@ -14,6 +14,15 @@ def change_and_interval(change: float, interval: Interval | None) -> tuple[str, 
     return _signed(change, decimals), f"{_signed(low, decimals)} to {_signed(high, decimals)}"
 
 
+def mean_and_interval(mean: float, interval: Interval | None, largest: float) -> tuple[str, str]:
+    """Such as "0.354" and "0.200 to 0.508". All arms' means get the decimals that suit the `largest` of them."""
+
+    def written(value: float) -> str:
+        return f"{value:z,.{_decimals(largest)}f}".replace("-", "−")
+
+    return written(mean), " to ".join(map(written, interval)) if interval else "no interval"
+
+
 def level(confidence: float) -> str:
     return f"{100 * confidence:.4g}%"
 

@@ -1,20 +1,65 @@
-"""What an evaluation's page draws."""
+"""What an evaluation's page needs besides its sentences and tables."""
 
 import base64
+import re
 from dataclasses import replace
 
-from cftokens.evaluation.results import Evaluation, Pair
+from cftokens.core import replies
+from cftokens.core.prompt import Prompt
+from cftokens.evaluation.results import Evaluation, Example, ModelScore, Pair
+from cftokens.report import layout, phrases
 from cftokens.report.plot import error_plot
+
+_RIGHT_TO_LEFT = re.compile(r"[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
 
 
 def plot_address(evaluation: Evaluation, pair: Pair) -> str:
     """A plot of its own for each pair, so that a narrow window can put one under another."""
-    return (
-        "data:image/svg+xml;base64," + base64.b64encode(error_plot(replace(evaluation, pairs=(pair,)), "svg")).decode()
-    )
+    image = error_plot(replace(evaluation, pairs=(pair,)), "svg")
+    return "data:image/svg+xml;base64," + base64.b64encode(image).decode()
 
 
 def reach(evaluation: Evaluation) -> float:
-    """How far from zero the axis of differences has to go."""
-    ends = [abs(end) for pair in evaluation.shown_pairs for end in (pair.best[0], *(pair.best[1] or ()))]
-    return max(ends, default=0) or 1
+    """How far from zero the axis of changes has to go."""
+    ends = [0.0]
+    for pair in evaluation.shown_pairs:
+        ends += [pair.estimate.mean, *(evaluation.interval_of(pair) or ())]
+    return max(map(abs, ends)) or 1
+
+
+def is_name(evaluation: Evaluation, text: str) -> bool:
+    """Whether the user chose this heading, which may then be too long for its column."""
+    return text in _names(evaluation)
+
+
+def split_at_names(evaluation: Evaluation, sentence: str) -> list[str]:
+    """Our words and any right-to-left names, in turn. A page keeps each name's direction to itself."""
+    names = sorted(filter(_RIGHT_TO_LEFT.search, _names(evaluation)), key=len, reverse=True)
+    if not names:
+        return [sentence]
+    return re.split(f"({'|'.join(map(re.escape, names))})", sentence)
+
+
+def settings(model: ModelScore) -> str:
+    assert model.first_trace
+    return " · ".join([f"seed {model.seed}", *phrases.settings_of(model.first_trace)])
+
+
+def prompt_parts(prompt: Prompt, baseline: Prompt) -> list[tuple[str, list[tuple[str, bool]]]]:
+    """An arm's prompt, with what the baseline's lacks marked."""
+    return layout.prompt_parts(prompt, None if prompt is baseline else baseline)
+
+
+def outputs(example: Example) -> list[replies.Parsed]:
+    """Both texts, each split into its thinking and its reply."""
+    found = []
+    for text, reply in zip((example.text_a, example.text_b), example.replies, strict=True):
+        parsed = replies.parse(text)
+        if reply is not None and parsed.reasoning is None and text.endswith(reply):  # its markers were special tokens
+            parsed = replies.Parsed(text.removesuffix(reply).strip(), reply)
+        found.append(parsed)
+    return found
+
+
+def _names(evaluation: Evaluation) -> list[str]:
+    return [*(model.name for model in evaluation.models), evaluation.scorer, evaluation.by or evaluation.scorer]

@@ -7,7 +7,6 @@ from typing import Any
 
 import jinja2
 
-from cftokens.core import replies
 from cftokens.core.changes import changes_of
 from cftokens.core.comparison import Comparison, RunComparison
 from cftokens.core.errors import InputError
@@ -21,6 +20,7 @@ from cftokens.report import (
     comparison_phrases,
     evaluation_page,
     evaluation_phrases,
+    evaluation_tables,
     explanation_phrases,
     layout,
     location_phrases,
@@ -89,7 +89,8 @@ def _templates() -> jinja2.Environment:
     templates.globals.update(layout=layout, phrases=phrases, run_phrases=run_phrases)
     templates.globals.update(comparison_phrases=comparison_phrases, explanation_phrases=explanation_phrases)
     templates.globals.update(evaluation_page=evaluation_page, evaluation_phrases=evaluation_phrases)
-    templates.globals.update(changes_of=changes_of, run_tables=_run_tables, parse_output=replies.parse, folds=False)
+    templates.globals.update(evaluation_tables=evaluation_tables)
+    templates.globals.update(changes_of=changes_of, run_tables=_run_tables, folds=False)
     templates.globals.update(location_phrases=location_phrases, prompt_phrases=prompt_phrases)
     return templates
 

@@ -1,11 +1,11 @@
-"""The plot of error against sample count, coupled beside independent."""
+"""The plot of the sampling error against the number of samples, by each method."""
 
 from __future__ import annotations
 
 import io
 import math
 import textwrap
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,20 +32,19 @@ def error_plot(evaluation: Evaluation, format: Literal["png", "svg"]) -> bytes:
 
 
 def _draw(axes: Axes, pair: Pair) -> None:
-    title = "\n".join(textwrap.fill(line, TITLE_WIDTH) for line in (pair.b, f"minus {pair.a}"))
+    title = "\n".join(textwrap.fill(line, TITLE_WIDTH) for line in (f"Change from {pair.a}", f"to {pair.b}"))
     axes.set_title(title, fontsize=10, parse_math=False, usetex=False)
     if pair.variance_ratio is None:
         axes.text(0.5, 0.5, textwrap.fill(pair.verdict, TITLE_WIDTH), ha="center", va="center")
         axes.set_axis_off()
         return
     _draw_curves(axes, pair)
-    axes.set(xlabel="Samples per prompt", ylabel="Standard error of the difference")
+    axes.set(xlabel="Samples of each prompt", ylabel="Sampling error (one standard error)")
     axes.set_ylim(bottom=0)
     axes.locator_params(axis="x", integer=True)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
-    ratio = pair.cross.variance_ratio if pair.cross else pair.variance_ratio
-    axes.legend(title=f"Variance ratio {ratio:.2f}", frameon=False, handlelength=3)
+    axes.legend(frameon=False, handlelength=3)
 
 
 def _draw_curves(axes: Axes, pair: Pair) -> None:
@@ -53,9 +52,10 @@ def _draw_curves(axes: Axes, pair: Pair) -> None:
     independent = [point.independent for point in pair.error_curve]
     coupled = [point.coupled for point in pair.error_curve]
     step = math.ceil(len(samples) / 15)
+    axes.plot(samples, independent, "s--", label="Independent runs", color="#d55e00", mfc="white", markevery=step)
+    # Unclipped, so that an error of zero shows on the axis.
+    marks: dict[str, Any] = {"ms": 4, "markevery": step, "clip_on": False}
+    axes.plot(samples, coupled, "o-", label="Shared noise", color="#0072b2", **marks)
     if pair.cross:
         crossed = list(map(pair.best_error, samples))
-        axes.plot(samples, crossed, "D-", label="Cross-scored", color="#009e73", ms=4, markevery=step, clip_on=False)
-    axes.plot(samples, independent, "s--", label="Independent", color="#d55e00", mfc="white", markevery=step)
-    # Unclipped, so that an error of zero shows on the axis.
-    axes.plot(samples, coupled, "o-", label="Coupled", color="#0072b2", ms=4, markevery=step, clip_on=False)
+        axes.plot(samples, crossed, "D-", label="Shared noise, cross-scored", color="#009e73", **marks)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import math
 import re
 from collections.abc import Iterable
@@ -14,7 +15,7 @@ MAX_CELL_UNITS = 32_000
 
 
 def csv_bytes(header: Iterable[str], rows: Iterable[Iterable[object]]) -> bytes:
-    """UTF-8 with the BOM that Excel needs. Numbers stay numbers, and None is an empty cell."""
+    """UTF-8 with the BOM that Excel needs. Numbers stay numbers, lists become JSON, and None is empty."""
     buffer = io.StringIO()
     writer = csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows(map(_cell, row) for row in chain([header], rows))
@@ -23,7 +24,9 @@ def csv_bytes(header: Iterable[str], rows: Iterable[Iterable[object]]) -> bytes:
 
 def _cell(value: object) -> object:
     if isinstance(value, Real):
-        return value if math.isfinite(value) else ""
+        return value if isinstance(value, int) or math.isfinite(value) else ""
+    if isinstance(value, dict | list | tuple):
+        value = json.dumps(value, ensure_ascii=False, skipkeys=True, default=str)
     text = "" if value is None else _shortened(str(value))
     return f"'{text}" if FORMULA.match(text) else text
 

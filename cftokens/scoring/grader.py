@@ -51,6 +51,10 @@ class Grader:
         self._score_reuse = None if is_built_in(scorer) else Reuse.of_function(self._scorer, "scores", rescore)
         self._verdict_reuse = Reuse.of_function(self._judge, "verdicts", rescore) if self._judge else None
 
+    def for_scorer(self, scorer: Function) -> "Grader":
+        """One with another scorer, and no judge."""
+        return Grader(scorer, None, None, self._pool, self._load, self._rescore)
+
     def check(self, items: Sequence[Item]) -> None:
         """Refuse an answer that the scorer cannot use, before any text is generated."""
         make_scorer(self._scorer, list(items))

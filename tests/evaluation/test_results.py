@@ -76,14 +76,14 @@ def test_twenty_arms_are_plotted_against_the_first():
 @pytest.mark.parametrize(
     ("a", "b", "words"),
     [
-        (NOISE < 0.5, NOISE < 0.6, "Coupling helped"),
-        (NOISE < 0.5, OTHER_NOISE < 0.6, "did not help measurably"),
-        (NOISE < 0.5, np.ones_like(NOISE), "did not help measurably"),
-        (NOISE < 0.5, NOISE > 0.6, "more samples"),
-        (NOISE, NOISE, "removed all the noise"),
-        ([[1]], [[0]], "cannot be told: that takes 2 samples"),
-        ([[1, 1]], [[0, 0]], "cannot be told: no score varied"),
-        ([[1, 0]], [[0, 0]], "cannot be told: too few"),
+        (NOISE < 0.5, NOISE < 0.6, "times as many samples"),
+        (NOISE < 0.5, OTHER_NOISE < 0.6, "saved no measurable number"),
+        (NOISE < 0.5, np.ones_like(NOISE), "saved no measurable number"),
+        (NOISE < 0.5, NOISE > 0.6, "would need only 5"),
+        (NOISE, NOISE, "their difference never did"),
+        ([[1]], [[0]], "cannot be measured: that takes 2 samples"),
+        ([[1, 1]], [[0, 0]], "cannot be measured: too few scores varied"),
+        ([[1, 0]], [[0, 0]], "cannot be measured: too few scores varied"),
     ],
 )
 def test_the_verdict_is_plain_and_the_result_is_strict_json(a, b, words):
@@ -116,9 +116,9 @@ def test_a_sheet_shortens_text_that_would_overflow_a_cell():
 def test_the_plot_treats_names_as_plain_text():
     evaluation = evaluate(NOISE < 0.5, NOISE < 0.6, names=["$\\broken{$", "b"])
     svg = error_plot(evaluation, "svg").decode()
-    assert all(words in svg for words in ("$\\broken{$", "Coupled", "Independent"))
+    assert all(words in svg for words in ("$\\broken{$", "Shared noise", "Independent runs"))
     assert error_plot(evaluation, "png").startswith(b"\x89PNG")
 
 
 def test_the_plot_says_why_it_has_no_curve():
-    assert b"2 samples" in error_plot(evaluate([[1]], [[0]]), "svg")
+    assert b"cannot be measured" in error_plot(evaluate([[1]], [[0]]), "svg")

@@ -149,7 +149,7 @@ def test_several_comparisons_get_an_index():
 def test_an_evaluation_shows_differences_the_plot_and_examples():
     evaluation = evaluated(verdicts={(0, 1): np.full((60, 6), -1)})
     pair, page = evaluation.pairs[0], Page(to_html(evaluation))
-    expected = [f"{pair.difference:+.4g}", f"{pair.ci[0]:.3g} to {pair.ci[1]:.3g}", pair.verdict, "By the judge"]
+    expected = [f"{pair.difference:+.3f}", f"{pair.ci[0]:+.3f} to {pair.ci[1]:+.3f}", pair.verdict, "By the judge"]
     assert all(part in page.text for part in expected + [example.prompt for example in pair.most_different])
     assert page.values("src")[0].startswith("data:image/svg+xml")
 
@@ -157,7 +157,7 @@ def test_an_evaluation_shows_differences_the_plot_and_examples():
 @pytest.mark.parametrize("names", [["alone"], ["a", "b"]])
 def test_an_evaluation_of_one_sample_has_no_intervals(names):
     text = Page(to_html(evaluated(names, prompts=1, samples=1))).text
-    assert "–" in text and "None" not in text.replace("None.", "")
+    assert "no interval" in text and "None" not in text
 
 
 def test_two_runs_are_summed_up():

@@ -141,9 +141,9 @@ def test_an_evaluation_opens_with_its_verdict_and_reads_on_a_phone_and_on_paper(
     open_report(
         page, replace(evaluation, pairs=(*evaluation.pairs[:2], replace(evaluation.pairs[2], most_different=(long,))))
     )
-    expect(page.locator("h2").first).to_have_text("large scores higher than small.")
-    expect(page.locator(".figures").first).to_be_in_viewport()
-    assert page.locator("tbody th").all_text_contents() == ["twin", "large", "small"]
+    expect(page.locator(".lead")).to_have_text("twin ranks first of the 3 arms.")
+    expect(page.locator(".difference h2").first).to_be_in_viewport()
+    assert page.locator(".standings tbody th").all_text_contents() == ["twin", "large", "small"]
     expect(page.locator("details[open]")).to_contain_text("Right answer gold", use_inner_text=True)
     assert page.locator(".plot img").first.evaluate("one => one.width / one.naturalWidth") > 0.8
 
