@@ -15,6 +15,7 @@ import typer
 
 from cftokens.cli import (
     counterfactual,
+    doctor,
     evaluate,
     explain,
     explore,
@@ -62,6 +63,7 @@ _COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
     "explore": (explore.explore, "models port", "run.jsonl --models smol-135m"),
     "noise": (stored.noise, "output json", "last -o noise.safetensors"),
     "build-vocab": (vocabulary.build_vocab, "models match json", "--models smol gpt2"),
+    "doctor": (doctor.doctor, "json", "--json"),
 }
 for _name, (_command, _common, _example) in _COMMANDS.items():
     app.command(_name, epilog=f"Example: cftokens {_name} {_example}")(with_groups(_command, _common.split()))
