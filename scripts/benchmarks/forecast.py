@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 TASK = Path(__file__).parents[1] / "arithmetic_task.py"
-STUDY = "eval task.jsonl --models smol smol:8bit --scorer number --max-new-tokens 48 --limit 48 --samples 4 -o study"
+STUDY = "eval task.jsonl --models smol smol:8bit --scorer number --max-new-tokens 48 --limit 40 --samples 4 -o study"
 
 
 def worked_study(repeats: int) -> None:
