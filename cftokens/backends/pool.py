@@ -70,6 +70,8 @@ class ModelPool:
             return _unchanged(self._named(name, load, vectors, role), model)
         if load.quantize is not None or load.dtype is not None:
             raise InputError("`quantize` and `dtype` say how to load a model by name. This one is loaded: drop them.")
+        if load.backend_options and not self.backend(model, load):
+            warn("--backend-option is for vLLM and llama.cpp. This model runs on transformers, without it.")
         if isinstance(model, ModelInfo):
             return _unchanged(self._borrowed.find(model), model)
         if isinstance(model, torch.nn.Module):

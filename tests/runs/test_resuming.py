@@ -107,3 +107,9 @@ def test_an_answer_of_any_size_is_scored_and_stored(cli):
     for scoring in ("--scorer number", "--judge-model a"):
         done = cli(f"eval p.jsonl --models a b {scoring} --samples 2 --max-new-tokens 4 -o e --html e.html --json")
         assert done.json[0]["prompts"] == 1
+
+
+def test_backend_options_for_a_model_object_get_a_warning(model):
+    for given in (toys.tiny(), model):
+        with pytest.warns(UserWarning, match="--backend-option is for vLLM and llama.cpp"):
+            cftokens.generate("Hi", given, backend_options={"n_ctx": 8}, max_new_tokens=1)
