@@ -61,6 +61,7 @@ class Writer:
         self.text = ""
         self._table = table
         self._stops = stops
+        self._tools = tools
         self._forced_length = forced_length
         self._stream = TextStream(strip_space)
         self._parts = replies.Stream(opening, tools)
@@ -100,6 +101,11 @@ class Writer:
                 "A stop string ended a text while the model was still thinking, so it has no reply and counts as cut"
                 " off. Drop --stop, or choose a string that the thinking does not hold."
             )
+        if finish_reason == "stop" and self._tools and self._has_unread_call():
+            warn(
+                "The model wrote what looks like a tool call, but cftokens cannot read it. It is malformed, or in a"
+                " form that cftokens does not know. It stays in the reply, and is not in `tool_calls`."
+            )
 
     def unsent_text(self) -> str:
         """The text since the last call, short of anything that may yet become a stop string."""
@@ -126,6 +132,10 @@ class Writer:
             parts += self._parts.close()
             self._has_sent_all_parts = True
         return parts
+
+    def _has_unread_call(self) -> bool:
+        split = replies.split_calls(replies.parse(self.opening + self._marked).reply, self._tools)
+        return replies.looks_like_call(split.content)
 
     def _marked_text(self, step: Step) -> str:
         return step.text or self._table.markers.get(step.token_id, "")

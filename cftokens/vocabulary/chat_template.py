@@ -52,13 +52,6 @@ def takes_tool_calls(table: TokenTable, prompt: Prompt) -> bool:
     return tool_turns.reads_calls(_template(table, prompt))
 
 
-def thought_openers(table: TokenTable) -> list[str]:
-    """The markers with which this model may begin to think: those in its chat template or its vocabulary."""
-    template = str(table.tokenizer.chat_template or "")
-    spellings = set(table.spellings.values())
-    return [opener for opener in (*replies.THOUGHT_MARKERS, "<|channel|>") if opener in template or opener in spellings]
-
-
 def strips_space(table: TokenTable, prompt: Prompt) -> bool:
     """Whether the space before a reply's first word is the tokenizer's. In a completion it is the text's."""
     return table.strips_space and (table.ends_prompts or (uses_template(table, prompt) and not prompt.prefill))
@@ -198,14 +191,22 @@ def _warn_of_unused(table: TokenTable, prompt: Prompt) -> None:
     names = list(prompt.chat_options or ())
     if prompt.tools:
         names.append("tools")
-    if not template and any(message.tool_calls for message in prompt.messages):
-        names.append("tool_calls")
+    if any(message.tool_calls for message in prompt.messages):
+        if not template:
+            names.append("tool_calls")
+        elif _render(table, prompt) == _render(table, _without_calls(prompt)):
+            warn("The model will not see the tool calls in these messages: its chat template leaves them out.")
     for name in names:
         if name not in template:
             cause = "its chat template does not use that" if template else "that takes a chat template"
             warn(f"The model will not see `{name}`: {cause}.")
     if template and prompt.messages[-1].role == "assistant" and not prompt.messages[-1].extra:
         warn("The last message is the assistant's, and a new turn opens after it. To go on with it, use --prefill.")
+
+
+def _without_calls(prompt: Prompt) -> Prompt:
+    messages = (Message(one.role, one.content or "") if one.tool_calls else one for one in prompt.messages)
+    return replace(prompt, messages=tuple(messages))
 
 
 def prefill_to_reply(table: TokenTable, prompt: Prompt) -> str:

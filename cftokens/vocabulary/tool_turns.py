@@ -11,7 +11,9 @@ Messages = list[dict[str, Any]]
 #: Gives the template's text for some messages, or the error with which it refused them.
 Render = Callable[[Messages], str | Exception]
 
-_PROBE = '{"qzcftoken": 1}'
+# Arguments that show what a template does with each form.
+_OBJECT_PROBE = {"qzcftoken": 1}
+_TEXT_PROBE = json.dumps(_OBJECT_PROBE)
 
 
 def reads_calls(template: str) -> bool:
@@ -58,14 +60,18 @@ def _with_content(messages: Messages) -> Messages:
 
 
 def _takes_null_content(messages: Messages, render: Render) -> bool:
+    """Many templates refuse it, or print "None" for it."""
     with_null = render(messages)
     return isinstance(with_null, str) and with_null.count("None") <= str(render(_with_content(messages))).count("None")
 
 
 def _takes_arguments_as_text(messages: Messages, render: Render) -> bool:
-    """Most templates would encode the text a second time, or drop it. Gemma 4's puts it in more braces."""
-    text = render(_with_arguments(messages, lambda _: _PROBE))
-    return isinstance(text, str) and _PROBE in text and "{" + _PROBE + "}" not in text
+    """Most templates would encode the text a second time, or take it for one argument."""
+    of_text = render(_with_arguments(messages, lambda _: _TEXT_PROBE))
+    if isinstance(of_text, Exception) or _TEXT_PROBE not in of_text:
+        return False
+    of_object = render(_with_arguments(messages, lambda _: _OBJECT_PROBE))
+    return isinstance(of_object, Exception) or of_object == of_text or repr(_OBJECT_PROBE) in of_object
 
 
 def _with_arguments(messages: Messages, convert: Callable[[Any], Any]) -> Messages:

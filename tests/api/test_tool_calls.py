@@ -121,6 +121,22 @@ def test_a_call_reaches_each_template_in_the_form_that_it_takes(calls, expected,
         assert seen(template, messages) == f"When?{expected}noon"
 
 
+def test_calls_that_a_template_leaves_out_get_a_warning():
+    calls = "{% for call in m.tool_calls if m.content is none %}{{ '' + call.function.arguments }}{% endfor %}"
+    template = "{% for m in messages %}{{ m.content or '' }}" + calls + "{% endfor %}"
+    with pytest.warns(UserWarning, match="will not see the tool calls"):
+        seen(template, [history()[0], history()[1] | {"content": "Wait."}, history()[2]])
+
+
+def test_a_call_that_cannot_be_read_gets_a_warning(caller):
+    for written in ("<function_calls>tide(days=2)</function_calls>", "<tool_call>tide, please</tool_call>"):
+        with pytest.warns(UserWarning, match="looks like a tool call"):
+            trace = cftokens.generate("When?", toys.scripted(written, template=STRICT), tools=TOOLS)
+        assert (trace.content, trace.tool_calls) == (written, [])
+    with warnings.catch_warnings(action="error"):
+        cftokens.generate("When?", caller, tools=TOOLS)
+
+
 def test_long_ids_are_shortened_only_for_a_template_that_refuses_them():
     call_id, result_id = re.findall(r"#(\w+)", seen(STRICT, history()))
     assert call_id == result_id and len(call_id) == 9

@@ -73,6 +73,7 @@ CALLS = [
     (LLAMA, "", 1),
     (f"<|python_tag|>{LLAMA}; {LLAMA}", "", 2),
     (f"<function=tide>{JSON}</function>", "", 1),
+    ("<|tool_call_start|>[tide(port='Öban', days=2)]<|tool_call_end|>Looking.", "Looking.", 1),
     ('<|python_tag|>tide.call(port="Öban", days=2)', "", 1),
     ("[tide(port='Öban', days=2), tide(days=2, port='Öban')]", "", 2),
     ('[TOOL_CALLS] [{"name": "tide", "arguments": ' + JSON + ', "id": "abcdefghi"}]', "", 1),
@@ -118,13 +119,6 @@ def test_a_stored_output_is_split_again_where_its_release_could_not():
     assert replies.stored_parts("Hm.</think>Yes", None, None) == replies.Parsed("Hm.", "Yes")
     assert replies.stored_parts("", None, "<|channel>thought\nHm.<channel|>Yes") == replies.Parsed("Hm.", "Yes")
     assert replies.stored_parts("", None, "<think> tags") == replies.Parsed(None, "<think> tags")
-
-
-def test_the_stage_changes_on_the_character_that_ends_the_thought():
-    for thought in ("<think>Hm.</think>", "<|channel>thought\nHm.<channel|>", ANALYSIS + replies.FINAL_HEADER):
-        stages = [replies.stage(thought[:length]) for length in range(len(thought) + 1)]
-        assert stages[0] == "undecided" and stages[-2:] == ["thinking", "reply"] and stages.count("reply") == 1
-    assert replies.stage("true") == replies.stage("t") == "reply"
 
 
 @pytest.mark.parametrize(("output", "content", "count"), CALLS)

@@ -106,13 +106,15 @@ def test_inspect_rows_have_seeds_of_their_own_and_two_runs_compare(folders):
     assert (compared.rows, compared.difference) == (8, pytest.approx(accuracies[1] - accuracies[0]))
 
 
-def test_inspect_calls_tools():
+@pytest.mark.parametrize("call", ['{"name":"ping"}', "<function=ping></function>"])
+def test_inspect_calls_tools(call):
     """The model calls a tool after Q, and is done after R, with which the template ends a tool's result."""
     network, tokenizer = toys.tiny(
-        tokenizer=toys.chain(tokens=["</s>", "Q", '<tool_call>{"name":"ping"}</tool_call>', "R", "done"])[1]
+        tokenizer=toys.chain(tokens=["</s>", "Q", f"<tool_call>{call}</tool_call>", "R", "done"])[1]
     )
     tokenizer.chat_template = (
-        "{{ 'R' if messages[-1].content == 'pong' and messages[-2].tool_calls and tools else 'Q' }}"
+        "{{ 'R' if messages[-1].content == 'pong' and messages[-2].tool_calls and tools"
+        " and messages[-1].tool_call_id == messages[-2].tool_calls[0].id else 'Q' }}"
     )
     network.requires_grad_(False)
     for weight in network.model.layers.parameters():

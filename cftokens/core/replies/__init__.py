@@ -6,10 +6,10 @@ It knows a family by the markers in the text, and does not use transformers' `re
 of transformers. A GGUF file has none, and a stored trace is read with no tokenizer at all, yet each must split alike.
 """
 
-from cftokens.core.replies.calls import SplitReply, ToolCall, call_id, call_opening, split_calls
+from cftokens.core.replies.calls import SplitReply, ToolCall, call_id, call_opening, looks_like_call, split_calls
 from cftokens.core.replies.markers import FINAL_HEADER, MARKERS, THOUGHT_MARKERS
 from cftokens.core.replies.stream import Stream, Thought
-from cftokens.core.replies.thinking import Parsed, opening_of, parse, prefilled_reply, reply_start, stage, stored_parts
+from cftokens.core.replies.thinking import Parsed, opening_of, parse, prefilled_reply, reply_start, stored_parts
 
 __all__ = [
     "FINAL_HEADER",
@@ -22,11 +22,11 @@ __all__ = [
     "ToolCall",
     "call_id",
     "call_opening",
+    "looks_like_call",
     "opening_of",
     "parse",
     "prefilled_reply",
     "reply_start",
     "split_calls",
-    "stage",
     "stored_parts",
 ]

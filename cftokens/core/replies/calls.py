@@ -8,6 +8,7 @@
 | Llama 3 | `{"name": "f", "parameters": {"a": 1}}` or `[f(a=1)]`, perhaps after `<|python_tag|>` |
 | Mistral | `[TOOL_CALLS]f[ARGS]{"a": 1}`, or `[TOOL_CALLS]` and a JSON list of calls |
 | Gemma 4 | `<|tool_call>call:f{a:1}<tool_call|>` |
+| LFM2 | `<|tool_call_start|>[f(a=1)]<|tool_call_end|>` |
 | gpt-oss | `<|channel|>commentary to=functions.f<|message|>{"a": 1}` |
 """
 
@@ -27,7 +28,14 @@ Tools = Sequence[Mapping[str, Any]] | None
 Schemas = dict[str, Mapping[str, Any]]
 
 _OPENER = any_of(CALL_OPENERS)
-_CLOSERS = {"<tool_call>": "</tool_call>", "<|tool_call>": "<tool_call|>", "<function=": "</function>"}
+_CLOSERS = {
+    "<tool_call>": "</tool_call>",
+    "<function=": "</function>",
+    "<|tool_call>": "<tool_call|>",
+    "<|tool_call_start|>": "<|tool_call_end|>",
+}
+# The tags of other families too, such as DeepSeek's.
+_ANY_CALL_TAG = re.compile(r"<[^<>\n]{0,20}(?:tool.?call|function.?call|invoke)[^<>\n]{0,80}>", re.IGNORECASE)
 # What a reader raises for a call that is malformed, or nested too deeply.
 _UNREADABLE = (ValueError, TypeError, RecursionError)
 _ID_CHARACTERS = string.ascii_letters + string.digits
@@ -102,6 +110,10 @@ def split_calls(reply: str, tools: Tools = None, prefill: str = "") -> SplitRepl
         return SplitReply(reply, [], unreadable)
     joined = "".join([*content, text[content_start:]])
     return SplitReply(joined.rstrip() if content[0].strip() else joined.strip(), calls, unreadable)
+
+
+def looks_like_call(content: str) -> bool:
+    return bool(_OPENER.search(content) or _ANY_CALL_TAG.search(content))
 
 
 def call_id(*facts: object) -> str:
@@ -229,6 +241,13 @@ def _read_gemma(text: str, start: int, schemas: Schemas) -> tuple[list[ToolCall]
     return [_call(call[1], arguments.from_gemma(call[2]))], call.end()
 
 
+def _read_lfm(text: str, start: int, schemas: Schemas) -> tuple[list[ToolCall], int]:
+    closer = _CLOSERS["<|tool_call_start|>"]
+    end = text.index(closer, start)
+    calls, _ = _read_llama(text[start:end], 0, schemas)
+    return calls, end + len(closer)
+
+
 def _read_gpt_oss(text: str, start: int, schemas: Schemas) -> tuple[list[ToolCall], int]:
     header = _matched(_GPT_OSS_HEADER, text, start)
     values, end = arguments.json_at(text, header.end())
@@ -241,6 +260,7 @@ _READERS = {
     "<|python_tag|>": _read_llama,
     "[TOOL_CALLS]": _read_mistral,
     "<|tool_call>": _read_gemma,
+    "<|tool_call_start|>": _read_lfm,
     CHANNEL: _read_gpt_oss,
 }
 

@@ -21,7 +21,15 @@ MESSAGE = "<|message|>"
 MESSAGE_ENDS = ("<|end|>", "<|return|>", "<|call|>")
 FINAL_HEADER = f"{CHANNEL}final{MESSAGE}"
 
-CALL_OPENERS = ("<tool_call>", "<function=", "<|python_tag|>", "[TOOL_CALLS]", "<|tool_call>", CHANNEL)
+CALL_OPENERS = (
+    "<tool_call>",
+    "<function=",
+    "<|python_tag|>",
+    "[TOOL_CALLS]",
+    "<|tool_call>",
+    "<|tool_call_start|>",
+    CHANNEL,
+)
 #: Gemma 4 writes this on both sides of a string.
 GEMMA_QUOTE = '<|"|>'
 
@@ -37,6 +45,7 @@ MARKERS = any_of(
         *CLOSERS,
         *("<tool_call>", "</tool_call>"),
         "<|python_tag|>",
+        *("<|tool_call_start|>", "<|tool_call_end|>"),
         *("[TOOL_CALLS]", "[CALL_ID]", "[ARGS]"),
         *("<|tool_call>", "<tool_call|>", GEMMA_QUOTE),
         *(CHANNEL, MESSAGE, "<|start|>", "<|end|>", "<|constrain|>"),

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal
 
 from cftokens.core.replies.markers import (
     CHANNEL,
@@ -56,18 +55,6 @@ def stored_parts(text: str, reasoning: str | None, reply: str | None) -> Parsed:
     if reasoning is None and _NEXT_OPENER.match(reply) and not reply.lstrip().startswith(("<think>", "[THINK]")):
         return parse(reply)
     return Parsed(reasoning, reply)
-
-
-def stage(text: str) -> Literal["undecided", "thinking", "reply"]:
-    """Which part the next character of a turn belongs to. It is undecided while a thought may yet open."""
-    if has_channels(text):
-        header, message, body = text.rpartition(CHANNEL)[2].partition(MESSAGE)
-        is_reply = message and header.strip().startswith("final") and not _MESSAGE_END.search(body)
-        return "reply" if is_reply else "thinking"
-    if _NEXT_OPENER.match(text):
-        return "reply" if _CLOSER.search(text) else "thinking"
-    start = text.lstrip()
-    return "undecided" if any(opener.startswith(start) for opener in (*OPENERS, CHANNEL)) else "reply"
 
 
 def has_channels(text: str) -> bool:
