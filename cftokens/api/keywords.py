@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
 from cftokens.core.files import PathLike
+from cftokens.core.program_options import Command
 from cftokens.core.prompt import Tools
 
 #: A dict, the path of a file, or a pydantic class.
@@ -107,11 +108,13 @@ class FileKeywords(TypedDict, total=False):
     shots_from: PathLike | Iterable[Any] | None
 
 
-class RunKeywords(ChatKeywords, FileKeywords, total=False):
-    pass
+class RunKeywords(ChatKeywords, FileKeywords, LimitKeywords, total=False):
+    program: Command | None
+    jobs: int | None
 
 
 class SecondArmKeywords(TypedDict, total=False):
+    to_program: Command | None
     to_template: str | None
     to_shots: int | None
     to_system: str | None

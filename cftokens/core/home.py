@@ -25,6 +25,10 @@ def new_path() -> Path:
     return folder() / f"{now:%Y%m%d-%H%M%S-%f}-{uuid.uuid4().hex[:4]}.json"
 
 
+def new_episode_path() -> Path:
+    return folder().with_name("episodes") / new_path().name
+
+
 def served_paths(choices: int) -> list[Path]:
     """New paths for the choices of one reply of the server. Each id ends in the number of its choice."""
     path = new_path()

@@ -15,6 +15,10 @@ def no_call_message(episode: Episode) -> str:
     )
 
 
+def failure_message(failure: str, stderr: str) -> str:
+    return f"The program {failure}.{last_errors(stderr)}"
+
+
 def warn_of_refusals(episode: Episode) -> None:
     for refusal in episode.refusals:
         warn(f"A request of the program was refused: {refusal}")

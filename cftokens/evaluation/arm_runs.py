@@ -1,7 +1,6 @@
 """The run of each arm of a study: which file it has, and which coupling."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from cftokens.core.names import VLLM, LoadOptions
 from cftokens.core.stored import coupling_of_runs
 from cftokens.engine.session import Session
 from cftokens.evaluation.arms import ArmPlan, file_names
+from cftokens.runs.program_plan import plan_for
 from cftokens.runs.prompt_plan import PromptPlan
 from cftokens.runs.readings import PromptRun, Reader
 from cftokens.runs.run import Run
@@ -25,7 +25,7 @@ def arm_runs(
     runs: list[PromptRun] = []
     for arm, path in zip(arms, _paths(arms, folder), strict=True):
         options = _with_coupling(session, arm, arms, path)
-        plan = PromptPlan(session, arm.model, reader.read(options), samples, options)
+        plan = plan_for(session, arm.model, reader.read(options), samples, options)
         if runs and [item.id for item in plan.items] != [item.id for item in runs[0].plan.items]:
             raise InputError(f"The arm {arm.label!r} reads other prompts than the first. Give them the same columns.")
         if runs and not path.exists():
@@ -47,9 +47,7 @@ def is_greedy(plan: PromptPlan) -> bool:
 
 def are_twins(a: PromptPlan, b: PromptPlan) -> bool:
     """Whether two arms have the same model, prompts and settings, apart from the seed. Then their means are equal."""
-    if not a.shares_model(b) or a.settings != replace(b.settings, seed=a.settings.seed):
-        return False
-    return all(a.prompt(n) == b.prompt(n) and a.items[n].later == b.items[n].later for n in range(len(a.items)))
+    return a.shares_model(b) and a.asks_like(b)
 
 
 def _paths(arms: Sequence[ArmPlan], folder: Path) -> list[Path]:

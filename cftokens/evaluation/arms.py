@@ -12,6 +12,7 @@ from cftokens.core.errors import InputError
 from cftokens.core.keys import key_of
 from cftokens.core.names import DEFAULT_MODEL, LoadOptions
 from cftokens.core.options import Option, check_names, flag
+from cftokens.core.program_options import ProgramOptions
 from cftokens.core.prompt import ChatOptions
 from cftokens.core.settings import Settings, split_options
 from cftokens.datasets.items import FileOptions
@@ -19,11 +20,12 @@ from cftokens.datasets.items import FileOptions
 Models = Sequence[Any] | dict[str, Any]
 Arms = Mapping[str, Mapping[str, Any]] | files.PathLike
 
-_DECLARED = FileOptions.declared() | ChatOptions.declared() | Settings.declared() | LoadOptions.declared()
+_KINDS = (FileOptions, ChatOptions, Settings, LoadOptions, ProgramOptions)
+_DECLARED = {name: declared for kind in _KINDS for name, declared in kind.declared().items()}
 #: The options that have a --to- form.
 VARYING: dict[str, Option] = {name: declared for name, declared in _DECLARED.items() if declared.varies}
 _MERGED = ("chat_options", "backend_options")
-_SHARED = ("id_column", "answer_column", "columns", "limit")
+_SHARED = ("id_column", "answer_column", "columns", "limit", "jobs", "max_calls", "program_timeout")
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ def plan_arms(models: Models | None, arms: Arms | None, options: dict[str, Any])
         raise InputError(
             "An evaluation compares two or more arms. Give them as in --models smol smol:4bit, or add a --to- option."
         )
+    if len({"program" in arm.options for arm in planned}) > 1:
+        raise InputError("One arm has a program and another has none. Give every arm one, with --program.")
     return planned
 
 

@@ -1,12 +1,17 @@
 """What a run is to hold. Each kind of run has a plan of its own, and one `Run` carries out any of them."""
 
 import abc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from typing import Any
 
-from cftokens.core.trace import Trace
-from cftokens.engine.arm import Request
+from cftokens.engine.generation import generate
 from cftokens.runs.provenance import Difference, Provenance
 from cftokens.runs.rows import StoredRow
+
+#: What makes one row: a `Request` for the engine, or the `Script` of a program's episode.
+Work = Any
+#: A `Trace`, or an `Episode`.
+Made = Any
 
 
 class StaleRow(Difference):
@@ -27,7 +32,7 @@ class Plan(abc.ABC):
         """None for a row that belongs to the run but is not wanted now. Any other row raises a `Difference`."""
 
     @abc.abstractmethod
-    def requests(self, positions: list[int], is_missing: Callable[[int], bool]) -> Iterator[tuple[int, Request]]:
+    def requests(self, positions: list[int], is_missing: Callable[[int], bool]) -> Iterator[tuple[int, Work]]:
         """Load and check the model. Then give a request for each position that is still missing when its turn comes."""
 
     @abc.abstractmethod
@@ -37,6 +42,10 @@ class Plan(abc.ABC):
     @abc.abstractmethod
     def confirm_model(self) -> None:
         """Have each provenance confirm its model."""
+
+    def make(self, requests: Iterator[Work], batch_size: int) -> Generator[tuple[int, Made], None, None]:
+        """Each request's number and its row, as it finishes. The requests may be those of several plans of one kind."""
+        yield from generate(requests, batch_size)
 
     def waves(self, positions: list[int]) -> list[list[int]]:
         """The rows of one wave are finished before the next wave's requests are asked for."""
@@ -48,6 +57,6 @@ class Plan(abc.ABC):
     def check_without_weights(self) -> None:  # noqa: B027
         """Raise a `Difference` for whatever shows before a model is loaded. All stored rows have been seen."""
 
-    def to_store(self, position: int, trace: Trace) -> Trace:
-        """A new trace, as the run is to hold it."""
-        return trace
+    def to_store(self, position: int, made: Made, /) -> Made:
+        """A new row, as the run is to hold it."""
+        return made

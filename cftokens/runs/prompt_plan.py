@@ -13,18 +13,18 @@ from cftokens.core.errors import InputError, Note, warn
 from cftokens.core.options import check_count, flag
 from cftokens.core.prompt import ChatOptions, Prompt, tools_of
 from cftokens.core.settings import Settings
-from cftokens.core.trace import Trace
 from cftokens.datasets.items import FileOptions, filled_prefill, prefill_columns
 from cftokens.datasets.prompts import Prompts
 from cftokens.datasets.records import column_key
 from cftokens.datasets.unused import UnusedColumn, unused_messages
 from cftokens.engine.arm import Arm, Request
 from cftokens.engine.session import Session
-from cftokens.runs.plan import Plan, StaleRow
+from cftokens.runs.plan import Made, Plan, StaleRow, Work
 from cftokens.runs.provenance import Difference, Provenance
-from cftokens.runs.rows import StoredRow
+from cftokens.runs.rows import EpisodeRow, StoredRow
 from cftokens.runs.seeds import sample_seed
 from cftokens.vocabulary.chat_template import encode_prompt
+from cftokens.vocabulary.table import TokenTable
 
 T = TypeVar("T")
 
@@ -74,6 +74,11 @@ class PromptPlan(Plan):
         return str(self._model) if is_name(self._model) else self._load_model().info.label
 
     @property
+    def what_was_read(self) -> str:
+        count = "1 prompt" if len(self.items) == 1 else f"{len(self.items):,} prompts"
+        return "; ".join([count, *self.notes])
+
+    @property
     def unused_columns(self) -> list[UnusedColumn]:
         in_prefill = prefill_columns(self._chat.get("prefill") or "")
         return [column for column in self._all_items.unused if column_key(column.name) not in in_prefill]
@@ -102,6 +107,15 @@ class PromptPlan(Plan):
         same = self._model == other._model if is_name(self._model) else self._model is other._model
         return same and self._setup.load == other._setup.load
 
+    def asks_like(self, other: "PromptPlan") -> bool:
+        """Whether two plans have the same prompts and settings, apart from the seed."""
+        if self.settings != replace(other.settings, seed=self.settings.seed):
+            return False
+        for number, (item, other_item) in enumerate(zip(self.items, other.items, strict=True)):
+            if self.prompt(number) != other.prompt(number) or item.later != other_item.later:
+                return False
+        return True
+
     def arm(self) -> Arm:
         """The model is loaded, and checked against the stored rows."""
         model = self.provenance.checked(self._load_model())
@@ -110,7 +124,7 @@ class PromptPlan(Plan):
         arm.notes_step_picks = self.is_baseline and arm.settings.coupling != "step" and model.columns.keys.is_cpu
         return arm
 
-    def requests(self, positions: list[int], is_missing: Callable[[int], bool]) -> Iterator[tuple[int, Request]]:
+    def requests(self, positions: list[int], is_missing: Callable[[int], bool]) -> Iterator[tuple[int, Work]]:
         """The longest prompts come first."""
         by_prompt = defaultdict(list)
         for position in positions:
@@ -144,13 +158,17 @@ class PromptPlan(Plan):
             first = table.shown(encode_prompt(table, self.prompt(0)))
             if len(first) > 2 * _SHOWN:
                 first = f"{first[:_SHOWN]} […] {first[-_SHOWN:]}"
-            count = "1 prompt" if len(self.items) == 1 else f"{len(self.items):,} prompts"
-            warn(f"Read {'; '.join([count, *self.notes])}. {label} sees the first as {first!r}", Note)
+            warn(f"Read {self.what_was_read}. {label} sees the first as {first!r}", Note)
 
     def first_prompt(self) -> str:
         """As the model will see it, special tokens included. No weights are read."""
-        _, table, _ = self._session.pool.prompt_limit(self._model_as_stored(), self._setup.load)
+        table = self.table()
         return table.shown(encode_prompt(table, self.prompt(0)))
+
+    def table(self) -> TokenTable:
+        """The model's tokens. No weights are read."""
+        _, table, _ = self._session.pool.prompt_limit(self._model_as_stored(), self._setup.load)
+        return table
 
     def provenance_of(self, row: StoredRow) -> Provenance:
         return self.provenance
@@ -163,12 +181,12 @@ class PromptPlan(Plan):
             self.provenance.check_name(str(self._model))
 
     def position_of(self, row: StoredRow) -> int | None:
+        if isinstance(row, EpisodeRow):
+            raise Difference("it was made with --program")
         _check_settings(row.settings, self.settings)
         self.stored_readings.add(row.reading)
         self.date = self.date or row.prompt.date
-        number = self._numbers.get(str(row.id))
-        if number is None:
-            raise StaleRow(f"it has a prompt with the id {row.id!r}, which the prompts now lack")
+        number = self._number_of(row)
         self._check_prompt(row, number)
         first = row.turns[0]
         if first.seed != self.seed(number, row.sample):
@@ -179,8 +197,17 @@ class PromptPlan(Plan):
             self.provenance.add_prompt(self.items[number].id, self.prompt(number), first.prompt_token_ids)
         return self.position(number, row.sample) if row.sample < self.samples else None
 
-    def to_store(self, position: int, trace: Trace) -> Trace:
+    def to_store(self, position: int, trace: Made, /) -> Made:
         return replace(trace, stats=trace.stats | {"reading": self._all_items.release})
+
+    def warn_of_failures(self, name: str) -> None:
+        """Only a program can fail. `name` is what the run is called."""
+
+    def _number_of(self, row: StoredRow) -> int:
+        number = self._numbers.get(str(row.id))
+        if number is None:
+            raise StaleRow(f"it has a prompt with the id {row.id!r}, which the prompts now lack")
+        return number
 
     def _check_prompt(self, row: StoredRow, number: int) -> None:
         """A change that comes from the row's own record makes the row stale. One from an option spoils the run."""

@@ -5,11 +5,14 @@ from typing import Any
 import msgspec
 
 from cftokens.core import replies
+from cftokens.core.episode import CallRequest, Episode, Overrides, ProgramInfo, failure_of, parse_episode
 from cftokens.core.errors import InputError
 from cftokens.core.prompt import Prompt
 from cftokens.core.settings import Settings
-from cftokens.core.stored import line_data
+from cftokens.core.stored import line_data, parse_stored
 from cftokens.core.trace import FORMAT, NOISE_VERSION, ModelInfo, Trace, parse
+from cftokens.datasets.reading import LATEST
+from cftokens.episodes.overrides import settings_of
 
 
 class StoredStep(msgspec.Struct):
@@ -78,6 +81,16 @@ class StoredRow(msgspec.Struct, kw_only=True):
         return [*self.earlier, self]
 
     @property
+    def texts(self) -> list["StoredRow"]:
+        """What shows which model wrote it."""
+        return [self]
+
+    @property
+    def failure(self) -> str | None:
+        """Only a program can fail."""
+        return None
+
+    @property
     def reading(self) -> int:
         """The release by whose rules its prompt was read."""
         if self.stats.reading:
@@ -101,17 +114,100 @@ class StoredRow(msgspec.Struct, kw_only=True):
         return replies.stored_parts(self.text, self.reasoning, self.reply)
 
 
+class EpisodeRow(StoredRow, kw_only=True):
+    """An episode, seen as one text: the program's output, for the prompt on its input. Only its calls have tokens."""
+
+    calls: list[StoredRow]
+    requests: tuple[CallRequest, ...]
+    program: ProgramInfo
+    overrides: Overrides
+    exit_status: int
+    stderr: str
+    refusals: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        """A program's output is all reply, whatever markers it holds."""
+
+    @property
+    def texts(self) -> list[StoredRow]:
+        return self.calls
+
+    @property
+    def failure(self) -> str | None:
+        return failure_of(self.finish_reason, self.exit_status, self.program)
+
+    @property
+    def is_cut_off(self) -> bool:
+        return any(call.is_cut_off for call in self.calls)
+
+    @property
+    def seen(self) -> tuple[str, ...]:
+        return (self.text,)
+
+    def episode(self) -> Episode:
+        return parse_episode(self.as_written(), self.where)
+
+
+class _StoredEpisode(msgspec.Struct):
+    """The fields mean what they mean in an `Episode`."""
+
+    format: int
+    prompt: str
+    text: str
+    exit_status: int
+    finish_reason: str
+    program: ProgramInfo
+    model: ModelInfo
+    overrides: Overrides
+    requests: tuple[CallRequest, ...]
+    calls: list[msgspec.Raw]
+    stderr: str = ""
+    refusals: tuple[str, ...] = ()
+    id: str | int | None = None
+    sample: int = -1
+
+
 _DECODER = msgspec.json.Decoder(StoredRow)
+_EPISODE_DECODER = msgspec.json.Decoder(_StoredEpisode)
 
 
 def decode_row(line: bytes, where: str) -> StoredRow:
     try:
-        row = _DECODER.decode(line)
+        row = _decode(line, where)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        parse(line_data(line, where), where)  # it knows best what is wrong with a trace
+        parse_stored(line_data(line, where), where)  # it knows best what is wrong with a row
         raise InputError(f"{where} is no row of a run ({error}). Remove the line, and run again.") from None
     row.line = line
     row.where = where
     if row.format > FORMAT or row.noise_version > NOISE_VERSION:
-        row.trace()  # it asks for an upgrade
+        parse_stored(row.as_written(), where)  # it asks for an upgrade
     return row
+
+
+def _decode(line: bytes, where: str) -> StoredRow:
+    try:
+        return _DECODER.decode(line)
+    except msgspec.ValidationError:
+        if b'"calls"' not in line:
+            raise
+    return _decode_episode(line, where)
+
+
+def _decode_episode(line: bytes, where: str) -> EpisodeRow:
+    stored = _EPISODE_DECODER.decode(line)
+    fields = msgspec.structs.asdict(stored)
+    fields["prompt"] = Prompt.of(stored.prompt)
+    fields["calls"] = [decode_row(bytes(call), f"{where}, call {n}") for n, call in enumerate(stored.calls)]
+    if len(stored.calls) != len(stored.requests):
+        raise ValueError("it does not have one request for each call")
+    return EpisodeRow(
+        **fields,
+        noise_version=NOISE_VERSION,
+        seed=stored.overrides.seed,
+        settings=settings_of(stored.overrides),
+        stats=StoredStats(reading=LATEST),
+        prompt_token_ids=[],
+        token_ids=[],
+        steps=[],
+        reply=stored.text,
+    )

@@ -9,10 +9,7 @@ from typing import Generic, TypeVar
 from cftokens.core.errors import InputError, warn
 from cftokens.core.files import PathLike
 from cftokens.core.progress import progress_bar
-from cftokens.core.trace import Trace
-from cftokens.engine.arm import Request
-from cftokens.engine.generation import generate
-from cftokens.runs.plan import Plan, StaleRow
+from cftokens.runs.plan import Made, Plan, StaleRow, Work
 from cftokens.runs.provenance import Difference
 from cftokens.runs.rows import StoredRow
 from cftokens.runs.run_file import RunFile
@@ -56,19 +53,19 @@ class Run(Generic[P]):
         own = (position for position in wanted if self.plan.worker_of(position, shard.count) == shard.index)
         return [position for position in own if not self.file.has(position)]
 
-    def requests(self, positions: list[int]) -> Iterator[tuple[int, Request]]:
+    def requests(self, positions: list[int]) -> Iterator[tuple[int, Work]]:
         """The model is loaded and checked at once. Rows that other workers make meanwhile are skipped."""
         with self.checking():
             planned = self.plan.requests(positions, lambda position: not self.file.has(position))
 
-        def checked() -> Iterator[tuple[int, Request]]:
+        def checked() -> Iterator[tuple[int, Work]]:
             with self.checking():
                 yield from planned
 
         return checked()
 
-    def append(self, position: int, trace: Trace) -> None:
-        self.file.append(position, self.plan.to_store(position, trace))
+    def append(self, position: int, made: Made) -> None:
+        self.file.append(position, self.plan.to_store(position, made))
 
     def confirm_model(self) -> None:
         with self.checking():
@@ -97,7 +94,8 @@ class Run(Generic[P]):
                     raise
                 self.has_stale_rows = True
                 position = None
-            self.plan.provenance_of(row).add_row(row)
+            for text in row.texts:
+                self.plan.provenance_of(row).add_row(text)
             return position
 
     def _is_stale(self, row: StoredRow) -> bool:
@@ -134,17 +132,19 @@ def fill(missing: Sequence[tuple[Run[Plan], list[int]]], batch_size: int, label:
     return made
 
 
-def _generate_rows(work: list[tuple[Run[Plan], Iterator[tuple[int, Request]]]], batch_size: int) -> Iterator[None]:
+def _generate_rows(work: list[tuple[Run[Plan], Iterator[tuple[int, Work]]]], batch_size: int) -> Iterator[None]:
     """Yields after each row that it has stored."""
     destinations: dict[int, tuple[Run[Plan], int]] = {}
 
-    def requests() -> Iterator[Request]:
+    def requests() -> Iterator[Work]:
         planned = ((run, position, request) for run, own in work for position, request in own)
         for number, (run, position, request) in enumerate(planned):
             destinations[number] = run, position
             yield request
 
-    for number, trace in generate(requests(), batch_size):
-        run, position = destinations.pop(number)
-        run.append(position, trace)
-        yield
+    first_run, _ = work[0]
+    with contextlib.closing(first_run.plan.make(requests(), batch_size)) as rows:
+        for number, made in rows:
+            run, position = destinations.pop(number)
+            run.append(position, made)
+            yield

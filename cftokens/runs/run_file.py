@@ -12,8 +12,8 @@ import orjson
 
 from cftokens.core import files
 from cftokens.core.errors import Error
+from cftokens.core.results import Result
 from cftokens.core.stored import is_torn
-from cftokens.core.trace import Trace
 from cftokens.runs.rows import StoredRow, decode_row
 
 
@@ -53,8 +53,8 @@ class RunFile:
         with self._locked():
             self._catch_up()
 
-    def append(self, position: int, trace: Trace) -> None:
-        line = orjson.dumps(trace.to_dict(), option=orjson.OPT_APPEND_NEWLINE)
+    def append(self, position: int, row: Result) -> None:
+        line = orjson.dumps(row.to_dict(), option=orjson.OPT_APPEND_NEWLINE)
         with self._locked():
             self._catch_up()
             if self.has(position):  # another worker was quicker

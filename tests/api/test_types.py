@@ -27,9 +27,9 @@ OPTIONS = {
     "counterfactual": (*GENERATING, EditOptions, ProgramOptions, CallOptions),
     "record": (*GENERATING, ProgramOptions),
     "explain": (LoadOptions, ProgramOptions),
-    "run": (*GENERATING, FileOptions),
+    "run": (*GENERATING, ProgramOptions, FileOptions),
     "compare": (FileOptions,),
-    "evaluate": (*GENERATING, FileOptions, GateOptions),
+    "evaluate": (*GENERATING, ProgramOptions, FileOptions, GateOptions),
 }
 
 PROGRAM = """

@@ -1,0 +1,177 @@
+"""The plan of a run whose rows are a program's episodes, one for each prompt and sample."""
+
+from collections.abc import Callable, Generator, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from cftokens.backends.pool import ModelLike
+from cftokens.core.episode import Episode, Overrides
+from cftokens.core.errors import InputError, Note, warn
+from cftokens.core.options import flag
+from cftokens.core.program_options import ProgramOptions, refuse_without_episodes
+from cftokens.core.settings import Settings
+from cftokens.datasets.prompts import Prompts
+from cftokens.engine.arm import Arm
+from cftokens.engine.session import Session
+from cftokens.episodes.notices import failure_message, no_call_message
+from cftokens.episodes.overrides import overrides_of
+from cftokens.episodes.program import describe
+from cftokens.episodes.script import CallPlan, Script
+from cftokens.runs.plan import StaleRow
+from cftokens.runs.prompt_plan import PromptPlan
+from cftokens.runs.provenance import Difference
+from cftokens.runs.rows import EpisodeRow, StoredRow
+
+
+def plan_for(
+    session: Session, model: ModelLike, items: Prompts, samples: int, options: Mapping[str, Any]
+) -> PromptPlan:
+    """With a program, the prompts go to that. Otherwise they go to the model."""
+    if options.get("program") is not None:
+        return ProgramPlan(session, model, items, samples, options)
+    refuse_without_episodes(options)
+    return PromptPlan(session, model, items, samples, _without_program(options))
+
+
+class ProgramPlan(PromptPlan):
+    """Its `settings` are those of a call in which the program chooses nothing."""
+
+    def __init__(
+        self, session: Session, model: ModelLike, items: Prompts, samples: int, options: Mapping[str, Any]
+    ) -> None:
+        self._overrides = overrides_of(options)
+        super().__init__(session, model, items, samples, _without_program(options))
+        program_options = ProgramOptions(**ProgramOptions.among(options))
+        self.program = describe(program_options)
+        self._jobs = program_options.jobs
+        #: By position: what went wrong in an episode.
+        self._failures: dict[int, str] = {}
+        self._has_warned = False
+        for number in range(len(self.items)):
+            self._check_is_one_text(number)
+
+    def overrides(self, number: int, sample: int) -> Overrides:
+        """A record's own system prompt acts as --system does."""
+        system = self._overrides.system
+        if system is None:
+            system = self._undated_prompt(number).system
+        return replace(self._overrides, seed=self.seed(number, sample), system=system)
+
+    def asks_like(self, other: PromptPlan) -> bool:
+        if not (isinstance(other, ProgramPlan) and self.program == other.program):
+            return False
+        return replace(self._overrides, seed=0) == replace(other._overrides, seed=0) and super().asks_like(other)
+
+    def requests(self, positions: list[int], is_missing: Callable[[int], bool]) -> Iterator[tuple[int, Script]]:
+        model = self.arm().model  # a bad draft is refused before a program starts
+
+        def scripts() -> Iterator[tuple[int, Script]]:
+            for position in filter(is_missing, positions):
+                number, sample = divmod(position, self.samples)
+                prompt = self.prompt(number)
+                usual = CallPlan(model, self.overrides(number, sample))
+                id = self.items[number].id
+                yield position, Script(self.program, prompt.question, prompt.date, usual, id=id, sample=sample)
+
+        return scripts()
+
+    def make(self, requests: Iterator[Script], batch_size: int) -> Generator[tuple[int, Episode], None, None]:
+        from cftokens.episodes.host import Host  # `describe` has looked for the server's packages
+        from cftokens.episodes.responders import Responders
+
+        with Host(Responders(self._session, self._setup.load, rivals=1), batch_size) as host:
+            yield from host.run(requests, self._jobs)
+
+    def arm_with(self, settings: Settings) -> Arm:
+        """The model, with the settings of some call."""
+        model = self.provenance.checked(self._load_model())
+        return self._session.arm(model, replace(self._setup, settings=settings), rivals=1)
+
+    def check_prompts(self, shows_first: bool = False) -> None:
+        """What the program will ask is not known yet. So this checks only that the model is there."""
+        self.table()
+        if shows_first:
+            warn(f"Read {self.what_was_read}. The program gets the first as {self.prompt(0).question[:600]!r}", Note)
+
+    def position_of(self, row: StoredRow) -> int | None:
+        if not isinstance(row, EpisodeRow):
+            raise Difference("it was made without --program")
+        self._check_program(row)
+        self.stored_readings.add(row.reading)
+        number = self._number_of(row)
+        self._check_overrides(row, number)
+        if row.prompt.question != self._undated_prompt(number).question:
+            raise StaleRow(f"the prompt with the id {row.id!r} has changed")
+        self._check_limits(row)
+        if row.calls:
+            first = row.calls[0]
+            self.date = self.date or first.prompt.date
+            if row.sample == 0:  # a changed chat template shows in any one call
+                self.provenance.add_prompt(self._all_items[number].id, first.prompt, first.prompt_token_ids)
+        if number >= len(self.items) or row.sample >= self.samples:
+            return None
+        self._note_failure(self.position(number, row.sample), row)
+        return self.position(number, row.sample)
+
+    def to_store(self, position: int, episode: Episode, /) -> Episode:
+        """The first episode that goes wrong is reported at once, since all the others may go the same way."""
+        self._note_failure(position, episode)
+        if self._has_warned:
+            return episode
+        self._has_warned = bool(episode.failure or episode.refusals or not episode.calls)
+        if not episode.calls:
+            warn(f"Prompt {episode.id!r}: {no_call_message(episode)}")
+        elif episode.failure:
+            warn(f"Prompt {episode.id!r}: {failure_message(episode.failure, episode.stderr)}")
+        elif episode.refusals:
+            warn(f"Prompt {episode.id!r}: A request of the program was refused: {episode.refusals[0]}")
+        return episode
+
+    def warn_of_failures(self, name: str) -> None:
+        if self._failures:
+            count = f"{len(self._failures):,} of the episodes of {name}"
+            warn(f"The program failed in {count}. Such an episode scores 0. {self._failures[min(self._failures)]}")
+
+    def _note_failure(self, position: int, episode: Episode | EpisodeRow) -> None:
+        if episode.failure:
+            message = failure_message(episode.failure, episode.stderr)
+            self._failures[position] = f"The first is of the prompt {episode.id!r}: {message}"
+
+    def _check_is_one_text(self, number: int) -> None:
+        prompt = self._undated_prompt(number)
+        roles = [message.role for message in prompt.changed(system="").messages]
+        if roles != ["user"] or prompt.tools or self.items[number].later:
+            raise InputError(
+                f"A program reads one text, and the prompt {self.items[number].id!r} has several messages, examples or"
+                " tools. Make one text of it, with --template or --prompt-column."
+            )
+
+    def _check_program(self, row: EpisodeRow) -> None:
+        if row.program.command != self.program.command:
+            raise Difference("it was made with another --program")
+        for name in row.program.changed_files(self.program):
+            raise Difference(f"{name}, which --program names, has changed")
+        self.program = replace(self.program, files=row.program.files)  # a file that it has written since stays out
+
+    def _check_overrides(self, row: EpisodeRow, number: int) -> None:
+        then, now = row.overrides, self.overrides(number, row.sample)
+        for name in {**then.settings, **now.settings}:
+            if then.settings.get(name) != now.settings.get(name):
+                raise Difference(f"it was made with another {flag(name)}")
+        if then.system != now.system and self._records_have_system and self._overrides.system is None:
+            raise StaleRow(f"the prompt with the id {row.id!r} has changed")
+        for name in ("system", "chat_options", "seed"):
+            if getattr(then, name) != getattr(now, name):
+                raise Difference(f"it was made with another {flag(name)}")
+
+    def _check_limits(self, row: EpisodeRow) -> None:
+        """Other limits are no obstacle, unless they would have made the episode another."""
+        was_stopped = row.finish_reason == "max_calls"
+        if len(row.calls) > self.program.max_calls or (was_stopped and row.program.max_calls < self.program.max_calls):
+            raise StaleRow(f"an episode of the prompt {row.id!r} would end otherwise under this --max-calls")
+        if row.finish_reason == "timeout" and row.program.timeout < self.program.timeout:
+            raise StaleRow(f"an episode of the prompt {row.id!r} was stopped by a shorter --program-timeout")
+
+
+def _without_program(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name not in ProgramOptions.declared()}
