@@ -13,9 +13,16 @@ from cftokens.datasets.records import Record, column_key, literal, parsed, quote
 PASSAGE = "passage"
 OPTIONS = "options"
 TOOLS = "tools"
+MEDIA = "media"
 #: A worked solution, tests or the like. A scorer may need it, and the model must not see it.
 REFERENCE = "reference"
 
+_LOOKS = {
+    PASSAGE: "a passage or other long text",
+    OPTIONS: "options",
+    TOOLS: "definitions of tools",
+    MEDIA: "images or sound",
+}
 _LONG_TEXT = 100  # characters
 
 
@@ -29,6 +36,7 @@ _PASSAGE_NAME = _any_word(
     "|sentence|table|dialogue|scenario"
 )
 _OPTIONS_NAME = _any_word("choice|option|ending|candidate|alternative|distractor|(?:incorrect|wrong)[ _]answer|mc\\d")
+_MEDIA_NAME = _any_word("image|audio|video")
 _REFERENCE_NAME = _any_word(
     "solution|answer|explanation|exp|rationale|reasoning|cot|reference|response|completion|output|target|test"
     "|chosen|rejected|truth"
@@ -82,8 +90,7 @@ class UnusedColumns:
 def unused_messages(columns: Collection[UnusedColumn]) -> list[str]:
     """A warning for each kind of column that the model may have been meant to see."""
     messages = []
-    looks = {PASSAGE: "a passage or other long text", OPTIONS: "options", TOOLS: "definitions of tools"}
-    for kind, look in looks.items():
+    for kind, look in _LOOKS.items():
         found = [column for column in columns if column.kind == kind]
         if not found:
             continue
@@ -93,6 +100,8 @@ def unused_messages(columns: Collection[UnusedColumn]) -> list[str]:
         remedy = next((column.remedy for column in found if column.remedy), None)
         if remedy:
             messages.append(f"{message} If it should, add {remedy}")
+        elif kind == MEDIA:
+            messages.append(f"{message} Prompts are text alone.")
         elif kind == TOOLS:
             messages.append(f"{message} If it should, rename the column to 'tools'.")
         else:
@@ -104,6 +113,8 @@ def _kind(name: str, value: Any) -> str | None:
     listed = parsed(value) if name in ("function", "functions") else []
     if are_tools(listed) and all("name" in tool for tool in listed):
         return TOOLS
+    if _MEDIA_NAME.search(name) and not isinstance(value, int | float):
+        return MEDIA
     is_text = isinstance(value, str | list | tuple | dict) and bool(value)
     if _OPTIONS_NAME.search(name) and is_text:
         return OPTIONS

@@ -176,10 +176,11 @@ def test_an_unused_passage_is_named_with_flags_that_use_it(column, cell, options
         {"mc1_targets": {"choices": ROCKS, "labels": [0, 0, 1, 0]}},
         {"distractor1": "basalt", "distractor2": "slate"},
         {"Incorrect Answer 1": "basalt"},
+        {"image_1": {"bytes": b"PNG", "path": None}},
         {"function": [{"name": "tide", "parameters": {}}]},
     ],
 )
-def test_unused_options_and_tools_are_named(cells):
+def test_unused_options_tools_and_images_are_named(cells):
     assert repr(next(iter(cells))) in said(read_prompts([{"question": QUESTION, "answer": "chalk", **cells}]))
 
 
