@@ -12,7 +12,7 @@ def diagnosis_view(diagnosis: Diagnosis) -> RenderableType:
     return Group(
         line(_answer(diagnosis), "bold"),
         Text(),
-        table(("Device", "Check", "Result", ""), checks),
+        table(("Device", "Check", "Result", "Details"), checks),
         Text(),
         *(line(f"Device {device.name}: {device.description}") for device in diagnosis.devices),
         line(f"Backends: {_listed(diagnosis.backends)}"),

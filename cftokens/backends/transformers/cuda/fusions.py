@@ -53,7 +53,7 @@ def _fuse_groups(groups: list[list[Any]], fuse_group: Callable[[list[Any]], None
                 fuse_group([layer])
 
 
-def _is_norm(module: nn.Module) -> bool:
+def _is_norm(module: Any) -> bool:
     return type(module).__name__ in (*PLAIN_NORMS, *_GEMMA_NORMS) and stored(module.weight).is_cuda
 
 
@@ -98,7 +98,7 @@ def _join_weights(layers: list[Any]) -> torch.Tensor:
     joined = torch.cat([stored(layer.weight) for layer in layers])
     for layer, part in zip(layers, joined.split([layer.out_features for layer in layers]), strict=True):
         old = layer.weight
-        new = Narrow(part, old.product) if isinstance(old, Narrow) else part
+        new: Any = Narrow(part, old.product) if isinstance(old, Narrow) else part
         if hasattr(old, "SCB"):
             new.SCB = old.SCB
         layer._parameters["weight"] = new

@@ -60,20 +60,20 @@ def _launch(kernel: Any, x: torch.Tensor, weight: torch.Tensor, *more: Any) -> t
 
 @triton.jit(do_not_specialize=["rows"])
 def _linear(
-    output,
-    rows,
-    inputs,
-    outputs,
-    x,
-    x_row_stride,
-    x_input_stride,
-    weight,
-    weight_output_stride,
-    weight_input_stride,
-    bias,
+    output: tl.tensor,
+    rows: tl.tensor,
+    inputs: tl.tensor,
+    outputs: tl.tensor,
+    x: tl.tensor,
+    x_row_stride: tl.tensor,
+    x_input_stride: tl.tensor,
+    weight: tl.tensor,
+    weight_output_stride: tl.tensor,
+    weight_input_stride: tl.tensor,
+    bias: tl.tensor,
     TILE_ROWS: tl.constexpr,
     TILE_OUTPUTS: tl.constexpr,
-):
+) -> None:
     m = _own_range(0, TILE_ROWS)
     n = _own_range(1, TILE_OUTPUTS)
     total = tl.zeros((TILE_ROWS, TILE_OUTPUTS), tl.float32)
@@ -93,23 +93,23 @@ def _linear(
 
 @triton.jit(do_not_specialize=["rows"])
 def _int8_linear(
-    output,
-    rows,
-    inputs,
-    outputs,
-    x,
-    x_row_stride,
-    x_input_stride,
-    weight,
-    weight_output_stride,
-    weight_input_stride,
-    bias,
-    scales,
-    threshold,
+    output: tl.tensor,
+    rows: tl.tensor,
+    inputs: tl.tensor,
+    outputs: tl.tensor,
+    x: tl.tensor,
+    x_row_stride: tl.tensor,
+    x_input_stride: tl.tensor,
+    weight: tl.tensor,
+    weight_output_stride: tl.tensor,
+    weight_input_stride: tl.tensor,
+    bias: tl.tensor,
+    scales: tl.tensor,
+    threshold: tl.tensor,
     HAS_OUTLIERS: tl.constexpr,
     TILE_ROWS: tl.constexpr,
     TILE_OUTPUTS: tl.constexpr,
-):
+) -> None:
     m = _own_range(0, TILE_ROWS)
     n = _own_range(1, TILE_OUTPUTS)
 
@@ -145,7 +145,7 @@ def _int8_linear(
 
 
 @triton.jit
-def _times(values, weights):
+def _times(values: tl.tensor, weights: tl.tensor) -> tl.tensor:
     """float32 times bf16, on tensor cores. Three bf16 terms hold all 24 bits of a value, so nothing is rounded away.
 
     The caller adds up the blocks, since tensor cores cut their sums off where they should round them.
@@ -158,14 +158,14 @@ def _times(values, weights):
 
 
 @triton.jit
-def _leading_term(values):
+def _leading_term(values: tl.tensor) -> tuple:
     """The values in bf16, and what that leaves of them."""
     term = values.to(tl.bfloat16)
     return term, values - term.to(tl.float32)
 
 
 @triton.jit
-def _part_outliers(values, threshold, HAS_OUTLIERS: tl.constexpr):
+def _part_outliers(values: tl.tensor, threshold: tl.tensor, HAS_OUTLIERS: tl.constexpr) -> tuple:
     """The ordinary values, rounded to fp16 as in bitsandbytes, and the outliers. Each has zeros for the other."""
     rounded = values.to(tl.float16).to(tl.float32)
     is_outlier = (tl.abs(rounded) >= threshold) & HAS_OUTLIERS
@@ -173,19 +173,29 @@ def _part_outliers(values, threshold, HAS_OUTLIERS: tl.constexpr):
 
 
 @triton.jit
-def _own_range(AXIS: tl.constexpr, SIZE: tl.constexpr):
+def _own_range(AXIS: tl.constexpr, SIZE: tl.constexpr) -> tl.tensor:
     """This program's indices along one axis. They have 64 bits, since a model's head can have over 2^31 weights."""
     return tl.program_id(AXIS).to(tl.int64) * SIZE + tl.arange(0, SIZE)
 
 
 @triton.jit
-def _load(matrix, i, height, i_stride, j, width, j_stride):
+def _load(
+    matrix: tl.tensor,
+    i: tl.tensor,
+    height: tl.tensor,
+    i_stride: tl.tensor,
+    j: tl.tensor,
+    width: tl.tensor,
+    j_stride: tl.tensor,
+) -> tl.tensor:
     """matrix[i, j], with zeros past its edges."""
     is_inside = (i[:, None] < height) & (j[None, :] < width)
     return tl.load(matrix + i[:, None] * i_stride + j[None, :] * j_stride, is_inside, 0.0)
 
 
 @triton.jit
-def _store(matrix, i, height, j, width, values):
+def _store(
+    matrix: tl.tensor, i: tl.tensor, height: tl.tensor, j: tl.tensor, width: tl.tensor, values: tl.tensor
+) -> None:
     is_inside = (i[:, None] < height) & (j[None, :] < width)
     tl.store(matrix + i[:, None] * width + j[None, :], values, is_inside)
