@@ -1,5 +1,9 @@
-"""A steered model against its base. With the noise held fixed, every difference is the steering's doing."""
+"""A steered model against its base. With the noise held fixed, every difference is the steering's doing.
 
+It writes gloomy.safetensors, which any command takes as --steer.
+"""
+
+import safetensors.torch
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -18,11 +22,10 @@ def activation(text: str) -> torch.Tensor:
 
 
 direction = activation("It was dark, sad, cold and lonely.") - activation("It was bright, happy, warm and friendly.")
-base = cftokens.generate("Describe a morning in a village.", model, tokenizer, max_new_tokens=40)
-print(f"base: {base.text}")
+safetensors.torch.save_file({f"direction.{LAYER}": direction}, "gloomy.safetensors")
 
-for strength in (0.2, 0.8):
-    layer = model.model.layers[LAYER]
-    with layer.register_forward_hook(lambda _, __, output, s=strength: output + s * direction):
-        steered = cftokens.counterfactual(base, model, tokenizer)
-    print(f"\nstrength {strength}, parting at character {steered.first_divergence}: {steered.counterfactual.text}")
+base = cftokens.generate("Describe a morning in a village.", NAME, max_new_tokens=40)
+print(f"base: {base.text}")
+for scale in (0.2, 0.8):
+    steered = cftokens.counterfactual(base, steer=f"gloomy.safetensors:{scale}")
+    print(f"\nscale {scale}, parting at character {steered.first_divergence}: {steered.counterfactual.text}")

@@ -15,6 +15,7 @@ from benchmarks import (
     engines,
     first_text,
     forecast,
+    inside,
     launches,
     llama_cpp,
     memory,
@@ -48,9 +49,13 @@ SECTIONS = {
     "launches": launches.count,
     "stopping": stopping.simulated,
     "stopping-real": stopping.real,
+    "locate": inside.locate_time,
+    "locate-memory": inside.locate_memory,
+    "keep": inside.keep,
+    "passages": inside.passages,
     "shapes": shapes.llamas,
 }
-ON_REQUEST = ("shapes", "stopping-real")
+ON_REQUEST = ("shapes", "stopping-real", "keep", "passages")
 
 
 def main() -> None:
