@@ -21,12 +21,14 @@ def row(family: str) -> tuple[str, ...]:
         except Exception as error:
             return (f"fails: {type(error).__name__}: {error}"[:300],)
     broken = [name for name, holds in held.items() if not holds]
-    rows = "apart" if not model.network.pads else "join at any step" if model.takes_rows else "whole batches"
-    return (
-        "all but " + ", ".join(broken) if broken else "all",
-        rows,
-        "in place" if model.rolls_back else "from a saved state",
-    )
+    checks = "all but " + ", ".join(broken) if broken else "all"
+    if not model.network.pads:
+        start = "in a pass of its own"
+    elif model.takes_rows:
+        start = "at any step"
+    else:
+        start = "when the whole batch has ended"
+    return checks, start, "in the cache" if model.rolls_back else "from a saved state"
 
 
 def main() -> None:
@@ -36,7 +38,7 @@ def main() -> None:
     for family in sys.argv[1:] or families.FAMILIES:
         alike[cells := row(family)].append(f"`{family}`")
         print(family, *cells, file=sys.stderr)
-    print("| Families | Promises that hold | Rows | Rollback |\n|---|---|---|---|")
+    print("| Families | Checks that pass | A waiting text starts | A wrong guess is undone |\n|---|---|---|---|")
     for cells, names in alike.items():
         print("| " + " | ".join((", ".join(names), *cells)) + " |")
 

@@ -64,7 +64,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=320)
     parser.add_argument("--single-rows", type=int, default=320, help="rows at batch 1, which is slow")
     parser.add_argument("--out", type=Path, default=Path("build/replay-table"))
-    parser.add_argument("--as-gpu", action="store_true", help="round as a GPU does, on a CPU")
+    parser.add_argument("--as-gpu", action="store_true", help="round as a GPU's split arithmetic does, on a CPU")
     options = parser.parse_args()
     if options.as_gpu:
         emulate_gpu()
