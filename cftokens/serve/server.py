@@ -61,7 +61,7 @@ def api_server(
         loaded = session.pool.get(model, setup.load, role=None)
         loaded.prepare()
         # Only a stored trace has use for the tokens that lost.
-        served[loaded.info.label] = ServedModel(session, loaded, setup, RIVALS if stores else 1)
+        served[loaded.info.unsteered_label] = ServedModel(session, loaded, setup, RIVALS if stores else 1)
     with Engine(batch_size) as engine:
         service = ModelService(engine, served, options.get("seed"), stores)
         yield ApiServer(lambda _: service, Guard(is_on_loopback, api_key), engine.close)
