@@ -9,6 +9,7 @@ import orjson
 
 from cftokens.core import files
 from cftokens.core.errors import InputError
+from cftokens.core.prompt import Prompt
 from cftokens.core.question import Question
 from cftokens.core.results import Viewable
 from cftokens.core.serialization import SPARSE
@@ -51,6 +52,12 @@ class Overrides:
     chat_options: dict[str, Any] | None = field(default=None, hash=False, metadata=SPARSE)
     #: Old and new texts, which are replaced in the messages in this order.
     replacements: tuple[tuple[str, str], ...] = field(default=(), metadata=SPARSE)
+
+    def applied_to(self, prompt: Prompt) -> Prompt:
+        messages = prompt.messages
+        for old, new in self.replacements:
+            messages = tuple(replace(one, content=one.content and one.content.replace(old, new)) for one in messages)
+        return replace(prompt, messages=messages).changed(system=self.system, chat_options=self.chat_options)
 
 
 @dataclass(frozen=True)

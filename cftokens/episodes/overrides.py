@@ -45,13 +45,4 @@ def overridden(question: Question, overrides: Overrides) -> Question:
     _, options = split_options(question.options, overrides.settings, Settings())
     if question.must_call_tool:  # a constraint describes a reply in words, and there will be none
         options = {name: value for name, value in options.items() if name not in constraints.OPTIONS}
-    prompt = question.prompt
-    for old, new in overrides.replacements:
-        prompt = _replaced(prompt, old, new)
-    prompt = prompt.changed(system=overrides.system, chat_options=overrides.chat_options)
-    return replace(question, prompt=prompt, options=options)
-
-
-def _replaced(prompt: Prompt, old: str, new: str) -> Prompt:
-    messages = [replace(one, content=one.content and one.content.replace(old, new)) for one in prompt.messages]
-    return replace(prompt, messages=tuple(messages))
+    return replace(question, prompt=overrides.applied_to(question.prompt), options=options)

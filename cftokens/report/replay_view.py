@@ -40,11 +40,17 @@ def _answer(replay: Replay) -> str:
     texts = "text" if replay.traces == 1 else "texts"
     if replay.first_mismatch is None:
         return f"The model reproduced the {texts}."
-    return f"The model did not reproduce the {texts}: it first picks another token at step {replay.first_mismatch}."
+    place = f"step {replay.first_mismatch}"
+    first = next((mismatch for mismatch in replay.mismatches if not mismatch.near_tie), None)
+    if first and first.call is not None:
+        place += f" of call {first.call}"
+    return f"The model did not reproduce the {texts}: it first picks another token at {place}."
 
 
 def _row(mismatch: Mismatch) -> tuple[str, ...]:
     step = str(mismatch.step)
+    if mismatch.call is not None:
+        step += f" of call {mismatch.call}"
     if mismatch.sample is not None:
         step += f" (id {mismatch.id}, sample {mismatch.sample})"
     gap = phrases.UNKNOWN if mismatch.gap is None else phrases.number(mismatch.gap, 3)
