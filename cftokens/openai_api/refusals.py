@@ -42,6 +42,8 @@ class Refusal(Error):
 def _as_parameter(flag: re.Match[str]) -> str:
     """Our messages name flags, and a client knows parameters."""
     name = flag[1].replace("-", "_")
+    if name == "raw":
+        return "/v1/completions"
     if name in _PARAMETERS or name in Settings.declared():
         return f"`{_PARAMETERS.get(name, name)}`"
     return flag[0]

@@ -9,6 +9,8 @@ import jinja2
 
 from cftokens.core.changes import changes_of
 from cftokens.core.comparison import Comparison, RunComparison
+from cftokens.core.episode import Episode
+from cftokens.core.episode_results import EpisodeComparison, EpisodeExplanation
 from cftokens.core.errors import InputError
 from cftokens.core.explanation import Explanation
 from cftokens.core.location import Location
@@ -18,6 +20,7 @@ from cftokens.core.trace import Trace
 from cftokens.evaluation.results import Evaluation
 from cftokens.report import (
     comparison_phrases,
+    episode_phrases,
     evaluation_page,
     evaluation_phrases,
     evaluation_tables,
@@ -27,6 +30,7 @@ from cftokens.report import (
     phrases,
     prompt_phrases,
     run_phrases,
+    transcript,
 )
 from cftokens.report.run_rows import RunRows
 
@@ -47,6 +51,9 @@ _PAGES: dict[type, _Page] = {
     Evaluation: _Page("evaluation.html", "Evaluation"),
     Explanation: _Page("explanation.html", "What decided the score"),
     PromptExplanation: _Page("prompt_explanation.html", "What in the prompt decided"),
+    Episode: _Page("episode.html", "Episode"),
+    EpisodeComparison: _Page("episodes.html", "Counterfactual episode"),
+    EpisodeExplanation: _Page("episode_explanation.html", "Which call decided the score"),
     Location: _Page("location.html", "Where two models differ"),
 }
 
@@ -92,6 +99,7 @@ def _templates() -> jinja2.Environment:
     templates.globals.update(evaluation_tables=evaluation_tables)
     templates.globals.update(changes_of=changes_of, run_tables=_run_tables, folds=False)
     templates.globals.update(location_phrases=location_phrases, prompt_phrases=prompt_phrases)
+    templates.globals.update(episode_phrases=episode_phrases, transcript=transcript)
     return templates
 
 

@@ -71,7 +71,9 @@ class TurnPair:
     def sides(self) -> tuple[list[Marked], list[Marked]]:
         """The rest of each side's inputs, and its reply."""
         start = len(self.shared_inputs)
-        first, second = (turn.inputs[start:] + turn.reply if turn else [] for turn in (self.factual, self.counterfactual))
+        first, second = (
+            turn.inputs[start:] + turn.reply if turn else [] for turn in (self.factual, self.counterfactual)
+        )
         return compared(first, second)
 
 

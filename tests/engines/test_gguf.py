@@ -15,6 +15,7 @@ import pytest
 import torch
 import toys
 from backends.conformance import PROMPTS, Conformance
+from servers import check_serving
 from steering_files import directions, save
 
 import cftokens
@@ -305,3 +306,7 @@ def test_a_file_in_the_hubs_cache_is_found_by_its_type(files, monkeypatch):
     trace = cftokens.generate("Hi", "org/tiny:Q8_0", cache_dir="cache", max_new_tokens=5)
     assert (trace.model.name, trace.model.revision) == ("org/tiny:Q8_0", "a" * 40)
     assert cftokens.replay(trace, cache_dir="cache").agreement == 1 and library.CHUNK == 128
+
+
+def test_the_server(files):
+    check_serving(cftokens.load(files["Q8_0"]))

@@ -18,6 +18,7 @@ import toys
 import vllm
 from backends.conformance import PROMPTS, Conformance
 from recipes import RECIPES, follow
+from servers import check_serving
 
 import cftokens
 
@@ -195,6 +196,10 @@ def test_the_server_takes_the_processor(folder):
         == cftokens.generate("Hi", folder, seed=7, top_k=20, max_new_tokens=8).token_ids
     )
     assert bad.status_code == 400 and "Use cf_seed" in bad.text
+
+
+def test_our_own_server(model):
+    check_serving(model)
 
 
 def test_the_recipe_runs(folder):

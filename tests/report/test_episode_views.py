@@ -61,7 +61,9 @@ def with_last_request(episode, change):
     """`change` gets the messages of the last call, and returns others."""
     last = episode.requests[-1]
     prompt = replace(last.question.prompt, messages=change(last.question.prompt.messages))
-    return replace(episode, requests=(*episode.requests[:-1], replace(last, question=replace(last.question, prompt=prompt))))
+    return replace(
+        episode, requests=(*episode.requests[:-1], replace(last, question=replace(last.question, prompt=prompt)))
+    )
 
 
 def test_a_transcript_shows_only_what_is_new_in_each_call(episode):
@@ -128,7 +130,9 @@ def test_a_replay_names_the_call(episode, folders):
 
 
 def test_the_page_of_an_episode(page, episode):
-    open_report(page, replace(episode, exit_status=1, stderr=f"{HEBREW} {'trace' * 50}", changes=(f"“{HEBREW}” → “x”",)))
+    open_report(
+        page, replace(episode, exit_status=1, stderr=f"{HEBREW} {'trace' * 50}", changes=(f"“{HEBREW}” → “x”",))
+    )
     check_page(page)
     assert page.locator("#call-0 .told dd").all_inner_texts()[-1] == PROMPT
     assert not page.locator("main b").count()

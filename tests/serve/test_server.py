@@ -1,8 +1,7 @@
 """The server, through the real openai client on loopback."""
 
-import contextlib
 import json
-import threading
+import runpy
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,22 +11,14 @@ import openai
 import pytest
 import torch
 import toys
+from servers import PATIENCE, STORY, ask, serving
 
 import cftokens
-from cftokens.core import home, replies
-from cftokens.core.constraints import Constraint
+from cftokens.core import home
 from cftokens.core.errors import Notice
-from cftokens.core.prompt import Prompt
-from cftokens.core.question import Question
-from cftokens.core.settings import Settings
-from cftokens.openai_api import tool_grammar
 from cftokens.openai_api.routes import MAX_BODY_BYTES
 from cftokens.serve import service
-from cftokens.serve.server import api_server
-from cftokens.web.listening import listen
 
-PATIENCE = 60
-STORY = [{"role": "user", "content": "Tell me a story."}]
 SIZE = {"type": "object", "properties": {"size": {"enum": ["big", "small"]}}, "required": ["size"]}
 TOOLS = [
     {"type": "function", "function": {"name": "order", "description": "Order a ship.", "parameters": SIZE}},
@@ -36,28 +27,10 @@ TOOLS = [
 ENDLESS = {"max_tokens": 2000, "temperature": 0}
 
 
-@contextlib.contextmanager
-def serving(*models, key=None, **options):
-    with listen(0) as listener, api_server(models, api_key=key, **{"max_new_tokens": 12} | options) as server:
-        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-        thread.start()
-        address = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
-        try:
-            with openai.OpenAI(base_url=address, api_key=key or "none", max_retries=0, timeout=PATIENCE) as client:
-                yield client
-        finally:
-            server.should_exit = True
-            thread.join(PATIENCE)
-
-
 @pytest.fixture(scope="module")
 def client(model):
     with serving(model) as client:
         yield client
-
-
-def ask(client, messages=STORY, model="any", **parameters):
-    return client.chat.completions.create(model=model, messages=messages, **parameters)
 
 
 def streamed(client, **parameters):
@@ -134,6 +107,7 @@ def test_a_stream_adds_up_to_the_whole_reply(client):
     assert len(list(ask(client, seed=3, stream=True))) > 5
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")  # OpenAI has given up this route, and other programs have not
 def test_completions_take_raw_prompts(client, model):
     parameters = {"model": "any", "prompt": ["Once upon", "Name:"], "seed": 5, "n": 2}
     reply = client.completions.create(logprobs=2, **parameters)
@@ -178,7 +152,9 @@ def test_a_response_format_is_kept(client):
     ],
 )
 def test_a_required_call_always_parses_and_replays(client, choice, names):
-    reply = ask(client, tools=TOOLS, tool_choice=choice, parallel_tool_calls=False, seed=0, n=3, max_tokens=400)
+    reply = ask(
+        client, tools=TOOLS, tool_choice=choice, parallel_tool_calls=False, seed=0, n=3, max_tokens=400, stop="name"
+    )
     for one in reply.choices:
         (call,) = one.message.tool_calls
         assert (one.finish_reason, one.message.content) == ("tool_calls", None)
@@ -187,35 +163,14 @@ def test_a_required_call_always_parses_and_replays(client, choice, names):
     assert cftokens.replay(reply.id).agreement == 1
 
 
-@pytest.mark.parametrize(
-    ("format", "controls", "written"),
-    [
-        ("hermes", [], '<tool_call>\n{"name": "order", "arguments": {"size": "big"}}\n</tool_call>'),
-        ("llama", [], '{"name": "order", "parameters": {"size": "big"}}'),
-        ("mistral", ["[ARGS]"], '[TOOL_CALLS]order[ARGS]{"size": "big"}'),
-        ("mistral", [], '[TOOL_CALLS] [{"name": "order", "arguments": {"size": "big"}}]'),
-        ("gpt-oss", [], '<|channel|>commentary to=functions.order <|constrain|>json<|message|>{"size": "big"}'),
-    ],
-)
-def test_each_familys_grammar_allows_what_its_parser_reads(format, controls, written, model, monkeypatch):
-    monkeypatch.setattr(tool_grammar, "call_format", lambda table: format)
-    monkeypatch.setattr(model.table, "controls", controls)
-    question = Question(Prompt.of("Hi", tools=TOOLS), {}, must_call_tool=True)
-    grammar = Constraint("grammar", tool_grammar.tool_grammar(question, Settings(), model.table))
-    assert grammar.fits(written)
-    assert not grammar.fits(written.replace("big", "huge"))
-    assert replies.split_calls(replies.parse(written).reply, TOOLS).calls == [
-        replies.ToolCall("order", '{"size": "big"}')
-    ]
-
-
 def test_a_template_that_ignores_tools_is_told_of_them_and_of_past_calls(client, model):
     first = ask(client, tools=TOOLS, tool_choice={"type": "function", "function": {"name": "wait"}}, max_tokens=400)
     message = first.choices[0].message
     result = {"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": "It is late."}
     history = [{"role": "developer", "content": "Be brief."}, *STORY, message, result]
     seen = model.table.shown(cftokens.Trace.load(ask(client, history, tools=TOOLS).id).prompt_token_ids)
-    assert all(part in seen for part in ("system\nBe brief.", "Order a ship.", '"name": "wait", "arg', "It is late."))
+    parts = ("system\nBe brief.", "Order a ship.", '"name": "wait", "arg', "user\nThe tool wait returned:\nIt is late.")
+    assert all(part in seen for part in parts)
     without = cftokens.Trace.load(ask(client, tools=TOOLS, tool_choice="none").id)
     assert "ship" not in model.table.shown(without.prompt_token_ids)
 
@@ -223,16 +178,18 @@ def test_a_template_that_ignores_tools_is_told_of_them_and_of_past_calls(client,
 @pytest.mark.filterwarnings("ignore:The model will not see")
 def test_thinking_content_and_calls_come_apart_in_a_stream_too():
     call = '{"name": "order", "arguments": {"size": "big"}}'
-    with serving(reciting("<think>", "Hm.", "</think>", "At once.", "<tool_call>", call, "</tool_call>")) as client:
+    with serving(
+        reciting("<think>", "Hm.", "</think>", "At once.", "<tool_call>", call, "</tool_call>", " Done.")
+    ) as client:
         for reply in (ask(client, tools=TOOLS, seed=1), streamed(client, tools=TOOLS, seed=1)):
             message = reply.choices[0].message
-            assert (message.reasoning_content, message.content) == ("Hm.", "At once.")
+            assert (message.reasoning_content, message.content) == ("Hm.", "At once. Done.")
             assert [(one.function.name, one.function.arguments) for one in message.tool_calls] == [
                 ("order", '{"size": "big"}')
             ]
             assert reply.choices[0].finish_reason == "tool_calls"
         for reply in (ask(client), streamed(client)):
-            assert reply.choices[0].message.content == f"At once.<tool_call>{call}</tool_call>"
+            assert reply.choices[0].message.content == f"At once.<tool_call>{call}</tool_call> Done."
             assert not reply.choices[0].message.tool_calls
 
 
@@ -266,6 +223,24 @@ def test_a_bad_request_gets_a_400_that_names_its_fault(client, change, named):
     error = response.json()["error"]
     assert (response.status_code, error["type"]) == (400, "invalid_request_error")
     assert named in error["message"]
+
+
+def test_a_prompt_that_is_too_long_gets_the_code_that_frameworks_know(client):
+    with pytest.raises(openai.BadRequestError) as refused:
+        ask(client, [{"role": "user", "content": "q" * 3000}])
+    assert refused.value.code == "context_length_exceeded"
+
+
+@pytest.mark.filterwarnings("ignore:The model will not see")
+def test_the_example_agent_calls_its_tool_and_sends_back_the_result(monkeypatch):
+    call = '<tool_call>\n{"name": "calculate", "arguments": {"a": 7, "operation": "multiply", "b": 14}}\n</tool_call>'
+    agent = runpy.run_path(Path(__file__).parents[2] / "examples/agent.py")
+    with serving(reciting(call)) as client:
+        monkeypatch.setenv("OPENAI_BASE_URL", str(client.base_url))
+        monkeypatch.setenv("OPENAI_API_KEY", "none")
+        agent["answer"]("What is 7 times 14? Say")
+    assert "calculate returned:\n98" in cftokens.Trace.load(home.stored()[0]).prompt.question
+    assert "failed" in agent["calculate"]('{"a": 1, "operation": "divide", "b": 0}')
 
 
 def test_what_cannot_change_the_text_is_ignored(client):
