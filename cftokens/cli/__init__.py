@@ -3,6 +3,7 @@
 import atexit
 import gc
 import importlib.metadata
+import inspect
 import logging
 import os
 import signal
@@ -32,7 +33,7 @@ from cftokens.cli.output import note, show_warning
 from cftokens.core.errors import Error, InputError, brief
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-#: Each command, the options that its help begins with, and the example that it ends with.
+#: Each command, the options that its help begins with, and its example. It also needs a place in `_HEADINGS`.
 _COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
     "generate": (
         generate.generate,
@@ -53,10 +54,10 @@ _COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
     ),
     "traces": (traces.traces, "search limit html json", "list --search sky"),
     "compare": (stored.compare, "scorer prompts html json", "a.jsonl b.jsonl --html page.html"),
-    "run": (run.run, "output model samples limit max_new_tokens json", "prompts.jsonl --samples 4 -o run.jsonl"),
+    "run": (run.run, "output model samples limit max_new_tokens dry_run", "prompts.jsonl --samples 4 -o run.jsonl"),
     "eval": (
         evaluate.evaluate,
-        "models scorer output samples limit max_drop html",
+        "models scorer output samples limit max_new_tokens max_drop sequential dry_run html",
         "task.jsonl --models smol smol:8bit --scorer number -o study",
     ),
     "serve": (serve.serve, "model host port api_key no_store", "--model smol --port 8000"),
@@ -65,8 +66,29 @@ _COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
     "build-vocab": (vocabulary.build_vocab, "models match json", "--models smol gpt2"),
     "doctor": (doctor.doctor, "json", "--json"),
 }
-for _name, (_command, _common, _example) in _COMMANDS.items():
-    app.command(_name, epilog=f"Example: cftokens {_name} {_example}")(with_groups(_command, _common.split()))
+#: The headings under which `cftokens --help` lists the commands.
+_HEADINGS = {
+    "One text": "generate counterfactual explain replay",
+    "Many prompts": "eval run locate",
+    "Agents and other programs": "serve record",
+    "Stored results": "explore compare traces noise",
+    "Setup": "doctor build-vocab",
+}
+
+
+def _add_command(name: str, heading: str) -> None:
+    """A long help scrolls past, so its example stands at both ends."""
+    command, common, arguments = _COMMANDS[name]
+    example = f"Example: cftokens {name} {arguments}"
+    described = app.command(
+        name, help=f"{inspect.getdoc(command)}\n\n{example}", epilog=example, rich_help_panel=heading
+    )
+    described(with_groups(command, common.split()))
+
+
+for _heading, _names in _HEADINGS.items():
+    for _name in filter(_COMMANDS.get, _names.split()):
+        _add_command(_name, _heading)
 
 
 def _version(asked: bool) -> None:
@@ -79,7 +101,10 @@ def _version(asked: bool) -> None:
 def _about(
     version: Annotated[bool, typer.Option("--version", callback=_version, help="Show the version and exit.")] = False,
 ) -> None:
-    """Hold a language model's sampling noise fixed, and ask what it would have written otherwise."""
+    """Hold a language model's sampling noise fixed, and ask what it would have written otherwise.
+
+    Example: cftokens counterfactual "Why is the sky blue?" --from smol --to smol:4bit
+    """
 
 
 def _show_log() -> None:

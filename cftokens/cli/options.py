@@ -85,7 +85,9 @@ class _Source(Options):
 
 
 def _second_arm(panel: str, varying: dict[str, Option]) -> Group:
-    helps = {name: f"Another {flag(name)}." for name in varying} | {"seed": "Fresh noise: the control."}
+    helps = {name: f"Another {flag(name)}." for name in varying} | {
+        "seed": "Other noise, to see what chance alone changes."
+    }
     return Group(panel, {f"to_{name}": (Option(one.kind, helps[name]), None) for name, one in varying.items()})
 
 
@@ -99,25 +101,25 @@ ChatFlags = Annotated[Given, Group.of("Prompt", ChatOptions)]
 Source = Annotated[Given, Group.of("Prompt", _Source)]
 Variant = Annotated[Given, Group.of("Loading", LoadOptions, "variant")]
 Columns = Annotated[Given, Group.of("Prompt file", FileOptions)]
-SecondArm = Annotated[Given, _second_arm("The counterfactual alone", _OF_ONE_TEXT)]
-StudyArm = Annotated[Given, _second_arm("The second arm alone", VARYING)]
+SecondArm = Annotated[Given, _second_arm("For the second text only", _OF_ONE_TEXT)]
+StudyArm = Annotated[Given, _second_arm("For the second arm only", VARYING)]
 EditFlags = Annotated[Given, Group.of("Edit", EditOptions)]
 Gates = Annotated[Given, Group.of("Gates", GateOptions)]
 Folders = Annotated[Given, Group.of("Loading", LoadOptions, "folders")]
 Loading = Annotated[Given, Group.of("Loading", LoadOptions, "device", "folders")]
 
 MODEL_HELP = (
-    "An alias, a Hub id, a folder or a .gguf file, then perhaps @REVISION and variants such as :4bit, :8bit,"
-    " :4bit:keep=0+28-31, :bf16, :vllm or :kv8."
+    "An alias such as smol, a Hub id, a folder or a .gguf file."
+    " Add @REVISION or a variant, such as :4bit, :8bit, :bf16, :vllm or :kv8."
 )
 ModelFlag = Annotated[str, typer.Option("--model", "--model_name", help=MODEL_HELP)]
-Models = Annotated[list[str] | None, typer.Option(help="A B C, or A,B,C.")]
-SCORER = typer.Option(help=f"{BUILT_IN}module:function.")
+Models = Annotated[list[str] | None, typer.Option(help="The models, as A B C or A,B,C.")]
+SCORER = typer.Option(help=f"How to score a text: {BUILT_IN}file.py:function.")
 ScorerFlag = Annotated[str | None, SCORER]
 BatchSize = Annotated[int, typer.Option(help="Rows at a time. It shrinks by itself if memory runs out.")]
-Shard = Annotated[str | None, typer.Option(metavar="I/N", help="Do one share of the job.")]
+Shard = Annotated[str | None, typer.Option(metavar="I/N", help="Do only part I of N parts of the job.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-Html = Annotated[Path | None, typer.Option(help="Also write a self-contained page.")]
+Html = Annotated[Path | None, typer.Option(help="Also write the result as an HTML page.")]
 Log = Annotated[Path | None, typer.Option(help="Power sampling: write each move to a CSV.", rich_help_panel="Decoder")]
 PromptArgument = Annotated[str | None, typer.Argument(help="The user's message.", show_default=False)]
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="Also write the new trace here.")]

@@ -11,11 +11,13 @@ from cftokens.core.options import Options, check_text, option
 
 @dataclass(frozen=True)
 class EditOptions(Options):
-    replace: tuple[str, str] | None = option(None, tuple[str, str], "OLD NEW: force an edit, where OLD first stands.")
+    replace: tuple[str, str] | None = option(
+        None, tuple[str, str], "OLD NEW: replace the first OLD in the text, and go on from there."
+    )
     whole_word: bool = option(False, bool, "OLD must not be part of a longer word.")
     regex: bool = option(False, bool, r"OLD is a regular expression, and NEW may use \1.")
     replace_token: Any = option(None, str, "STEP:ID, or random: another likely token at a random step.")
-    hold_until: str | None = option(None, str, "Keep the factual from the edit through this text.")
+    hold_until: str | None = option(None, str, "After the edit, keep the original text up to and including this.")
     replace_at: int | None = option(None, int, "The character at which OLD stands.", "Python")
 
     def __post_init__(self) -> None:

@@ -40,9 +40,15 @@ class LoadOptions(Options):
 
     device: str = option("auto", str, "auto, cpu, cuda, cuda:N or mps.", "device")
     vocab_dir: files.PathLike = option(
-        DEFAULT_VOCAB_DIR, Path, "Holds models.json and the joint vocabulary.", "folders", spellings=("--vocab_dir",)
+        DEFAULT_VOCAB_DIR,
+        Path,
+        "The folder of models.json and the joint vocabulary.",
+        "folders",
+        spellings=("--vocab_dir",),
     )
-    cache_dir: files.PathLike | None = option(None, Path, "Holds downloads.", "folders", spellings=("--cache_dir",))
+    cache_dir: files.PathLike | None = option(
+        None, Path, "The folder for downloads.", "folders", spellings=("--cache_dir",)
+    )
     trust_remote_code: bool = option(False, bool, "Let a model run code of its own.", "folders")
     int8_threshold: float | None = option(
         None, float, "8-bit outlier threshold: 6 by default, or 0 for none.", "device", _THRESHOLD

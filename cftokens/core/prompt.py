@@ -31,7 +31,7 @@ _NO_VARIABLES = {
 @dataclass(frozen=True)
 class ChatOptions(Options):
     system: str | None = option(None, str, "A system prompt.", varies=True)
-    prefill: str | None = option(None, str, "Open the model's turn with this text.", varies=True)
+    prefill: str | None = option(None, str, "Begin the model's reply with this text.", varies=True)
     tools: Tools | None = option(None, Path, "A JSON file of tool definitions, for the chat template.", varies=True)
     chat_options: Mapping[str, Any] | None = option(
         None, dict, "A chat template's variable, as in enable_thinking=false. May be repeated.", varies=True

@@ -38,10 +38,14 @@ def _constraint(default: Any, kind: Any, help: str) -> Any:
 class Settings(Options):
     """Everything but the model and the prompt that decides a text."""
 
-    seed: int = _sampling(42, int, "Decides the noise.", range=_SEED, varies=True)
-    temperature: float = _filter(0.7, float, "0 is greedy.", range=_TEMPERATURE)
+    seed: int = _sampling(
+        42, int, "The same seed gives the same noise, and so the same text.", range=_SEED, varies=True
+    )
+    temperature: float = _filter(
+        0.7, float, "Higher is more random. 0 always takes the likeliest token.", range=_TEMPERATURE
+    )
     top_k: int = _filter(0, int, "Keep the likeliest K tokens. 0 keeps all.", range=_WHOLE)
-    top_p: float = _filter(1.0, float, "Keep the likeliest tokens that hold this mass.", range=_MASS)
+    top_p: float = _filter(1.0, float, "Keep the likeliest tokens whose probabilities add up to this.", range=_MASS)
     min_p: float = _filter(0.0, float, "Keep tokens with this share of the top probability.", range=_SHARE)
     repetition_penalty: float = _filter(1.0, float, "Divides the logits of tokens seen so far.", range=_FACTOR)
     presence_penalty: float = _filter(0.0, float, "Is taken off the logits of tokens written so far.", range=_PENALTY)
@@ -49,12 +53,16 @@ class Settings(Options):
     stop: tuple[str, ...] = _sampling((), list[str], "End at this text, and leave it out. May be repeated.")
     coupling: str = _sampling("step", str, "How steps share noise. For eval, the default is clock.", choices=_COUPLINGS)
     decoder: str = _decoder("plain", str, "How tokens are found.", choices=_DECODERS, varies=True)
-    draft: str | None = _speculative(None, str, "Speculate with a model, lookup or ngram:FILE.", varies=True)
-    lookahead: int | str = _speculative("auto", int, "Guesses a round.", range=_DEPTH, choices=("auto",))
+    draft: str | None = _speculative(
+        None, str, "What guesses tokens ahead: a model, lookup or ngram:FILE.", varies=True
+    )
+    lookahead: int | str = _speculative(
+        "auto", int, "How many tokens the draft guesses at a time.", range=_DEPTH, choices=("auto",)
+    )
     accept: str = _speculative("coupled", str, "coupled keeps plain decoding's text.", choices=("coupled", "rejection"))
     alpha: float = _power(4.0, float, "Power sampling: the exponent.", range=(lambda x: 1 <= x <= 1e6, "from 1 to 1e6"))
-    block_size: int = _power(192, int, "Power sampling: tokens a block.", range=_COUNT)
-    mcmc_steps: int = _power(8, int, "Power sampling: moves a block.", range=_WHOLE)
+    block_size: int = _power(192, int, "Power sampling: tokens in each block.", range=_COUNT)
+    mcmc_steps: int = _power(8, int, "Power sampling: moves for each block.", range=_WHOLE)
     token_metric: str = _power(_METRICS[0], str, "Power sampling: the target.", choices=_METRICS)
     #: The schema itself, as JSON text. `changed` takes a dict, a path or a pydantic class too.
     schema: str | None = _constraint(None, str, "The reply must be JSON that fits the schema in this file.")

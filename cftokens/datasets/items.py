@@ -75,7 +75,7 @@ class FileOptions(Options):
     choices_column: str | None = option(None, str, "The column that lists the options, or A,B,C: one for each.")
     columns: str | list[str] | None = option(None, str, "A,B,C: the columns of a table that has no header.")
     shots: int | None = option(None, int, "Put N worked examples before each prompt.", range=_SHOTS, varies=True)
-    shots_from: Any = option(None, Path, "Take them from this file, and not from the prompts' own.")
+    shots_from: Any = option(None, Path, "Take the worked examples from this file.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -18,8 +18,12 @@ _MOST_ROWS = 10**7  # a larger study is no practical advice
 
 @dataclass(frozen=True)
 class GateOptions(Options):
-    max_drop: float | None = option(None, float, "Exit 3 unless a larger drop in score is ruled out.", range=_AMOUNT)
-    max_kl: float | None = option(None, float, "Exit 3 unless a larger KL a token is ruled out.", range=_AMOUNT)
+    max_drop: float | None = option(
+        None, float, "Fail, with status 3, unless a larger drop in score is ruled out.", range=_AMOUNT
+    )
+    max_kl: float | None = option(
+        None, float, "Fail, with status 3, unless a larger KL per token is ruled out.", range=_AMOUNT
+    )
     fixed_prompts: bool = option(False, bool, "Decide for exactly these prompts, and not for all prompts like them.")
     sequential: bool = option(False, bool, "Stop as soon as every gate is decided. --samples is then the most to use.")
     margin: float | None = option(

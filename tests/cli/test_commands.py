@@ -297,5 +297,6 @@ def test_listing_traces_needs_no_torch():
 def test_help_begins_with_the_common_options_and_ends_with_an_example(cli, monkeypatch, command):
     monkeypatch.setenv("COLUMNS", "100")
     lines = [line for line in cli(f"{command} --help").out.splitlines() if line.strip()]
-    assert next(at for at, line in enumerate(lines) if "Show this message" in line) < 24
+    assert next(at for at, line in enumerate(lines) if "Show this message" in line) < 28
+    assert any(f"Example: cftokens {command}" in line for line in lines[:6])
     assert lines[-1].strip().startswith(f"Example: cftokens {command}")
