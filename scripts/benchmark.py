@@ -20,6 +20,7 @@ from benchmarks import (
     llama_cpp,
     memory,
     scheduler,
+    serving,
     shapes,
     stopping,
 )
@@ -46,6 +47,8 @@ SECTIONS = {
     "lookup": decoders.lookup,
     "power": decoders.power,
     "schema": constraints.schema,
+    "server": serving.clients,
+    "hang-ups": serving.hang_ups,
     "launches": launches.count,
     "stopping": stopping.simulated,
     "stopping-real": stopping.real,
