@@ -121,7 +121,7 @@ def explanation_answer(explanation: EpisodeExplanation) -> str:
         return "None of the other replies that were tried moved the average score."
     direction = "raised" if top.effect > 0 else "lowered"
     sentence = f"Call {top.call} did most to decide the score: its reply {direction} it by"
-    sentence += f" {phrases.number(abs(top.effect), 3)}"
+    sentence += f" {phrases.size_of(top.effect)}"
     if top.ci is None or top.ci[0] <= 0 <= top.ci[1]:
         sentence += ", though so few tries cannot rule out that it had no effect"
     return f"{sentence}."

@@ -12,7 +12,7 @@ TERMS = {
     "Effect": "this text's score, minus the average score with another token; below 0, the token lowered the score",
     "Rival": "the other token that adds most to the effect",
 }
-RANKING = f"{phrases.STEPS} They are ranked by doubt times effect."
+RANKING = f"{phrases.STEPS} The table is sorted by doubt times the size of the effect."
 
 
 def decisive(explanation: Explanation) -> list[ExplainedStep]:
@@ -30,7 +30,7 @@ def answer(explanation: Explanation) -> str:
     direction = "raised" if top.effect > 0 else "lowered"
     return (
         f"The token that did most to decide the score is {quoted(top.text)} at step {top.step},"
-        f" which {direction} it by {phrases.number(abs(top.effect), 3)}."
+        f" which {direction} it by {phrases.size_of(top.effect)}."
     )
 
 

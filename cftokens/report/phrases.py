@@ -110,7 +110,14 @@ def effect_interval(bounds: tuple[float, float] | None) -> str:
 
 
 def effect(value: float | None) -> str:
-    return UNKNOWN if value is None else f"{value:+z.3f}".replace("-", "−")
+    if value is None:
+        return UNKNOWN
+    return f"{value:+.3f}".replace("-", "−") if round(value, 3) else "0"
+
+
+def size_of(change: float) -> str:
+    """For a sentence. It is rounded as `effect` rounds it for a table, unless that would leave nothing."""
+    return number(round(abs(change), 3) or abs(change), 7 if abs(change) >= 0.001 else 2)
 
 
 def count(amount: int, noun: str) -> str:
@@ -205,9 +212,11 @@ def summary(trace: Trace) -> str:
 
 
 def settings_of(trace: Trace) -> list[str]:
-    """The temperature and the coupling, and then every setting that does not have its default."""
+    """The temperature, and then every setting that does not have its default."""
     settings, defaults = trace.settings, vars(Settings())
-    parts = [f"temperature {settings.temperature:g}", f"{settings.coupling} coupling"]
+    parts = [f"temperature {settings.temperature:g}"]
+    if settings.coupling != defaults["coupling"]:
+        parts.append(f"{settings.coupling} coupling")
     if settings.decoder != "plain":
         parts.append(f"{settings.decoder} decoder")
     for name, value in vars(settings).items():
