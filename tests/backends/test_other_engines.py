@@ -1,7 +1,9 @@
 """What can be tested of llama.cpp and vLLM without them. tests/engines has the rest."""
 
+import dataclasses
 import importlib.util
 import random
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,8 +11,11 @@ import toys
 
 import cftokens
 from cftokens.backends.llama_cpp.files import chosen
-from cftokens.core.names import parse_name
+from cftokens.backends.pool import ModelPool
+from cftokens.backends.vllm.options import recorded
+from cftokens.core.names import LoadOptions, parse_name
 from cftokens.core.settings import Settings
+from cftokens.runs.provenance import Provenance
 from cftokens.sampling.couplings.step import StepCoupling
 from cftokens.sampling.device_race import DeviceRace, Entrant
 from cftokens.sampling.race import Sampler
@@ -122,3 +127,26 @@ def test_the_race_on_a_device_is_the_race(pair):
             assert (step.token_id, step.index) == (own.token_id, own.index)
             assert step.logprob == pytest.approx(own.logprob, abs=1e-4)
             assert step.forced or (step.noise, step.margin) == pytest.approx((own.noise, own.margin), abs=1e-4)
+
+
+def test_a_trace_records_the_options_of_vllm_that_change_the_logits():
+    given = {"quantization": "fp8", "tensor_parallel_size": 4, "max_model_len": 4096, "load_format": "auto"}
+    assert recorded(given, has_longrope=False) == {"quantization": "fp8"}
+    assert recorded(given, has_longrope=True) == {"quantization": "fp8", "max_model_len": 4096}
+    assert recorded({"max_num_seqs": 8}, has_longrope=False) is None
+
+
+def test_a_vllm_run_resumes_with_the_options_that_it_recorded_and_no_others(model):
+    def resume(stored, now):
+        provenance = Provenance(ModelPool(), LoadOptions())
+        provenance.info = stored
+        provenance.checked(SimpleNamespace(info=now, table=model.table))
+
+    plain = dataclasses.replace(model.info, backend="vllm", arithmetic="stock")
+    changed = dataclasses.replace(plain, backend_options={"disable_sliding_window": True})
+    with pytest.raises(cftokens.InputError, match="backend options differs"):
+        resume(plain, changed)
+    from_release_2 = dataclasses.replace(plain, arithmetic=None)  # it could not have recorded that option
+    resume(from_release_2, changed)
+    with pytest.raises(cftokens.InputError, match="backend options differs"):
+        resume(from_release_2, dataclasses.replace(plain, backend_options={"kv_cache_dtype": "fp8"}))
