@@ -4,20 +4,22 @@ import sys
 import textwrap
 from pathlib import Path
 
-HEADER = """
-import json, os, sys, time
-from http.client import HTTPConnection
+HEADER = r"""
+import json, os, socket, sys, time
 
 _, _, HOST, PATH = os.environ["OPENAI_BASE_URL"].split("/", 3)
 PROMPT = sys.stdin.read()
 
 def post(body, timeout=None, headers={}):
-    connection = HTTPConnection(HOST, timeout=timeout)
-    try:
-        connection.request("POST", f"/{PATH}/chat/completions", json.dumps({"max_tokens": 6} | body), headers)
-        return json.load(connection.getresponse())
-    finally:
-        connection.close()
+    data = json.dumps({"max_tokens": 6} | body)
+    fields = {"Host": HOST, "Content-Length": len(data)} | headers
+    lines = [f"POST /{PATH}/chat/completions HTTP/1.0", *(f"{name}: {value}" for name, value in fields.items())]
+    with socket.socket() as connection:
+        connection.settimeout(timeout)
+        connection.connect((b"127.0.0.1", int(HOST.split(":")[1])))
+        connection.sendall("\r\n".join([*lines, "", data]).encode())
+        with connection.makefile("rb") as response:
+            return json.loads(response.read().partition(b"\r\n\r\n")[2])
 
 def user(text):
     return {"role": "user", "content": text}

@@ -108,6 +108,8 @@ def evaluate(
     evaluation = breakdown.added_to(evaluation, study, selection)
     grader.tell_reuse()
     _warn_of_cut_outputs(evaluation)
+    for arm, run in zip(plan.arms, study.runs, strict=True):
+        run.plan.warn_of_failures(arm.label)
     _write_results(study, evaluation, markdown)
     if evaluation.stopped == "interrupted":
         raise Interrupted(None, evaluation)

@@ -12,13 +12,14 @@ from cftokens.core.dry_run import DryRun
 from cftokens.core.files import PathLike
 from cftokens.core.names import DEFAULT_MODEL
 from cftokens.core.options import check_count, check_path
+from cftokens.core.program_options import ProgramOptions
 from cftokens.core.prompt import ChatOptions
 from cftokens.core.results import RunSummary
 from cftokens.core.settings import BATCH_SIZE
 from cftokens.core.stored import coupling_of_runs
 from cftokens.datasets.items import FileOptions
 from cftokens.runs.preview import preview, try_arm
-from cftokens.runs.prompt_plan import PromptPlan
+from cftokens.runs.program_plan import plan_for
 from cftokens.runs.readings import PromptRun, Reader, inspect_runs, open_runs
 from cftokens.runs.run import Run, fill
 from cftokens.runs.shards import Shard
@@ -43,6 +44,7 @@ def run(
     """Append to `output` a trace for each prompt and sample that it lacks.
 
     A row's seed comes from the base seed, the prompt's id and the sample number, and from nothing else.
+    With a `program`, each prompt goes to that, and the rows are its episodes.
     `dry_run` stores nothing, and returns how the prompts were read and a forecast of the time.
     """
     started = time.perf_counter()
@@ -50,10 +52,10 @@ def run(
     check_path(output, "output")
     check_count(batch_size, "batch_size")
     options["coupling"] = options.get("coupling") or coupling_of_runs([output])
-    session.setup(options, ChatOptions, FileOptions)  # a bad option is named before the prompts are read
+    session.setup(options, ChatOptions, FileOptions, ProgramOptions)  # a bad option is named before any file is read
 
     def open_run(reader: Reader, prunes: bool) -> list[PromptRun]:
-        plan = PromptPlan(session, paired(model, tokenizer), reader.read(options), samples, options)
+        plan = plan_for(session, paired(model, tokenizer), reader.read(options), samples, options)
         return [Run(plan, output, prunes)]
 
     if dry_run:
@@ -66,6 +68,7 @@ def run(
         job.plan.check_prompts(shows_first=progress or bool(job.plan.notes))
     generated = fill([(job, job.missing(shard=own_share))], batch_size, job.plan.label, progress)
     job.finish()
+    job.plan.warn_of_failures(str(output))
     seconds = round(time.perf_counter() - started, 3)
     table = RunTable(job.file.path.absolute(), list(job.plan.items), job.plan.samples)
     return RunSummary(str(output), job.plan.size, job.file.done, generated, seconds, table=table)

@@ -101,6 +101,8 @@ class Breakdown:
         answers = np.full(outcomes.scores.shape, None, dtype=object)
         if self._extract:
             answers.flat = [self._extract(text, item) for item, (text,) in study.texts_to_score(selection)]
+        if outcomes.failed is not None:
+            answers[outcomes.failed] = None
         return answers
 
     def _outcomes_by(

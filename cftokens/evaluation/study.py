@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations
+from itertools import combinations, compress
 from pathlib import Path
 
 import filelock
@@ -11,8 +11,10 @@ import numpy as np
 
 from cftokens.core.changes import changes_of
 from cftokens.core.comparison import check_same_prompt
+from cftokens.core.episode_changes import episode_changes
 from cftokens.core.options import check_count
 from cftokens.core.settings import BATCH_SIZE
+from cftokens.core.trace import Trace
 from cftokens.datasets.prompts import Source
 from cftokens.engine.session import Session
 from cftokens.evaluation.arm_runs import are_twins, arm_runs, is_greedy
@@ -22,10 +24,13 @@ from cftokens.evaluation.cross_scoring import cross_score
 from cftokens.evaluation.intervals import ALPHA
 from cftokens.evaluation.judging import cases_to_judge, verdicts_of
 from cftokens.evaluation.outcomes import Outcomes
+from cftokens.evaluation.program_arms import ProgramArm
 from cftokens.evaluation.results import Evaluation
 from cftokens.evaluation.selection import Selection
 from cftokens.evaluation.summary import summarise
+from cftokens.runs.program_plan import ProgramPlan
 from cftokens.runs.readings import PromptRun, open_runs
+from cftokens.runs.rows import EpisodeRow, StoredRow
 from cftokens.runs.run import fill
 from cftokens.runs.shards import WHOLE, Shard
 from cftokens.scoring.grader import Grader
@@ -105,10 +110,12 @@ class Study:
         with self.lock:
             likelihoods = {}
             if plan.cross_scores:
-                arms = [PromptArm(run, selection) for run in self.runs]
+                kind = ProgramArm if self._runs_program else PromptArm
+                arms = [kind(run, selection) for run in self.runs]
                 likelihoods = cross_score(arms, Ledger(plan.folder / "logprobs.jsonl"), plan.progress)
             cases = partial(cases_to_judge, self.runs, selection)
             judge = self._grader.judge(cases, self._kept_answers(), plan.progress)
+        failed = self._failed(selection)
         pairs = list(combinations(range(len(self.runs)), 2))
         return Outcomes(
             names=[arm.label for arm in plan.arms],
@@ -117,7 +124,8 @@ class Study:
             replies=replies,
             scores=scores,
             cut_off=cut_off,
-            finds_answers=looks_for_answer(self._grader.scorer_name),
+            failed=failed if self._runs_program else None,
+            finds_answers=looks_for_answer(self._grader.scorer_name) or bool(failed.any()),
             likelihoods=likelihoods,
             verdicts=verdicts_of(judge, self.runs, selection) if judge else {},
             judge_ranks=plan.judge_ranks,
@@ -126,10 +134,28 @@ class Study:
         )
 
     def scores(self, selection: Selection, grader: Grader) -> np.ndarray:
-        """[arms, prompts, samples], with NaN where an output has no answer."""
+        """[arms, prompts, samples], with NaN where an output has no answer. No scorer sees that of a failed program."""
+        is_scored = ~self._failed(selection)
+
+        def cases() -> Iterator[Case]:
+            return compress(self.texts_to_score(selection), is_scored.flat)
+
+        scores = np.full(is_scored.shape, np.nan)
         with self.lock:
-            scores = grader.scores(partial(self.texts_to_score, selection), self._kept_answers())
-        return np.array(scores, dtype=float).reshape(len(self.runs), -1, selection.samples)
+            scores[is_scored] = np.array(grader.scores(cases, self._kept_answers()), dtype=float)
+        return scores
+
+    @property
+    def _runs_program(self) -> bool:
+        return isinstance(self.runs[0].plan, ProgramPlan)
+
+    def _failed(self, selection: Selection) -> np.ndarray:
+        """[arms, prompts, samples]: where a program failed."""
+        failed = np.zeros((len(self.runs), len(selection.prompts), selection.samples), dtype=bool)
+        if self._runs_program:
+            for arm, prompt, sample in np.ndindex(failed.shape):
+                failed[arm, prompt, sample] = bool(selection.row(self.runs[arm], prompt, sample).failure)
+        return failed
 
     def _kept_answers(self) -> Ledger:
         """It is read anew under the lock, since another worker may have added to it."""
@@ -161,10 +187,24 @@ class Study:
 
     def _with_changes(self, evaluation: Evaluation, selection: Selection) -> Evaluation:
         """Add how each arm differs from the first."""
-        traces = [selection.row(run).trace() for run in self.runs]
-        first_turns = [trace.earlier[0] if trace.earlier else trace for trace in traces]
-        models = [
-            replace(model, changes=changes_of(first_turns[0], trace), first_trace=trace, seed=run.plan.settings.seed)
-            for model, trace, run in zip(evaluation.models, first_turns, self.runs, strict=True)
-        ]
+        rows = [selection.row(run) for run in self.runs]
+        models = []
+        for model, row, run in zip(evaluation.models, rows, self.runs, strict=True):
+            changes = _changes(rows[0], row)
+            models.append(replace(model, changes=changes, first_trace=_first_trace(row), seed=run.plan.settings.seed))
         return replace(evaluation, models=tuple(models))
+
+
+def _changes(before: StoredRow, after: StoredRow) -> tuple[str, ...]:
+    if isinstance(before, EpisodeRow) and isinstance(after, EpisodeRow):
+        return episode_changes(before.episode(), after.episode())
+    return changes_of(_first_turn(before.trace()), _first_turn(after.trace()))
+
+
+def _first_trace(row: StoredRow) -> Trace | None:
+    """A program may have made no call."""
+    return _first_turn(row.texts[0].trace()) if row.texts else None
+
+
+def _first_turn(trace: Trace) -> Trace:
+    return trace.earlier[0] if trace.earlier else trace

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cftokens.core.dry_run import ArmPreview, DryRun
-from cftokens.core.errors import Note, warn
+from cftokens.core.errors import InputError, Note, warn
+from cftokens.runs.program_plan import ProgramPlan
 from cftokens.runs.readings import PromptRun
 from cftokens.runs.shards import Shard
 from cftokens.runs.trial import Trial, try_rows
@@ -20,6 +21,10 @@ class TriedArm:
 
 
 def try_arm(name: str, run: PromptRun, shard: Shard, batch_size: int, progress: bool) -> TriedArm:
+    if isinstance(run.plan, ProgramPlan):
+        raise InputError(
+            "--dry-run tries a few rows, and a program's tools would really act. Try it with --limit 1 --samples 1."
+        )
     missing = run.missing_when_last_read(shard=shard)
     if missing and progress:
         warn(f"Timing a few rows of {name}.", Note)

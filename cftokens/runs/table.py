@@ -38,13 +38,18 @@ class RunTable:
                 continue
             items.append(item)
             item = replace(item, reply=row.reply)
+            if row.failure:  # its output is not read
+                scored, answer = 0.0 if score else None, None
+            else:
+                scored = score(row.text, item) if score else None
+                answer = extract(row.text, item) if extract else None
             cells = (
                 row.model.label,
                 row.id,
                 row.sample,
-                score(row.text, item) if score else None,
+                scored,
                 row.text,
-                extract(row.text, item) if extract else None,
+                answer,
                 row.is_cut_off,
             )
             for name, cell in zip(names, cells, strict=True):

@@ -1,0 +1,70 @@
+"""What recording a program costs, and what a late counterfactual saves."""
+
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import cftokens
+
+CALLS = 10
+TOKENS = 48
+MODEL = "smol-135m"
+
+#: Its own clock starts once the client is imported and made, which leaves the program's start out.
+PROGRAM = f"""
+import sys, time
+import openai
+
+completions = openai.OpenAI().chat.completions
+messages = []
+started = time.perf_counter()
+for question in sys.stdin.read().splitlines():
+    messages.append({{"role": "user", "content": question}})
+    reply = completions.create(model="any", messages=messages, max_tokens={TOKENS}).choices[0].message.content
+    messages.append({{"role": "assistant", "content": reply}})
+open(sys.argv[1], "w").write(str(time.perf_counter() - started))
+"""
+QUESTIONS = [f"Write part {number + 1} of a long story about a captain and a storm." for number in range(CALLS)]
+
+
+def conversation(repeats: int) -> None:
+    model = cftokens.load(MODEL)
+    cftokens.generate(QUESTIONS[0], model, max_new_tokens=TOKENS)
+    seconds: dict[str, list[float]] = {"chat": [], "record": [], "whole": [], "late": []}
+    with tempfile.TemporaryDirectory() as folder:
+        script = Path(folder, "conversation.py")
+        script.write_text(PROGRAM)
+        clock = Path(folder, "seconds")
+        program = [sys.executable, script, clock]
+        for _ in range(repeats):
+            chat = cftokens.Chat(model, max_new_tokens=TOKENS)
+            started = time.perf_counter()
+            turns = [chat.send(question) for question in QUESTIONS]
+            seconds["chat"].append((time.perf_counter() - started) / tokens_in(turns))
+
+            clock.unlink(missing_ok=True)
+            episode = cftokens.record("\n".join(QUESTIONS), model, program=program)
+            seconds["record"].append(float(clock.read_text()) / tokens_in(episode.calls))
+            seconds["whole"].append(model_seconds(episode.calls))
+
+            # Fresh noise, so that the recorded reply is of no use as a draft.
+            late = cftokens.counterfactual(episode, program=program, from_call=CALLS - 1, seed=1).counterfactual
+            seconds["late"].append(model_seconds(late.calls[CALLS - 1 :]))
+
+    median = {name: statistics.median(values) for name, values in seconds.items()}
+    print(f"| `Chat`, {tokens_in(turns)} tokens | {1000 * median['chat']:.1f} ms a token | 1.00x |")
+    recording = f"{1000 * median['record']:.1f} ms a token | {median['record'] / median['chat']:.2f}x"
+    print(f"| `record`, {tokens_in(episode.calls)} tokens | {recording} |")
+    print(f"| the model's time for the whole episode | {median['whole']:.2f} s | 1.00x |")
+    print(f"| the same from call {CALLS - 1} | {median['late']:.2f} s | {median['late'] / median['whole']:.2f}x |")
+
+
+def tokens_in(traces: list[cftokens.Trace] | tuple[cftokens.Trace, ...]) -> int:
+    return sum(len(trace.token_ids) for trace in traces)
+
+
+def model_seconds(calls: tuple[cftokens.Trace, ...]) -> float:
+    """From the reading of each prompt to its last token."""
+    return sum(call.stats["seconds"] for call in calls)
