@@ -2,8 +2,8 @@
 
     python scripts/benchmark.py [SECTION ...] [--repeats 3]
 
-It prints the tables of docs/performance.md. Two sections run only when named: `shapes` is meant for a GPU, and
-`stopping-real` takes long.
+It prints the tables of docs/performance.md. Some sections run only when named: `shapes` is meant for a GPU, and
+`stopping-real`, `keep` and `passages` take long.
 """
 
 import argparse

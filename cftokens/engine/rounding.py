@@ -22,7 +22,10 @@ def rounding(model: Model, trace: Trace) -> float:
     if model.info.backend == LLAMA_CPP and model.info.revision == trace.model.revision:
         builds = ((info.arithmetic, info.device) for info in (model.info, trace.model))
         if len(set(builds)) > 1:
-            return _REQUANTIZED if model.info.quantization not in (None, "F16") else _ROUNDING["float16"]
+            is_quantized = model.info.quantization not in (None, "F16") or model.info.kv_cache
+            return _REQUANTIZED if is_quantized else _ROUNDING["float16"]
+    if model.info.kv_cache and not model.keeps_tokens:
+        return _COARSE
     if model.info.quantization == "8bit" and not (model.keeps_tokens and model.info.device == trace.model.device):
         return _REQUANTIZED
     infos = (model.info, trace.model)

@@ -152,7 +152,7 @@ class _Comparer:
     def _weight(self, p_calls: list[Call], q_calls: list[Call]) -> float:
         """(q - p) / (q + p) of one row."""
         for model in (call.written.model for call in p_calls):
-            self._is_coarse |= model.dtype != "float32" or model.quantization == "8bit"
+            self._is_coarse |= model.dtype != "float32" or model.quantization == "8bit" or bool(model.kv_cache)
         return math.tanh((self._logprob(q_calls) - self._logprob(p_calls)) / 2)
 
     def _token_sums(self, p_calls: list[Call], q_calls: list[Call]) -> np.ndarray:

@@ -59,7 +59,10 @@ def excerpt(text: str, longest: int = _LONGEST_QUOTATION) -> str:
 
 
 def is_unchanged(part: ExplainedPart, explanation: PromptExplanation) -> bool:
-    return part.counterfactual_text == explanation.trace.text
+    trace = explanation.trace
+    if trace.observed and trace.finish_reason != "stop":  # the model goes on past the end of the given text
+        return (part.counterfactual_text or "").startswith(trace.text)
+    return part.counterfactual_text == trace.text
 
 
 def changing(explanation: PromptExplanation) -> list[ExplainedPart]:

@@ -8,6 +8,7 @@ import pretend_cuda
 import pytest
 import torch
 import toys
+from steering_files import directions, save
 
 import cftokens
 from cftokens.backends.transformers import arithmetic, devices
@@ -87,6 +88,20 @@ def test_the_tokens_are_the_cpus(gpu, names, name, options):
         model = cftokens.load(f"./{name}", **loading)
         assert (model.info.device, model.info.dtype, model.info.arithmetic) == ("cuda", "float32", "fused")
         assert ids(model, **options) == expected
+
+
+def test_edits_and_attributions_give_the_cpus_results(gpu, names):
+    steer = save("calm.gguf", directions(0))
+
+    def results(**device):
+        trace = cftokens.generate("Hi. Go on.", "./a", steer=steer, **SHORT, **device)
+        location = cftokens.locate(PROMPTS[:1], "./a", "./b", by="module", **SHORT, **device)
+        drops = [part.logprob_drop for part in cftokens.explain(trace, of="prompt", **device).parts]
+        return [*trace.token_ids, *drops, *(part.kl for part in location.parts)]
+
+    expected = results(device="cpu")
+    with gpu():
+        assert results() == pytest.approx(expected, abs=1e-3)
 
 
 def test_every_command_runs(gpu, names, capsys):

@@ -100,7 +100,7 @@ class ModelPair:
     def _is_same(self, part: Part) -> bool:
         cores = self.first.network.core, self.second.network.core
         pairs = ([_module_at(core, path) for core in cores] for path in part.paths)
-        return not part.steers and all(_have_same_weights(own, other) for own, other in pairs)
+        return not part.steers and all(_are_same(own, other) for own, other in pairs)
 
     def _with_second_steering(self, layer: int | None) -> Model:
         directions = {at: one for at, one in self.first.directions.items() if at != layer}
@@ -186,18 +186,22 @@ def _module_at(core: nn.Module, path: str) -> Any:
     return module
 
 
-def _have_same_weights(own: nn.Module, other: nn.Module) -> bool:
-    """False when in doubt: a module may have a hook, and a tuned one no longer shows its weights."""
+def _are_same(own: nn.Module, other: nn.Module) -> bool:
+    """False when in doubt. Only a plain module with no parts, such as a norm or the embeddings, can be compared."""
     if own is other:
         return True
-    if repr(own) != repr(other) or any(_has_hooks(module) for module in (*own.modules(), *other.modules())):
+    if not (_is_plain(own) and _is_plain(other)) or repr(own) != repr(other):
         return False
     ours = [stored(tensor) for tensor in (*own.parameters(), *own.buffers())]
     theirs = [stored(tensor) for tensor in (*other.parameters(), *other.buffers())]
-    if len(ours) != len(theirs):
-        return False
-    return all(a.numel() and a.dtype == b.dtype and torch.equal(a, b) for a, b in zip(ours, theirs, strict=True))
+    return len(ours) == len(theirs) and all(map(_are_equal, ours, theirs))
 
 
-def _has_hooks(module: nn.Module) -> bool:
-    return bool(module._forward_hooks or module._forward_pre_hooks or hasattr(module, "_hf_hook"))
+def _is_plain(module: nn.Module) -> bool:
+    return not (module._modules or module._forward_hooks or module._forward_pre_hooks or hasattr(module, "_hf_hook"))
+
+
+def _are_equal(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """Tuning empties a weight that it has packed, and a quantized weight has its scales elsewhere."""
+    is_readable = a.numel() > 0 and a.is_floating_point()
+    return is_readable and (a.dtype, a.device) == (b.dtype, b.device) and torch.equal(a, b)
