@@ -67,6 +67,8 @@ class Constraint:
         remedy = "Change that part of it"
         if "does not fetch" in reason:
             remedy = "A `$ref` is never fetched, so copy what it points to into `$defs`"
+        if "coerce_one_of" in reason:
+            remedy = "Write `anyOf` in place of `oneOf`"
         name = "The tools' schemas" if self.option == "grammar" else flag(self.option)
         return InputError(f"{name} cannot be used. llguidance says: {reason}. {remedy}.")
 

@@ -22,6 +22,8 @@ from cftokens.evaluation.results import (
     Pair,
 )
 
+#: The reason for no cross-scoring under --no-cross.
+SKIPPED = "it was skipped"
 _EXAMPLES = 5
 
 
@@ -90,7 +92,7 @@ class _Comparer:
     def pair(self, arms: ArmPair) -> Pair:
         pair = self._paired(arms)
         if arms[0] == 0:
-            found = self._outcomes.likelihoods.get(arms[1], "it was skipped")
+            found = self._outcomes.likelihoods.get(arms[1], SKIPPED)
         else:
             found = "each arm is cross-scored against the first alone"
         if isinstance(found, str):

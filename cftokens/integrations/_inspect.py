@@ -75,6 +75,8 @@ class Provider(ModelAPI):
         self._calls[attempt] += 1
         settings = {name: getattr(config, name) for name in _SAME_NAMES}
         settings |= {"max_new_tokens": config.max_tokens, "stop": config.stop_seqs}
+        if config.response_schema:
+            settings["schema"] = config.response_schema.json_schema.model_dump(exclude_none=True)
         parts = {"name", "description", "parameters"}
         definitions = [
             {"type": "function", "function": one.model_dump(include=parts, exclude_none=True)} for one in tools

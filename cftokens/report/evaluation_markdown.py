@@ -10,7 +10,15 @@ from cftokens.report.terminal import harmless
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&$#]")
 _LIST_MARKER = re.compile(r"^(\d*)([-+.)])(?= |-)")
 # GitHub finds mentions, issues, emoji and addresses after it has read the escapes. An empty comment splits them.
-_GITHUB_FINDS = re.compile(r"(?<!\w)@(?=\w)|(?<=\w)@(?=[\w-]+\.\w)|#(?=\d)|\bGH-(?=\d)|:(?=[\w+-]+:|//)|\bwww(?=\.)")
+_GITHUB_FINDS = re.compile(
+    r"""
+    (?<!\w) @ (?=\w) | @ (?=[\w-]+\.\w)   # a mention, an email address
+    | \# (?=\d) | \bGH- (?=\d)            # an issue
+    | (?<!\w) : (?=[\w+-]+:)              # an emoji
+    | : (?=//) | \bwww (?=\.)             # a web address
+    """,
+    re.VERBOSE,
+)
 
 
 def to_markdown(evaluation: Evaluation) -> str:

@@ -10,6 +10,7 @@ from cftokens.evaluation.results import Evaluation, Example, ModelScore, Pair
 from cftokens.report import layout, phrases
 from cftokens.report.plot import error_plot
 
+_LONG_NAME = 10
 _RIGHT_TO_LEFT = re.compile(r"[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
 
 
@@ -27,9 +28,9 @@ def reach(evaluation: Evaluation) -> float:
     return max(map(abs, ends)) or 1
 
 
-def is_name(evaluation: Evaluation, text: str) -> bool:
-    """Whether the user chose this heading, which may then be too long for its column."""
-    return text in _names(evaluation)
+def is_long_name(evaluation: Evaluation, heading: str) -> bool:
+    """Whether a heading that the user chose must be broken to fit its column on a phone."""
+    return len(heading) > _LONG_NAME and heading in _names(evaluation)
 
 
 def split_at_names(evaluation: Evaluation, sentence: str) -> list[str]:

@@ -8,6 +8,7 @@ from cftokens.evaluation import wording
 from cftokens.evaluation.intervals import excludes_zero
 from cftokens.evaluation.metrics import SampleMetric
 from cftokens.evaluation.results import Evaluation, Figures, Gate, ModelScore, Pair
+from cftokens.evaluation.summary import SKIPPED
 from cftokens.report import phrases
 
 CLEAR_MARK = "*"
@@ -72,7 +73,7 @@ def gate_line(gate: Gate) -> str:
 def size(evaluation: Evaluation) -> str:
     measure = "compared by a judge" if evaluation.ranked_by == "judge" else f"scored by {evaluation.scorer}"
     prompts, samples = phrases.count(evaluation.prompts, "prompt"), phrases.count(evaluation.samples, "sample")
-    return f"{prompts} with {samples} each, {measure}."
+    return f"Each arm (a model with its settings) wrote {samples} for each of {prompts}, {measure}."
 
 
 def ranked(evaluation: Evaluation) -> list[ModelScore]:
@@ -94,7 +95,7 @@ def arm_notes(evaluation: Evaluation) -> list[str]:
     if any(model.win_rate is not None for model in models):
         notes.append("Wins is the share of its comparisons in which the judge preferred an arm. A tie counts as half.")
     if any(model.truncated for model in models):
-        notes.append("A text that was cut off is scored as it stands.")
+        notes.append("A text is cut off if it reaches a limit before its end. It is scored as it stands.")
     if any(model.unanswered for model in models):
         notes.append("A text in which the scorer found no answer scores 0.")
     if any(model.failed for model in models):
@@ -168,6 +169,8 @@ def _judged(evaluation: Evaluation, pair: Pair) -> str:
 
 def _method(evaluation: Evaluation, pair: Pair, explains: bool) -> str:
     """Why the change is not one mean minus the other, or why it is."""
+    if pair.cross_reason == SKIPPED:
+        return ""
     if not _is_cross_scored(pair):
         reason = (pair.cross_reason or "there are too few texts").rstrip(".")
         return f"That is one mean minus the other. Cross-scoring, which can sharpen it, was not used: {reason}."

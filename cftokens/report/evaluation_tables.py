@@ -35,7 +35,7 @@ def arms(evaluation: Evaluation) -> Table:
         means = [wording.mean_and_interval(model.mean, model.ci, _largest(evaluation.models)) for model in models]
         columns["Mean score"] = [mean for mean, _ in means]
         columns[evaluation_phrases.interval_name(evaluation)] = [interval for _, interval in means]
-    shares = {
+    shares: dict[str, list[float | None]] = {
         "Wins": [model.win_rate for model in models],
         "Cut off": [model.truncated for model in models],
         "No answer": [model.unanswered for model in models],

@@ -73,6 +73,7 @@ def test_the_noise_has_the_cpus_bits(gpu):
         ("c", {"coupling": "clock", "top_p": 0.9, "top_k": 50}),
         ("a", {"coupling": "clock", "draft": "c", "lookahead": 2}),
         ("a", {"draft": "b", "accept": "rejection", "lookahead": 2}),
+        ("c", {"pattern": "[a-z ]+", "draft": "a", "lookahead": 1}),
         ("a", {"draft": "ngram:text.txt", "lookahead": 1}),
         ("a", {"decoder": "power", "mcmc_steps": 1, "max_new_tokens": 3}),
         ("a:8bit", {"int8_threshold": 2}),

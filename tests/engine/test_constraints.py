@@ -1,17 +1,16 @@
 """The four promises under a constraint."""
 
-import dataclasses
 import json
 import math
 import re
 
 import pytest
-import torch
 import toys
 
 import cftokens
 from cftokens.core.constraints import json_rule, literal, marker
 from cftokens.core.errors import InputError
+from cftokens.core.prompt import Prompt
 from cftokens.core.trace import Trace
 
 #: `ab` has two spellings, and `a` has two ids.
@@ -140,3 +139,50 @@ def test_a_grammar_holds_markers_that_are_special_tokens_or_text(model):
     assert model.table.shown(trace.token_ids) in ("<|turn|>1!</call></s>", "<|turn|>2!</call></s>")
     trace.save("trace.json")
     assert cftokens.replay("trace.json").agreement == 1
+
+
+HARMONY = ["<|channel|>", "<|message|>", "<|end|>", "<|start|>"]
+FINAL = "<|channel|>final<|message|>"
+
+
+@pytest.mark.parametrize(
+    ("markers", "turn_opens_with", "allowed", "forbidden"),
+    [
+        (["<think>", "</think>"], "", ["yes", "<think>no {</think>\n\nyes"], ["no", "<think>yes", "</think>yes"]),
+        (["<think>", "</think>"], "<think>\n\n</think>\n\n", ["yes"], ["<think>a</think>yes"]),
+        (["<|channel>", "<channel|>"], "", ["yes", "<|channel>thought\nno<channel|>yes"], ["<|channel>yes"]),
+        (
+            HARMONY,
+            "",
+            [f"{FINAL}yes", f"<|channel|>analysis<|message|>no<|end|><|start|>assistant{FINAL}yes"],
+            ["yes", f"{FINAL}no", "<|channel|>analysis<|message|>yes"],
+        ),
+    ],
+)
+def test_each_family_may_think_before_its_constrained_reply(markers, turn_opens_with, allowed, forbidden):
+    tokenizer = toys.byte_tokenizer(toys.TEMPLATE.replace("assistant\n", f"assistant\n{turn_opens_with}"))
+    tokenizer.add_tokens(markers, special_tokens=True)
+    arm = toys.arm(toys.tiny(tokenizer=tokenizer), one_of=["yes"])
+    request = arm.request(Prompt.of("Hi"))
+
+    def tokens(text):
+        return tokenizer.encode(text + "</s>", add_special_tokens=False)
+
+    for text in allowed:
+        request.check_allowed(tokens(text), text)
+    for text in forbidden:
+        with pytest.raises(InputError, match="does not fit --one-of"):
+            request.check_allowed(tokens(text), text)
+
+
+def test_greedy_decoding_and_an_encoder_decoder_keep_to_a_constraint(model):
+    for writer, temperature in ((model, 0), (toys.tiny("t5"), 0.7)):
+        trace = cftokens.generate("Hi", writer, pattern="[0-9]{3}", temperature=temperature)
+        assert re.fullmatch("[0-9]{3}", trace.text)
+        assert any(step.overruled for step in trace.steps)
+        assert 0 < trace.steps[0].allowed < 1
+
+
+def test_a_reply_that_the_vocabulary_cannot_spell_is_reported(chain):
+    trace = cftokens.generate("b", chain, one_of=["abc"])
+    assert (trace.text, trace.stats["incomplete"]) == ("ab", True)

@@ -9,9 +9,11 @@ import pytest
 import torch
 import toys
 from inspect_ai.dataset import Sample
+from inspect_ai.model import ResponseSchema
 from inspect_ai.scorer import includes
 from inspect_ai.solver import generate, use_tools
 from inspect_ai.tool import tool
+from inspect_ai.util import JSONSchema
 from lm_eval.tasks import TaskManager
 
 import cftokens
@@ -104,6 +106,12 @@ def test_inspect_rows_have_seeds_of_their_own_and_two_runs_compare(folders):
     accuracies = [log.results.scores[0].metrics["accuracy"].value for log in logs]
     compared = cftokens.compare("a.jsonl", "b.jsonl", scorer="contains")
     assert (compared.rows, compared.difference) == (8, pytest.approx(accuracies[1] - accuracies[0]))
+
+
+def test_inspects_response_schema_constrains_the_reply(folders):
+    schema = ResponseSchema(name="flag", json_schema=JSONSchema(type="boolean"))
+    log = inspected(folders["a"], "a.jsonl", generate(), response_schema=schema)
+    assert {sample.output.completion for sample in log.samples} <= {"true", "false"}
 
 
 @pytest.mark.parametrize("call", ['{"name":"ping"}', "<function=ping></function>"])

@@ -134,11 +134,12 @@ def test_groups_say_where_the_loss_lies_and_what_is_left_out():
 
 def test_a_users_text_stays_text_in_markdown():
     names = ["a|b *c* `d` <b>e</b>", "1. [f](g) ~~h~~ $i$ &amp; \\"]
-    values = ["@octocat #12", "x:smile:y https://example.com", "line\n# break \x1b[31m"]
+    values = ["@octocat #12", "x :smile: https://example.com", "line\n# break \x1b[31m"]
     markdown = to_markdown(gated(with_groups((GOOD, BAD), values, names=names), max_drop=0.1))
     rendered = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(markdown)
     assert set(re.findall(r"<(\w+)", rendered)) == {"h3", "h4", "p", "table", "thead", "tbody", "tr", "th", "td"}
     assert all(text in Page(rendered).text for text in (*names, *values[:2], r"line # break \x1b[31m"))
+    assert "<!--" not in to_markdown(gated(evaluation_of(GOOD, BAD, names=["smol", "smol:8bit:kv4"]), max_drop=0.1))
     assert not re.search("@octocat|#12|:smile:|https://", markdown)
 
 
