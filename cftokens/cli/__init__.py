@@ -17,6 +17,7 @@ import typer
 from cftokens.cli import (
     counterfactual,
     doctor,
+    episodes,
     evaluate,
     explain,
     explore,
@@ -61,6 +62,11 @@ _COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
         "task.jsonl --models smol smol:8bit --scorer number -o study",
     ),
     "serve": (serve.serve, "model host port api_key no_store", "--model smol --port 8000"),
+    "record": (
+        episodes.record,
+        "program model output temperature html json",
+        '"What is 7 times 14?" --program "python agent.py" -o episode.json',
+    ),
     "explore": (explore.explore, "models port", "run.jsonl --models smol-135m"),
     "noise": (stored.noise, "output json", "last -o noise.safetensors"),
     "build-vocab": (vocabulary.build_vocab, "models match json", "--models smol gpt2"),
@@ -87,7 +93,7 @@ def _add_command(name: str, heading: str) -> None:
 
 
 for _heading, _names in _HEADINGS.items():
-    for _name in filter(_COMMANDS.get, _names.split()):
+    for _name in _names.split():
         _add_command(_name, _heading)
 
 

@@ -9,8 +9,8 @@ import typer
 
 import cftokens
 from cftokens.backends.limits import check_settings
+from cftokens.cli import episodes, prompt_input
 from cftokens.cli import options as o
-from cftokens.cli import prompt_input
 from cftokens.cli.output import (
     check_outputs,
     keep,
@@ -29,11 +29,13 @@ from cftokens.cli.output import (
 from cftokens.core import home
 from cftokens.core.comparison import Comparison
 from cftokens.core.edit_options import EditOptions
+from cftokens.core.episode import Episode
 from cftokens.core.errors import InputError
 from cftokens.core.names import DEFAULT_MODEL, DEFAULT_VOCAB_DIR, LoadOptions, parse_name, with_variant
+from cftokens.core.program_options import CallOptions, refuse_without_episodes
 from cftokens.core.prompt import ChatOptions, Prompt
 from cftokens.core.settings import BATCH_SIZE, Settings, split_options
-from cftokens.core.stored import as_trace, has_many, is_run
+from cftokens.core.stored import as_stored, has_many, is_run
 from cftokens.core.trace import Trace
 from cftokens.report.comparison_view import comparison_view, samples_view
 
@@ -41,7 +43,7 @@ from cftokens.report.comparison_view import comparison_view, samples_view
 def counterfactual(
     prompt: o.PromptArgument = None,
     *,
-    trace: Annotated[str | None, typer.Option(help="Take the factual from a trace or a whole run.")] = None,
+    trace: Annotated[str | None, typer.Option(help="Take the factual from a trace, an episode or a whole run.")] = None,
     first: Annotated[str | None, typer.Option("--from", "--model", help=f"The factual's model. {o.MODEL_HELP}")] = None,
     to: Annotated[str | None, typer.Option(help="The counterfactual's model, if it is another.")] = None,
     variant: o.Variant,
@@ -55,6 +57,8 @@ def counterfactual(
     html: o.Html = None,
     json: o.Json = False,
     second: o.SecondArm,
+    program: o.OneProgram,
+    calls: o.CallFlags,
     source: o.Source,
     chat: o.ChatFlags,
     sampling: o.Sampling,
@@ -62,7 +66,7 @@ def counterfactual(
     log: o.Log = None,
     loading: o.Loading,
 ) -> None:
-    """Ask what a text would have been, under the same noise, had something else been different."""
+    """Ask what a text or an episode would have been, under the same noise, had something else been different."""
     given = prompt_input.given_prompt(prompt, source, chat)
     _refuse(
         {
@@ -85,6 +89,7 @@ def counterfactual(
         sampling.get("schema"),
         loading.get("steer"),
         *map(second.get, ("to_draft", "to_tools", "to_schema", "to_steer")),
+        *episodes.named_by(program, second),
     ]
     if trace and is_run(trace) and (has_many(trace) or (output and output.suffix == ".jsonl")):
         if not output:
@@ -92,7 +97,7 @@ def counterfactual(
         check_outputs(html, inputs=[*inputs, output])
         changes = {name.removeprefix("to_"): value for name, value in second.items()}
         job: o.Given = {"batch_size": batch_size, "shard": shard, "log": log, "progress": leads()}
-        options = chat | sampling | decoder | loading | edit | changes | job
+        options = chat | sampling | decoder | loading | edit | program | calls | changes | job
         with resumable():
             summary = cftokens.counterfactual(trace, to, output=output, **options)
         show_summary(summary, json)
@@ -101,7 +106,23 @@ def counterfactual(
         return
     _refuse({"--shard divides a run. Give --trace RUN.jsonl, or drop it.": shard})
     check_outputs(output, html, log, inputs=inputs)
-    stored, given = (as_trace(trace), None) if trace else _starting_point(given)
+    found = as_stored(trace) if trace else None
+    if isinstance(found, Episode) or (found is None and "program" in program):
+        _refuse(
+            {"--observed, --samples and --log cannot go with a program. Drop them.": observed or samples > 1 or log}
+        )
+        both = chat | sampling | decoder
+        # The name of another program stays apart, since its episode is not expected to repeat the factual.
+        changes = {name if name == "to_program" else name.removeprefix("to_"): one for name, one in second.items()}
+        if found is None:
+            CallOptions(**calls)
+            found = episodes.record_factual(given, _first_model(first, variant, None), both | program | loading)
+            both = {}
+        options = both | loading | edit | program | calls | changes | {"batch_size": batch_size}
+        episodes.show_counterfactual(found, to, options, output, html, json)
+        return
+    refuse_without_episodes(program | calls | second)
+    stored, given = (found, None) if found else _starting_point(given)
     arms = _Arms.of(sampling | decoder, second, stored.settings if stored else Settings(), log)
     if 0 < abs(arms.before["seed"] - arms.after["seed"]) < samples:
         raise InputError("One sample's fresh noise would be another's factual. Set --to-seed further from --seed.")

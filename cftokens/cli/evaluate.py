@@ -37,6 +37,7 @@ def evaluate(
     rescore: Annotated[bool, typer.Option("--rescore", help="Make stored scores and verdicts again.")] = False,
     gates: o.Gates,
     second: o.StudyArm,
+    program: o.Programs,
     batch_size: o.BatchSize = BATCH_SIZE,
     html: o.Html = None,
     json: o.Json = False,
@@ -51,7 +52,7 @@ def evaluate(
     inputs += [sampling.get("schema"), second.get("to_schema"), *(metric or [])]
     check_outputs(html, markdown, inputs=inputs)
     options: o.Given = columns | chat | sampling | decoder | loading | {"samples": samples, "batch_size": batch_size}
-    options |= gates | second | {"arms": arms, "no_cross": no_cross, "prune": prune}
+    options |= gates | second | program | {"arms": arms, "no_cross": no_cross, "prune": prune}
     options |= {"judge_model": judge_model, "rubric": rubric}
     options |= {"rescore": rescore, "dry_run": dry_run}
     options |= {"metric": metric, "by": by, "markdown": markdown}

@@ -6,10 +6,13 @@ import typer
 
 import cftokens
 from cftokens.cli import options as o
+from cftokens.cli.episodes import named_by
 from cftokens.cli.output import check_outputs, note, show, show_json, styled, write_page
+from cftokens.core.episode_results import EpisodeExplanation
 from cftokens.core.errors import Interrupted
 from cftokens.core.prompt_explanation import PromptExplanation
-from cftokens.core.stored import as_trace
+from cftokens.core.stored import as_stored
+from cftokens.report.episode_view import calls_view
 from cftokens.report.explanation_view import explanation_view
 from cftokens.report.prompt_view import prompt_view
 
@@ -20,7 +23,7 @@ def explain(
     of: Annotated[str, typer.Option(help="tokens, or prompt to rank the prompt's sentences instead.")] = "tokens",
     scorer: o.ScorerFlag = None,
     answer: Annotated[str | None, typer.Option(help="The right answer, for a scorer that needs one.")] = None,
-    samples: Annotated[int, typer.Option(help="The most other tokens to try at a step.")] = 8,
+    samples: Annotated[int, typer.Option(help="The most other tokens to try at a step, or fresh draws of a call.")] = 8,
     budget: Annotated[
         int | None,
         typer.Option(help="The most tokens to generate. By default, a tenth of trying every step, or 64 parts."),
@@ -28,20 +31,23 @@ def explain(
     html: o.Html = None,
     json: o.Json = False,
     model: Annotated[str | None, typer.Option(help="The trace's model, if it has moved.")] = None,
+    program: o.Programs,
     loading: o.Loading,
 ) -> None:
-    """Find the tokens that decided a text's score, or the parts of the prompt that decided the text."""
-    check_outputs(html, inputs=[trace, scorer, loading.get("steer")])
+    """Find what decided an outcome: the tokens of a text, the parts of its prompt, or the calls of an episode."""
+    check_outputs(html, inputs=[trace, scorer, loading.get("steer"), *named_by(program)])
     options: o.Given = {"of": of, "scorer": scorer, "answer": answer, "samples": samples, "budget": budget}
-    source, interrupted = as_trace(trace), False
+    source, interrupted = as_stored(trace), False
     try:
-        result = cftokens.explain(source, model, progress=True, **options, **loading)
+        result = cftokens.explain(source, model, progress=True, **options, **program, **loading)
     except Interrupted as stopped:
         result, interrupted = stopped.result, True
         note("Interrupted. This is what was found so far.")
     write_page(html, result)
     if json:
         show_json(result.to_dict())
+    elif isinstance(result, EpisodeExplanation):
+        show(calls_view(result))
     elif isinstance(result, PromptExplanation):
         show(prompt_view(result))
     else:

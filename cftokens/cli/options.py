@@ -17,6 +17,7 @@ from cftokens.core.edit_options import EditOptions
 from cftokens.core.errors import InputError, warn
 from cftokens.core.names import LoadOptions, is_folder
 from cftokens.core.options import Option, Options, flag, option
+from cftokens.core.program_options import CallOptions, ProgramOptions
 from cftokens.core.prompt import ChatOptions
 from cftokens.core.settings import Settings
 from cftokens.datasets.items import FileOptions
@@ -40,6 +41,9 @@ class Group:
     def of(cls, panel: str, kind: type[Options], *groups: str) -> "Group":
         declared = kind.declared().items()
         return cls(panel, {name: (one, getattr(kind, name)) for name, one in declared if one.group in (*groups, "")})
+
+    def only(self, *names: str) -> "Group":
+        return Group(self.panel, {name: self.options[name] for name in names})
 
     def parameters(self) -> Iterator[inspect.Parameter]:
         for name, (declared, default) in self.options.items():
@@ -104,6 +108,10 @@ Columns = Annotated[Given, Group.of("Prompt file", FileOptions)]
 SecondArm = Annotated[Given, _second_arm("For the second text only", _OF_ONE_TEXT)]
 StudyArm = Annotated[Given, _second_arm("For the second arm only", VARYING)]
 EditFlags = Annotated[Given, Group.of("Edit", EditOptions)]
+OneProgram = Annotated[Given, Group.of("Program", ProgramOptions)]
+Programs = Annotated[Given, Group.of("Program", ProgramOptions, "many")]
+CallFlags = Annotated[Given, Group.of("Program", CallOptions)]
+ProgramChat = Annotated[Given, Group.of("Prompt", ChatOptions).only("system", "chat_options")]
 Gates = Annotated[Given, Group.of("Gates", GateOptions)]
 Folders = Annotated[Given, Group.of("Loading", LoadOptions, "folders")]
 Loading = Annotated[Given, Group.of("Loading", LoadOptions, "device", "folders")]

@@ -32,6 +32,7 @@ def run(
     dry_run: DryRunFlag = False,
     shard: o.Shard = None,
     json: o.Json = False,
+    program: o.Programs,
     columns: o.Columns,
     chat: o.ChatFlags,
     sampling: o.Sampling,
@@ -39,7 +40,7 @@ def run(
     loading: o.Loading,
 ) -> None:
     """Generate for every prompt of a file. The same command resumes."""
-    options = variant | columns | chat | sampling | decoder | loading
+    options = variant | program | columns | chat | sampling | decoder | loading
     with resumable():
         summary = cftokens.run(
             prompts,

@@ -8,9 +8,11 @@ import typer
 import cftokens
 from cftokens.cli import options as o
 from cftokens.cli.output import check_outputs, show, show_json, show_text, styled, write_page
+from cftokens.core.episode_results import EpisodeComparison
 from cftokens.core.errors import InputError
-from cftokens.core.stored import as_trace, is_run
+from cftokens.core.stored import as_stored, as_trace, is_run
 from cftokens.report.comparison_view import comparison_view
+from cftokens.report.episode_view import episodes_view
 from cftokens.report.replay_view import replay_view
 from cftokens.report.run_view import runs_view
 from cftokens.report.terminal import line
@@ -20,7 +22,7 @@ Audited = Annotated[str | None, typer.Option("--model", help="Audit whether this
 
 
 def replay(
-    trace: Annotated[str, typer.Argument(help="A trace's file or id, `last`, or a run.")],
+    trace: Annotated[str, typer.Argument(help="A trace's file or id, `last`, an episode, or a run.")],
     *,
     model: Audited = None,
     variant: o.Variant,
@@ -30,7 +32,7 @@ def replay(
     """Check that a model, under a trace's noise, writes the trace's tokens. Exits with 3 if not."""
     if variant and not model:
         raise InputError("--quantize and --dtype describe --model. Give that too.")
-    source = trace if is_run(trace) else as_trace(trace)
+    source = trace if is_run(trace) else as_stored(trace)
     result = cftokens.replay(source, model, **variant, **loading)
     if json:
         show_json(result.to_dict())
@@ -41,7 +43,7 @@ def replay(
 
 
 def compare(
-    traces: Annotated[list[str], typer.Argument(help="Traces, by file or id, or else runs.")],
+    traces: Annotated[list[str], typer.Argument(help="Traces, by file or id, or else episodes or runs.")],
     *,
     scorer: o.ScorerFlag = None,
     prompts: Annotated[str | None, typer.Option(help="The file that made the runs, for its answers.")] = None,
@@ -63,7 +65,12 @@ def compare(
             show_text("\n")
         if len(results) > 1:
             show(line(f"{traces[0]} against {other}", "reverse"))
-        show(comparison_view(result, styled()) if isinstance(result, cftokens.Comparison) else runs_view(result))
+        if isinstance(result, cftokens.Comparison):
+            show(comparison_view(result, styled()))
+        elif isinstance(result, EpisodeComparison):
+            show(episodes_view(result, styled()))
+        else:
+            show(runs_view(result))
     write_page(html, *results)
 
 

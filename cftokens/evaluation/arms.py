@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -71,6 +72,8 @@ def _with_changes(planned: list[ArmPlan], changes: dict[str, Any]) -> list[ArmPl
         raise InputError(f"{flag('to_' + next(iter(changes)))} changes the second of two arms. For more, use --arms.")
     first, last = planned[0], planned[-1]
     settings, _ = split_options(Settings.among(first.options), Settings.among(changes), Settings())
+    if "program" in changes:  # in any form, it is the same command
+        changes = changes | {"program": shlex.join(ProgramOptions(changes["program"]).words)}
     notes = (_note(name, value) for name, value in changes.items())
     options = _changed(first.options, changes)
     own = {name: value for name, value in first.options.items() if name not in Settings.declared()} | settings
