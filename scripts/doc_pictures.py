@@ -32,7 +32,8 @@ def reports(page: Page) -> None:
 def explorer(page: Page) -> None:
     server = ExplorerServer(AllowedModels(["smol-135m", "smol"], {}))
     with listen(0) as listener:
-        threading.Thread(target=server.run, args=([listener],), daemon=True).start()
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
         page.set_viewport_size({"width": 1280, "height": 900})
         page.goto(f"http://{LOOPBACK}:{listener.getsockname()[1]}")
         page.locator("[name=model] option").first.wait_for(state="attached")
@@ -51,6 +52,7 @@ def explorer(page: Page) -> None:
         page.mouse.move(0, 0)
         page.screenshot(path=IMAGES / "explorer.png")
         server.should_exit = True
+        thread.join()
 
 
 if __name__ == "__main__":
