@@ -85,7 +85,7 @@ def test_what_a_template_drops_is_reported(pair, model):
     with pytest.warns(UserWarning, match="will not see `tools`"):
         cftokens.generate("Hi", model, tools=[{"name": "f"}], **SHORT)
     with pytest.warns(UserWarning, match="use --prefill"):
-        cftokens.run(FILES / "prefill.jsonl", model, output="r.jsonl", **SHORT)
+        cftokens.generate([{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "So"}], model, **SHORT)
 
 
 HARMONY = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>"
