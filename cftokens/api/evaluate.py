@@ -93,7 +93,7 @@ def evaluate(
     if dry_run:
         if gates.sequential:
             warn("--sequential may stop early. The rows and the time of this dry run are the most it can take.", Note)
-        return preview_study(session, prompts, plan, grader)
+        return preview_study(session, prompts, plan, grader, breakdown)
 
     study = Study(session, prompts, plan, grader)
     breakdown.check(study.runs[0].plan.items, study.whole.samples)

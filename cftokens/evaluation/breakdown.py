@@ -32,11 +32,8 @@ class Breakdown:
         self._by = None if by is None else check_text(by, "--by")
         self._extract = answer_extractor(scorer)
         self._metrics: dict[str, SampleMetric | Grader] = {}
-        specs = metrics if isinstance(metrics, list | tuple) else [metrics]
         given: dict[str, object] = {}
-        for spec in specs:
-            if spec is None:
-                continue
+        for spec in _listed(metrics):
             metric = SampleMetric.named(spec)
             if metric:
                 self._check_scorer(metric, scorer)
@@ -100,7 +97,7 @@ class Breakdown:
         """[arms, prompts, samples]: what the scorer takes for each text's answer, or None."""
         answers = np.full(outcomes.scores.shape, None, dtype=object)
         if self._extract:
-            answers.flat = [self._extract(text, item) for item, (text,) in study.texts_to_score(selection)]
+            answers.flat[:] = [self._extract(text, item) for item, (text,) in study.texts_to_score(selection)]
         if outcomes.failed is not None:
             answers[outcomes.failed] = None
         return answers
@@ -129,6 +126,14 @@ class Breakdown:
             if selected := [places[number] for number in numbers if number in places]:
                 groups[value] = selected
         return groups
+
+
+def _listed(metrics: Metrics | None) -> Sequence[Function]:
+    if metrics is None:
+        return []
+    if isinstance(metrics, str) or not isinstance(metrics, Sequence):
+        return [metrics]
+    return metrics
 
 
 def _checked_scorer(spec: Function) -> Function:

@@ -10,6 +10,7 @@ from cftokens.core.options import check_count
 from cftokens.datasets.prompts import Source
 from cftokens.engine.session import Session
 from cftokens.evaluation.arm_runs import arm_runs
+from cftokens.evaluation.breakdown import Breakdown
 from cftokens.evaluation.study import StudyPlan
 from cftokens.evaluation.text_logprobs import TextToScore, score_texts
 from cftokens.runs.preview import TriedArm, preview, try_arm
@@ -20,10 +21,11 @@ from cftokens.scoring.grader import Grader
 _TEXTS_TIMED = 16
 
 
-def preview_study(session: Session, prompts: Source, plan: StudyPlan, grader: Grader) -> DryRun:
+def preview_study(session: Session, prompts: Source, plan: StudyPlan, grader: Grader, breakdown: Breakdown) -> DryRun:
     check_count(plan.batch_size, "batch_size")
     runs = inspect_runs(prompts, partial(arm_runs, session, plan.arms, plan.samples, plan.folder), plan.prune)
     grader.check(runs[0].plan.items)
+    breakdown.check(runs[0].plan.items, plan.samples)
     for run in runs:
         run.plan.check_prompts()
     arms = []

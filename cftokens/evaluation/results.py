@@ -33,6 +33,8 @@ class ModelScore:
     #: For a page: the arm's first text, which tells its model, settings and prompt, and the seed of the whole arm.
     first_trace: Trace | None = field(default=None, metadata=TRANSIENT, repr=False, compare=False)
     seed: int | None = field(default=None, metadata=TRANSIENT, repr=False, compare=False)
+    #: For a page: the command of the arm's program, if it runs one.
+    program: str | None = field(default=None, metadata=TRANSIENT, repr=False, compare=False)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A study: the arms' runs in one folder, their scores, and what these say."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -190,8 +191,14 @@ class Study:
         rows = [selection.row(run) for run in self.runs]
         models = []
         for model, row, run in zip(evaluation.models, rows, self.runs, strict=True):
-            changes = _changes(rows[0], row)
-            models.append(replace(model, changes=changes, first_trace=_first_trace(row), seed=run.plan.settings.seed))
+            described = replace(
+                model,
+                changes=_changes(rows[0], row),
+                first_trace=_first_trace(row),
+                seed=run.plan.settings.seed,
+                program=shlex.join(row.program.command) if isinstance(row, EpisodeRow) else None,
+            )
+            models.append(described)
         return replace(evaluation, models=tuple(models))
 
 

@@ -5,7 +5,6 @@ import re
 from dataclasses import replace
 
 from cftokens.core import replies
-from cftokens.core.prompt import Prompt
 from cftokens.evaluation.results import Evaluation, Example, ModelScore, Pair
 from cftokens.report import layout, phrases
 from cftokens.report.plot import error_plot
@@ -46,9 +45,15 @@ def settings(model: ModelScore) -> str:
     return " · ".join([f"seed {model.seed}", *phrases.settings_of(model.first_trace)])
 
 
-def prompt_parts(prompt: Prompt, baseline: Prompt) -> list[tuple[str, list[tuple[str, bool]]]]:
-    """An arm's prompt, with what the baseline's lacks marked."""
-    return layout.prompt_parts(prompt, None if prompt is baseline else baseline)
+def prompt_parts(model: ModelScore, baseline: ModelScore) -> list[tuple[str, list[tuple[str, bool]]]]:
+    """An arm's first prompt, with what the baseline's lacks marked. It is left out where it is the baseline's."""
+    assert model.first_trace
+    prompt = model.first_trace.prompt
+    if model is baseline or baseline.first_trace is None:
+        return layout.prompt_parts(prompt)
+    if prompt.asks_the_same(baseline.first_trace.prompt):
+        return []
+    return layout.prompt_parts(prompt, baseline.first_trace.prompt)
 
 
 def outputs(example: Example) -> list[replies.Parsed]:

@@ -99,7 +99,9 @@ def arm_notes(evaluation: Evaluation) -> list[str]:
     if any(model.unanswered for model in models):
         notes.append("A text in which the scorer found no answer scores 0.")
     if any(model.failed for model in models):
-        notes.append("Failed is the share of episodes in which the program exited with an error or was stopped.")
+        notes.append(
+            "Failed is the share of episodes whose program failed or was stopped. They count as having no answer."
+        )
     if not evaluation.has_known_range:
         notes.append("The scores have no known range. The intervals go by the range seen, and guarantee nothing.")
     return notes

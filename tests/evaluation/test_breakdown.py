@@ -160,6 +160,7 @@ def test_groups_are_read_as_people_write_them():
         ({"by": "id", "prompts": [{"id": n, "prompt": "b", "answer": 1} for n in range(1001)]}, "limit is 1,000"),
         ({"by": "more", "prompts": [{"prompt": "b", "answer": 1, "more": {"a": 1}}]}, "cannot make a group"),
         ({"metric": "pass@20", "samples": 10}, "needs 20 samples of each prompt, and --samples is 10"),
+        ({"metric": "pass@5", "dry_run": True}, "needs 5 samples"),
         ({"metric": "accuracy"}, "no metric called 'accuracy'. Use pass@K"),
         ({"metric": "choice"}, "--metric choice: Prompt 'p0' has the answer 1"),
         ({"metric": "nowhere:score"}, "Cannot import nowhere"),

@@ -9,6 +9,7 @@ import pytest
 from made_up import evaluation_of, outcomes_of
 from markdown_it import MarkdownIt
 from page_checks import HEBREW, check_page, open_report
+from programs import program
 from report.test_html import MARKUP, Page
 from rich.console import Console
 
@@ -19,6 +20,7 @@ from cftokens.evaluation.intervals import ALPHA
 from cftokens.evaluation.results import Group
 from cftokens.evaluation.summary import figures, scale_of
 from cftokens.report.evaluation_markdown import to_markdown
+from cftokens.report.evaluation_page import outputs
 from cftokens.report.evaluation_view import evaluation_view
 
 NOISE = np.random.default_rng(0).random((200, 4))
@@ -165,3 +167,19 @@ def test_a_page_gives_each_arms_model_settings_and_whole_system_prompt(page, fol
     old, new = page.locator(".arm").all_inner_texts()
     assert all(words in old for words in (folders["a"], "seed 7", "temperature 0.7", "top k 5", "Be brief."))
     assert system in new
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_program_that_fails_before_any_call_is_shown(folders):
+    programs = {"program": program("sys.exit(1)", "old.py"), "to_program": program("print(len(ask(PROMPT)))", "new.py")}
+    evaluation = cftokens.evaluate(["Hi"], {"a": folders["a"]}, scorer="regex:.", samples=1, output="e", **programs)
+    assert list(evaluation.to_pandas()["failed"]) == [True, False]
+    terminal, _, page = every_view(evaluation)
+    assert re.search(r"No answer +Failed *\n(.*\n)*a .* 100% +100%", terminal)
+    assert re.search("Program: .*old.py", page)
+
+
+def test_an_examples_thinking_is_told_from_its_reply_where_its_text_has_no_markers():
+    texts, replies = np.array([[["Hmm.Yes"]], [["No"]]], dtype=object), np.array([[["Yes"]], [[None]]])
+    (example,) = evaluation_of([[1]], [[0]], texts=texts, replies=replies).pairs[0].most_different
+    assert [(one.reasoning, one.reply) for one in outputs(example)] == [("Hmm.", "Yes"), (None, "No")]
