@@ -36,13 +36,13 @@ class Vectors:
                     f"{steering.path} has a tensor named {name!r}. A steering file holds only tensors named"
                     " direction.N, where N is a layer's number."
                 )
-            direction = tensor.float().squeeze() * steering.scale
+            direction = tensor.float().squeeze()
             if not tensor.is_floating_point() or direction.dim() != 1 or not direction.isfinite().all():
                 raise InputError(
                     f"In {steering.path}, {name} is not one vector of finite floating-point numbers:"
                     f" it is {tensor.dtype} of shape {list(tensor.shape)}. Save it as a vector in float32."
                 )
-            directions[int(found[1])] = direction
+            directions[int(found[1])] = direction * steering.scale
         if not directions:
             raise InputError(f"{steering.path} holds no tensor. Save a vector in it under a name like direction.15.")
         return cls(steering, directions)

@@ -84,7 +84,7 @@ def keep(repeats: int) -> None:
 
 
 def passages(repeats: int) -> None:
-    """Questions are asked in turn until 20 have been answered rightly. The question is a part of the prompt too."""
+    """Questions are asked in turn until 20 have been answered rightly."""
     model = cftokens.load("smol")
     topics = tomllib.loads((DATA / "passages.toml").read_text()).values()
     asked = right = leads = leads_passages = 0
@@ -95,10 +95,12 @@ def passages(repeats: int) -> None:
         asked += 1
         if answer.lower() not in trace.text.lower():
             continue
-        ranked = [part.text for part in cftokens.explain(trace, of="prompt").parts]
+        # This budget leaves room for 11 texts, so each passage is one part, and the question is another.
+        budget = 11 * min(2 * len(trace.steps), trace.settings.max_new_tokens)
+        ranked = [part.text for part in cftokens.explain(trace, of="prompt", budget=budget).parts]
         right += 1
-        leads += ranked[0] in passage
-        leads_passages += next(text for text in ranked if text != question) in passage
+        leads += ranked[0] == passage
+        leads_passages += next(text for text in ranked if text != question) == passage
         print(f"| {question} | {ranked[0]} | {ranked[1]} |", flush=True)
         if right == QUESTIONS:
             break

@@ -4,6 +4,7 @@ import copy
 import json
 from pathlib import Path
 
+import families
 import peft
 import pytest
 import torch
@@ -53,6 +54,14 @@ def test_one_changed_layer_is_found_and_holds_the_whole_difference(kind, options
     assert (location.parts[0].kl, location.parts[0].flip_rate) == pytest.approx((location.kl, location.flip_rate))
     assert len(location.parts) == 6
     assert location.keep is None
+
+
+def test_layers_that_share_their_keys_and_values_are_not_skipped():
+    first = families.build("gemma4")
+    second = with_noise(first, "model.language_model.layers.2.mlp.down_proj")
+    location = cftokens.locate(PROMPTS[:1], first, second, **SHORT)
+    assert changed(location) == [(2, None)]
+    assert location.parts[0].kl == pytest.approx(location.kl)
 
 
 @pytest.mark.parametrize("module", ["self_attn.k_proj", "mlp.up_proj", "input_layernorm"])

@@ -10,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import families
 import pytest
 import safetensors.torch
 import torch
@@ -260,6 +261,8 @@ def test_a_bad_steering_file_is_refused_before_weights_are_read(folders, no_load
 def test_models_that_cannot_be_steered_are_refused(steer):
     with pytest.raises(cftokens.InputError, match="an encoder and a decoder"):
         cftokens.generate("Hi", toys.tiny("t5"), steer=steer)
+    with pytest.raises(cftokens.InputError, match="several streams"):
+        cftokens.generate("Hi", families.build("qwen4"), steer=steer)
     network, tokenizer = toys.tiny()
     with pytest.raises(cftokens.InputError, match="cannot steer"):
         cftokens.NoiseProcessor(network, tokenizer, steer=steer)

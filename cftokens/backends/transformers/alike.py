@@ -25,7 +25,7 @@ def check_shapes(labels: Labels, first_config: Any, second_config: Any) -> None:
     """This much can be told before any weights are read."""
     first, second = first_config.get_text_config(), second_config.get_text_config()
     for field, words in _SHAPE.items():
-        _check(labels, words, getattr(first, field, None), getattr(second, field, None), _ONE_SHAPE)
+        _check(labels, words, _field(first, field), _field(second, field), _ONE_SHAPE)
 
 
 def check_alike(first: TransformersModel, second: TransformersModel) -> None:
@@ -40,6 +40,11 @@ def check_alike(first: TransformersModel, second: TransformersModel) -> None:
     _check(labels, "dtype", first.info.dtype, second.info.dtype, _ONE_WAY)
     _check(labels, "device", first.network.device, second.network.device, _ONE_WAY)
     _check(labels, "attention implementation", _attention(first), _attention(second), _ONE_WAY)
+
+
+def _field(config: Any, name: str) -> Any:
+    """`getattr` raises an error for a field that can vary by layer, as in Gemma 4."""
+    return vars(config).get(config.attribute_map.get(name, name))
 
 
 def _attention(model: TransformersModel) -> str:

@@ -37,6 +37,12 @@ class SteeredNetwork:
 
 def _add(direction: torch.Tensor, block: Any, inputs: Any, output: Any) -> Any:
     """Some layers return their hidden states as the first of several things."""
-    if isinstance(output, torch.Tensor):
-        return output + direction.to(output)
-    return output[0] + direction.to(output[0]), *output[1:]
+    is_alone = isinstance(output, torch.Tensor)
+    hidden = output if is_alone else output[0]
+    if hidden.shape[-1] != len(direction):
+        raise InputError(
+            f"This model's layers pass on several streams, {hidden.shape[-1]} wide in all, so a vector of the width"
+            f" {len(direction)} cannot be added to them. Drop --steer."
+        )
+    steered = hidden + direction.to(hidden)
+    return steered if is_alone else (steered, *output[1:])
