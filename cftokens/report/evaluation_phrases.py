@@ -24,7 +24,7 @@ def answer(evaluation: Evaluation) -> str:
     arms = phrases.count(len(evaluation.models), "arm")
     if not any(pair.clear for pair in evaluation.pairs):
         return f"This study finds no clear difference among its {arms}."
-    best = [model.name for model in ranked(evaluation) if model.rank == 1]
+    best = [_name(model.name) for model in ranked(evaluation) if model.rank == 1]
     return f"{_listed(best)} {'ranks' if len(best) == 1 else 'rank'} first of the {arms}."
 
 
@@ -42,27 +42,28 @@ def _gates_answer(evaluation: Evaluation) -> str:
 
 
 def _what_a_gate_forbids(evaluation: Evaluation, gate: Gate) -> str:
-    arms = f"from {evaluation.models[0].name} to {gate.arm}"
+    arms = f"from {_name(evaluation.models[0].name)} to {_name(gate.arm)}"
     if gate.option == "max_kl":
         return f"a KL divergence of more than {phrases.number(gate.limit)} a token {arms}"
     return f"a drop in score of more than {phrases.number(gate.limit)} {arms}"
 
 
 def _pair_answer(evaluation: Evaluation, pair: Pair) -> str:
+    a, b = _name(pair.a), _name(pair.b)
     if pair.estimate.is_exact:
-        return f"{pair.b} and {pair.a} have the same model, prompts and settings, so neither is better."
+        return f"{b} and {a} have the same model, prompts and settings, so neither is better."
     is_better = pair.estimate.mean > 0
     if evaluation.ranked_by == "judge" and pair.clear:
-        winner, loser = (pair.b, pair.a) if is_better else (pair.a, pair.b)
+        winner, loser = (b, a) if is_better else (a, b)
         return f"The judge prefers {winner} to {loser}."
     if evaluation.ranked_by == "judge":
-        return f"The judge has no clear preference between {pair.a} and {pair.b}."
+        return f"The judge has no clear preference between {a} and {b}."
     if pair.clear:
         size = change(evaluation, pair)[0].lstrip("+−")
-        return f"{pair.b} scores {size} {'higher' if is_better else 'lower'} than {pair.a}."
+        return f"{b} scores {size} {'higher' if is_better else 'lower'} than {a}."
     if evaluation.fixed_prompts and excludes_zero(evaluation.interval_of(pair)):
-        return f"{pair.b} scores {'higher' if is_better else 'lower'} than {pair.a} on exactly these prompts."
-    return f"This study finds no clear difference between {pair.a} and {pair.b}."
+        return f"{b} scores {'higher' if is_better else 'lower'} than {a} on exactly these prompts."
+    return f"This study finds no clear difference between {a} and {b}."
 
 
 def gate_line(gate: Gate) -> str:
@@ -89,7 +90,7 @@ def standing(evaluation: Evaluation, model: ModelScore) -> float:
 def arm_notes(evaluation: Evaluation) -> list[str]:
     """What the table of arms needs explained."""
     models = evaluation.models
-    notes = []
+    notes = ["An arm is one of the things compared: a model, with its prompt and settings."]
     if len({model.rank for model in models}) < len(models):
         notes.append("Arms that this study cannot tell apart share a rank, which = marks.")
     if any(model.win_rate is not None for model in models):
@@ -111,7 +112,7 @@ def differences(evaluation: Evaluation) -> list[str]:
     """How each arm differs from the first, where its name does not say it all."""
     first, *others = evaluation.models
     return [
-        f"{model.name} differs from {first.name} in: {'; '.join(model.changes)}."
+        f"{_name(model.name)} differs from {_name(first.name)} in: {'; '.join(model.changes)}."
         for model in others
         if model.changes and model.changes != (f"model {first.name} → {model.name}",)
     ]
@@ -128,8 +129,8 @@ def interval_name(evaluation: Evaluation) -> str:
 
 def change_heading(evaluation: Evaluation, pair: Pair) -> str:
     if evaluation.ranked_by == "judge":
-        return f"Wins minus losses of {pair.b} against {pair.a}: {change(evaluation, pair)[0]}"
-    return f"Change from {pair.a} to {pair.b}: {change(evaluation, pair)[0]}"
+        return f"Wins minus losses of {_name(pair.b)} against {_name(pair.a)}: {change(evaluation, pair)[0]}"
+    return f"Change from {_name(pair.a)} to {_name(pair.b)}: {change(evaluation, pair)[0]}"
 
 
 def intervals(evaluation: Evaluation, pair: Pair) -> str:
@@ -139,7 +140,9 @@ def intervals(evaluation: Evaluation, pair: Pair) -> str:
         return "There is no interval, since the study has too few texts that differ in score."
     wide, narrow = (wording.change_and_interval(estimate.mean, ends)[1] for ends in (like_these, exactly_these))
     sentence = f"The {interval_name(evaluation)} is {wide} on prompts like these, and {narrow} on exactly these."
-    if evaluation.fixed_prompts and evaluation.gates:
+    if wide == narrow:
+        sentence = f"The {interval_name(evaluation)} is {wide}."
+    elif evaluation.fixed_prompts and evaluation.gates:
         sentence += " The gates go by the second."
     if excludes_zero(like_these) and not pair.clear:
         sentence += f" It leaves out 0, but among {len(evaluation.pairs)} pairs of arms that can happen by chance."
@@ -162,7 +165,7 @@ def _judged(evaluation: Evaluation, pair: Pair) -> str:
     judge = pair.judge
     assert judge
     win, tie, loss = map(phrases.share, (judge.win, judge.tie, judge.loss))
-    sentence = f"By the judge, {pair.b} wins {win} of the comparisons, ties {tie} and loses {loss}."
+    sentence = f"By the judge, {_name(pair.b)} wins {win} of the comparisons, ties {tie} and loses {loss}."
     if evaluation.ranked_by == "judge":
         return sentence
     lead, ends = wording.change_and_interval(judge.win - judge.loss, judge.ci)
@@ -246,6 +249,11 @@ def _table_notes(rows: list[Figures]) -> list[str]:
     if any(_is_cross_scored(pair) and not pair.judge for pair in pairs):
         notes.append("A cross-scored change can differ from one mean minus the other, and is the better estimate.")
     return notes
+
+
+def _name(arm: str) -> str:
+    """A name such as `smol, temperature 1.5` would run into the sentence around it."""
+    return quoted(arm) if " " in arm else arm
 
 
 def _listed(names: list[str]) -> str:

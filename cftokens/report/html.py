@@ -50,7 +50,7 @@ _PAGES: dict[type, _Page] = {
     RunComparison: _Page("runs.html", "Runs", takes_several=True),
     Evaluation: _Page("evaluation.html", "Evaluation"),
     Explanation: _Page("explanation.html", "What decided the score"),
-    PromptExplanation: _Page("prompt_explanation.html", "What in the prompt decided"),
+    PromptExplanation: _Page("prompt_explanation.html", "What in the prompt mattered"),
     Episode: _Page("episode.html", "Episode"),
     EpisodeComparison: _Page("episodes.html", "Counterfactual episode"),
     EpisodeExplanation: _Page("episode_explanation.html", "Which call decided the score"),

@@ -179,8 +179,9 @@ def overruling(trace: Trace) -> str | None:
         return "The constraint never overruled the model."
     at, step, wanted = overruled[0]
     written = token(step) if step.text or step.partial else "the end of the text"
+    place = f"step {at} only" if len(overruled) == 1 else f"{len(overruled):,} steps. The first was step {at}"
     return (
-        f"The constraint overruled the model at {count(len(overruled), 'step')}. The first was step {at},"
+        f"The constraint overruled the model at {place},"
         f" where {token(wanted)} would have won, and {written} took its place."
         f" The tokens that the constraint allowed there had {share(step.allowed)} of the model's probability."
     )

@@ -320,7 +320,7 @@ def test_a_page_shows_where_a_constraint_overruled_the_model_and_each_tool_call(
     trace = cftokens.generate("Hi", model, one_of=choices)
     open_report(page, trace)
     first = next(at for at, step in enumerate(trace.steps) if step.overruled)
-    expect(page.locator("footer")).to_contain_text(f"The first was step {first},")
+    expect(page.locator("footer")).to_contain_text(f"step {first}")
     expect(page.locator("header .note").first).to_contain_text("constraint: one of 200 texts")
     assert page.locator(".constraint code").text_content().splitlines() == choices
     page.locator(".tok.overruled").first.hover()
