@@ -51,6 +51,7 @@ install_triton() {
 install_harnesses() {
     layer "$1"
     add "$1" lm-eval inspect-ai
+    add "$1" 'chardet>=7.2'  # lm-eval's table writer asks for an older one than ours, and works with this one too
 }
 
 scripts/install-dev.sh

@@ -9,9 +9,11 @@ import pytest
 import torch
 import toys
 from steering_files import directions, save
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import cftokens
-from cftokens.backends.transformers import arithmetic, devices
+from cftokens.backends.transformers import arithmetic, attention, devices
+from cftokens.backends.transformers.cuda import checks
 from cftokens.cli import main
 from cftokens.core.prompt import Prompt
 from cftokens.core.settings import Settings
@@ -195,6 +197,20 @@ def test_a_trace_replays(names, variant, coupling):
     trace = cftokens.generate("Hi", "./a" + variant, coupling=coupling, max_new_tokens=40)
     assert trace.model.device == "cuda" and cftokens.replay(trace).first_mismatch is None
     assert cftokens.counterfactual(trace).first_divergence is None
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("check", checks.ALL, ids=lambda check: check.name)
+def test_a_kernel_passes_its_check(check):
+    assert check.fault(torch.device("cuda:0")) is None
+
+
+@pytest.mark.cuda
+def test_attention_needs_no_kernel_but_the_memory_efficient_one(names, monkeypatch):
+    model = cftokens.load("./a")
+    expected = ids(model)
+    monkeypatch.setattr(attention, "without_cudnn", lambda _: sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION))
+    assert ids(model) == expected
 
 
 @pytest.mark.cuda

@@ -144,3 +144,10 @@ def test_inspect_calls_tools(call):
     )
     assert [message.text for message in log.samples[0].messages[-2:]] == ["pong", "done"]
     assert {"stories/s0", "stories/s0/1"} <= {row.id for row in cftokens.read_run("r.jsonl")}
+
+
+def test_lm_eval_does_not_start_cuda_before_vllm_can_fork(model, monkeypatch):
+    asked = []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: asked.append("is CUDA there?"))
+    cftokens.integrations.lm_eval.Model(model, device="cuda:0")
+    assert not asked
