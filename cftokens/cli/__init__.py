@@ -30,7 +30,7 @@ from cftokens.cli import (
     vocabulary,
 )
 from cftokens.cli.options import refuse_repeats, spread_models, with_groups
-from cftokens.cli.output import note, show_warning
+from cftokens.cli.output import note, warning_printer
 from cftokens.core.errors import Error, InputError, brief
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -135,7 +135,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)  # it keeps what Ctrl-C keeps
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = show_warning
+            warnings.showwarning = warning_printer()
             words = sys.argv[1:] if arguments is None else arguments
             refuse_repeats(words)
             app(spread_models(words), prog_name="cftokens")

@@ -43,9 +43,11 @@ from cftokens.report.comparison_view import comparison_view, samples_view
 def counterfactual(
     prompt: o.PromptArgument = None,
     *,
-    trace: Annotated[str | None, typer.Option(help="Take the factual from a trace, an episode or a whole run.")] = None,
-    first: Annotated[str | None, typer.Option("--from", "--model", help=f"The factual's model. {o.MODEL_HELP}")] = None,
-    to: Annotated[str | None, typer.Option(help="The counterfactual's model, if it is another.")] = None,
+    trace: Annotated[str | None, typer.Option(help="Start from this trace, episode or run, such as `last`.")] = None,
+    first: Annotated[
+        str | None, typer.Option("--from", "--model", help=f"The first text's model. {o.MODEL_HELP}")
+    ] = None,
+    to: Annotated[str | None, typer.Option(help="The second text's model, if it is another.")] = None,
     variant: o.Variant,
     edit: o.EditFlags,
     observed: Annotated[str | None, typer.Option(help="A text that --from is supposed to have written.")] = None,

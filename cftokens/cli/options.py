@@ -47,26 +47,33 @@ class Group:
 
     def parameters(self) -> Iterator[inspect.Parameter]:
         for name, (declared, default) in self.options.items():
-            words = f" One of {', '.join(declared.choices)}." if declared.choices and not declared.range else ""
-            details: Given = {"help": declared.help + words, "rich_help_panel": self.panel}
-            details |= {"metavar": "KEY=VALUE"} if declared.kind is dict else {}
-            made = typer.Option(
-                flag(name), *declared.spellings, show_default=str(default) if default else False, **details
-            )
-            kind = list[str] if declared.kind is dict else str if declared.choices else declared.kind
-            annotation = cast(Any, Annotated)[kind | None, made]
+            details: Given = {"help": declared.help, "rich_help_panel": self.panel}
+            details["show_default"] = str(default) if default else False
+            kind = declared.kind
+            if declared.choices and not declared.range:
+                details["help"] += f" One of {', '.join(declared.choices)}."
+            if declared.choices:
+                kind = str
+            elif kind is dict:
+                kind = list[str]
+                details["metavar"] = "KEY=VALUE"
+            annotation = cast(Any, Annotated)[kind | None, typer.Option(flag(name), *declared.spellings, **details)]
             yield inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
     def given(self, values: Given) -> Given:
         """Take the group's values out of `values`. One that may be a word or a number comes as text."""
-        given = {name: value for name in self.options if (value := values.pop(name)) not in (None, [])}
-        for name, value in given.items():
-            if (declared := self.options[name][0]).choices and value.isdecimal():
-                given[name] = declared.kind(value)
+        given = {}
+        for name, (declared, _) in self.options.items():
+            value = values.pop(name)
+            if value in (None, []):
+                continue
+            if declared.choices and value.isdecimal():
+                value = declared.kind(value)
             elif declared.kind is dict:
-                given[name] = dict(_setting(pair, name) for pair in value)
+                value = dict(_setting(pair, name) for pair in value)
             elif name.endswith(("stop", "template", "prefill")) and "\\n" in "".join(value):
                 warn(f"In {flag(name)}, \\n is a backslash and an n. For a line break, write $'\\n' in bash.")
+            given[name] = value
         return given
 
 
@@ -136,9 +143,11 @@ TraceArgument = Annotated[str, typer.Argument(help="A trace's file or id, `last`
 
 def with_groups(command: Callable[..., None], common: Sequence[str]) -> Callable[..., None]:
     """The command as typer should see it, with each group spelled out, and the `common` options first."""
-    own, groups = [], {}
+    own = []
+    groups = {}
     for parameter in inspect.signature(command).parameters.values():
-        if group := next((part for part in get_args(parameter.annotation) if isinstance(part, Group)), None):
+        group = next((part for part in get_args(parameter.annotation) if isinstance(part, Group)), None)
+        if group:
             groups[parameter.name] = group
         else:
             own.append(parameter)
@@ -178,19 +187,22 @@ def refuse_repeats(arguments: Sequence[str]) -> None:
 
 def spread_models(arguments: Sequence[str]) -> list[str]:
     """`--models A B,C` as the repeated flag that the parser knows. A file of prompts ends the list."""
-    spread, listing = [], False
+    spread = []
+    is_listing = False
     for argument in arguments:
+        continues_list = is_listing and not argument.startswith("-") and not _is_prompts(argument)
         if argument == "--models":
-            listing = True
-        elif argument.startswith("--models=") or (
-            listing and not argument.startswith("-") and not _is_prompts(argument)
-        ):
-            names, listing = argument.removeprefix("--models="), True
-            spread += [f"--models={name.strip()}" for name in _listed(names) if name.strip()]
+            is_listing = True
+        elif argument.startswith("--models=") or continues_list:
+            is_listing = True
+            names = _listed(argument.removeprefix("--models="))
+            spread += [f"--models={name.strip()}" for name in names if name.strip()]
         else:
-            spread, listing = [*spread, argument], False
-    unnamed = "--models" in arguments and not any(argument.startswith("--models=") for argument in spread)
-    return spread + ["--models"] * unnamed  # the parser says that it needs a value
+            is_listing = False
+            spread.append(argument)
+    if "--models" in arguments and not any(argument.startswith("--models=") for argument in spread):
+        spread.append("--models")  # the parser then says that it needs a value
+    return spread
 
 
 def _is_prompts(argument: str) -> bool:

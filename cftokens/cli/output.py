@@ -1,6 +1,7 @@
 """Results go to standard output, and everything else to standard error."""
 
 import contextlib
+import functools
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -42,10 +43,15 @@ def note(message: str) -> None:
         print(harmless(message), file=sys.stderr)
 
 
-def show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-    """Ours alone: a library's deprecation notes are nothing that a user of the command can act on."""
-    if issubclass(category, Notice):
-        note(str(message) if category is Note else f"Warning: {message}")
+def warning_printer() -> Callable[..., None]:
+    """It prints each warning once. Python would too, but forgets what it has shown whenever a model loads."""
+    note_once = functools.lru_cache(maxsize=1000)(note)
+
+    def show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+        if issubclass(category, Notice):  # a user of the command cannot act on a library's deprecation notes
+            note_once(str(message) if category is Note else f"Warning: {message}")
+
+    return show_warning
 
 
 def styled() -> bool:
