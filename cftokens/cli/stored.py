@@ -8,6 +8,7 @@ import typer
 import cftokens
 from cftokens.cli import options as o
 from cftokens.cli.output import check_outputs, show, show_json, show_text, styled, write_page
+from cftokens.core.episode import Episode
 from cftokens.core.episode_results import EpisodeComparison
 from cftokens.core.errors import InputError
 from cftokens.core.stored import as_stored, as_trace, is_run
@@ -37,7 +38,7 @@ def replay(
     if json:
         show_json(result.to_dict())
     else:
-        show(replay_view(result))
+        show(replay_view(result, isinstance(source, Episode)))
     if result.first_mismatch is not None:
         raise typer.Exit(3)
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from cftokens.core.prompt import Prompt
 from cftokens.core.question import Question
+from cftokens.core.schemas import schema_text
 from cftokens.core.settings import Settings
 from cftokens.openai_api.refusals import Refusal
 from cftokens.openai_api.tool_grammar import tool_grammar
@@ -20,7 +21,8 @@ def settings_for(question: Question, defaults: Settings, table: TokenTable) -> S
 
 def prompt_for(question: Question, table: TokenTable, label: str) -> Prompt:
     """`label` is the model's."""
-    return with_tools_in_words(_with_effort(question, table, label), table)
+    schema = question.options.get("schema")
+    return with_tools_in_words(_with_effort(question, table, label), table, schema_text(schema) if schema else None)
 
 
 def _with_effort(question: Question, table: TokenTable, label: str) -> Prompt:

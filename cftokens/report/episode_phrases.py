@@ -24,7 +24,7 @@ def answer(episode: Episode) -> str:
     calls = f"{phrases.count(len(episode.calls), 'call')} to {models}" if episode.calls else "no call"
     if episode.failure:
         return f"The program made {calls}, and {episode.failure}."
-    return f"The program made {calls}, and printed {_output(episode.text)}."
+    return f"The program printed {_output(episode.text)} and made {calls}."
 
 
 def program(episode: Episode) -> str:
@@ -129,12 +129,12 @@ def explanation_answer(explanation: EpisodeExplanation) -> str:
 
 def scored(explanation: EpisodeExplanation) -> str:
     sentence = (
-        f"The program printed {_output(explanation.episode.text)}."
-        f" The scorer {quoted(explanation.scorer)} gives that {phrases.number(explanation.score)}"
+        f"The program printed {_output(explanation.episode.text)} and got a score of"
+        f" {phrases.number(explanation.score)} from the scorer {quoted(explanation.scorer)}"
     )
     if explanation.answer is None:
         return f"{sentence}."
-    return f"{sentence}, where the right answer is {quoted(explanation.answer)}."
+    return f"{sentence}. The right answer is {quoted(explanation.answer)}."
 
 
 def method(explanation: EpisodeExplanation) -> str:

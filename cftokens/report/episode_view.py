@@ -45,6 +45,8 @@ def episodes_view(comparison: EpisodeComparison, styled: bool) -> RenderableType
         line(f"What was changed: {episode_phrases.changed(comparison)}"),
         line(comparison.unrepeatable or episode_phrases.noise(comparison)),
     ]
+    if not rest and episode_phrases.ending(a) == episode_phrases.ending(b):
+        return Group(*parts, Text(), _entries(episode_phrases.ending(b)))
     if alike and rest:
         parts.append(line(episode_phrases.alike(alike)))
     headings = line("Factual, the original", "bold"), line("Counterfactual, after the change", "bold")
@@ -56,10 +58,8 @@ def episodes_view(comparison: EpisodeComparison, styled: bool) -> RenderableType
         parts.append(_side_by_side(pair.sides(), styled))
     endings = transcript.compared(episode_phrases.ending(a), episode_phrases.ending(b))
     parts += [Text(), line("In the end", "bold"), _side_by_side(endings, styled)]
-    if rest or a.text != b.text:
-        marks = "Underlined words" if styled else "Words in [-these-] or {+these+} brackets"
-        parts += [Text(), line(f"{marks} are on one side only. {episode_phrases.CALLS}")]
-    return Group(*parts)
+    marks = "Underlined words" if styled else "Words in [-these-] or {+these+} brackets"
+    return Group(*parts, Text(), line(f"{marks} are on one side only. {episode_phrases.CALLS}"))
 
 
 def calls_view(explanation: EpisodeExplanation) -> RenderableType:
@@ -79,7 +79,7 @@ def calls_view(explanation: EpisodeExplanation) -> RenderableType:
         parts += [line(f"{term}: {meaning}.") for term, meaning in episode_phrases.TERMS.items()]
     if explanation.calls[_LISTED:]:
         parts.append(line(f"These are the {_LISTED} most decisive calls. --html and --json list all."))
-    return Group(*parts, line(f"{episode_phrases.CALLS} {episode_phrases.method(explanation)}"))
+    return Group(*parts, line(episode_phrases.CALLS), line(episode_phrases.method(explanation)))
 
 
 def _row(call: ExplainedCall, turn: Turn) -> tuple[object, ...]:

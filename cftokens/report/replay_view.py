@@ -11,16 +11,17 @@ from cftokens.report.terminal import line, table
 _LISTED = 10
 
 
-def replay_view(replay: Replay) -> RenderableType:
+def replay_view(replay: Replay, is_episode: bool = False) -> RenderableType:
     if not replay.tokens:
         return line("Nothing was checked: every token was forced by an edit, and none was sampled.", "bold")
     agreeing = round(replay.agreement * replay.tokens)
     parts: list[RenderableType] = [
-        line(_answer(replay), "bold"),
+        line(_answer(replay, is_episode), "bold"),
         line(f"With the same random numbers, it picked {agreeing:,} of {phrases.count(replay.tokens, 'token')} again."),
     ]
     if replay.traces > 1:
-        parts.append(line(f"{replay.traces_differing:,} of {replay.traces:,} traces differ."))
+        noun = "calls" if is_episode else "traces"
+        parts.append(line(f"{replay.traces_differing:,} of {replay.traces:,} {noun} differ."))
     if replay.near_ties:
         ties = phrases.count(replay.near_ties, "step")
         parts.append(
@@ -36,8 +37,10 @@ def replay_view(replay: Replay) -> RenderableType:
     return Group(*parts)
 
 
-def _answer(replay: Replay) -> str:
+def _answer(replay: Replay, is_episode: bool) -> str:
     texts = "text" if replay.traces == 1 else "texts"
+    if is_episode:
+        texts = "episode's reply" if replay.traces == 1 else "episode's replies"
     if replay.first_mismatch is None:
         return f"The model reproduced the {texts}."
     place = f"step {replay.first_mismatch}"

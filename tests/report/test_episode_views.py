@@ -11,7 +11,6 @@ import cftokens
 from cftokens.core.episode_results import EpisodeComparison, EpisodeExplanation, ExplainedCall
 from cftokens.report import transcript
 from cftokens.report.episode_view import calls_view, episode_view, episodes_view
-from cftokens.report.replay_view import replay_view
 
 PROMPT = f"{HEBREW} <b>bold</b> \x1b[31m {'long' * 40}"
 #: It calls a tool, asks something on the side, and goes on with the tool's result.
@@ -81,7 +80,8 @@ def test_a_reply_that_the_program_rewrote_is_shown_again(episode):
 
 def test_the_terminal_leads_with_the_answer_and_obeys_no_text(episode):
     text = printed(episode_view(episode))
-    assert text.startswith(f"The program made 3 calls to {episode.model.label}, and printed “{HEBREW}")
+    assert text.startswith(f"The program printed “{HEBREW}")
+    assert text.splitlines()[0].endswith(f"and made 3 calls to {episode.model.label}.")
     assert "Call 2, which goes on from call 0" in text
     assert "\x1b" not in text
     assert text.count("Be brief.") == 1
@@ -125,8 +125,10 @@ def test_an_explanation_names_the_call_and_admits_doubt(explanation):
     assert printed(calls_view(replace(explanation, calls=explanation.calls[1:]))).startswith("None of the other")
 
 
-def test_a_replay_names_the_call(episode, folders):
-    assert " of call 0." in printed(replay_view(cftokens.replay(episode, folders["b"]))).splitlines()[0]
+def test_a_replay_speaks_of_calls(episode, cli):
+    episode.save("episode.json")
+    assert "0 of 3 calls differ." in cli("replay episode.json").out
+    assert cli("replay episode.json --model b", status=3).out.splitlines()[0].endswith(" of call 0.")
 
 
 def test_the_page_of_an_episode(page, episode):

@@ -171,6 +171,9 @@ def test_a_template_that_ignores_tools_is_told_of_them_and_of_past_calls(client,
     seen = model.table.shown(cftokens.Trace.load(ask(client, history, tools=TOOLS).id).prompt_token_ids)
     parts = ("system\nBe brief.", "Order a ship.", '"name": "wait", "arg', "user\nThe tool wait returned:\nIt is late.")
     assert all(part in seen for part in parts)
+    typed = cftokens.Trace.load(ask(client, history, tools=TOOLS, response_format={"type": "json_object"}).id)
+    assert '{"type":"object"}' in typed.prompt.system
+    assert typed.prompt.question.endswith("in JSON.")
     without = cftokens.Trace.load(ask(client, tools=TOOLS, tool_choice="none").id)
     assert "ship" not in model.table.shown(without.prompt_token_ids)
 
