@@ -1,6 +1,10 @@
 """A sequential study stops when it knows, and makes no row twice."""
 
 import json
+import socket
+import subprocess
+import sys
+import weakref
 from pathlib import Path
 
 import pytest
@@ -119,6 +123,39 @@ def test_ctrl_c_leaves_the_last_finished_round_and_the_same_command_goes_on(cli,
 
     assert cli(f"{EVAL} --margin 0.001 --json").json[0]["prompts"] == 40
     assert len(made) == len(set(made)) == 2 * 40
+
+
+def test_two_workers_stop_at_the_same_round_and_write_each_row_once(folders):
+    write_prompts(200)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    launch = "-m accelerate.commands.launch --multi_gpu --num_processes 2"
+    launch += f" --main_process_ip 127.0.0.1 --main_process_port {port}"
+    job = "-m cftokens eval p.json -o e --scorer regex:e --max-new-tokens 2 --sequential --margin 0.16 --device cpu"
+    command = [sys.executable, *launch.split(), *job.split(), "--json", "--models", folders["a"], folders["b"]]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    result = json.loads(done.stdout)
+    assert (result["stopped"], result["prompts"]) == ("margin", 64)
+    assert [len(list(cftokens.read_run(path))) for path in Path("e/runs").glob("*.jsonl")] == [64, 64]
+
+
+@pytest.mark.parametrize(("share", "together"), [(0.3, 2), (0.6, 1)])
+def test_arms_stay_loaded_if_they_fit_together(monkeypatch, share, together):
+    models = [toys.saved(toys.tiny(), "first"), toys.saved(toys.perturbed(), "second")]
+    loaded, in_memory, load = [], [], weights.load_weights
+
+    def spy(*arguments):
+        network, is_exact = load(*arguments)
+        loaded.append(weakref.ref(network))
+        in_memory.append(sum(reference() is not None for reference in loaded))
+        return network, is_exact
+
+    monkeypatch.setattr(weights, "load_weights", spy)
+    monkeypatch.setattr(residents, "memory_share", lambda model: share)
+    result = cftokens.evaluate(["Hi", "Go on."], models, margin=0.001, samples=4, fixed_prompts=True, **STOP_EARLY)
+    assert (result.samples, max(in_memory)) == (4, together)
+    assert len(loaded) == 3 if together == 2 else len(loaded) > 3
 
 
 def test_a_small_model_takes_a_share_of_memory(model):
