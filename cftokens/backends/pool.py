@@ -45,11 +45,14 @@ class ModelPool:
     @contextlib.contextmanager
     def keeping_what_fits(self) -> Iterator[None]:
         """Inside, a model that is replaced stays loaded if there is room for it."""
-        self._residents = Residents()
+        residents = self._residents = Residents()
         try:
             yield
         finally:
             self._residents = None
+            # They all go together. A vLLM engine that shuts down can break another one in the same process.
+            if residents.count > 1:
+                self._latest.pop("model", None)
 
     def get(self, model: ModelLike, load: LoadOptions, role: str | None = "model") -> Model:
         """A model loaded by name takes the place of the last one in its `role`, which is freed first."""

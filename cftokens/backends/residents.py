@@ -20,6 +20,10 @@ class Residents:
         self._loaded: dict[Model, set[Hashable]] = {}
         self._shares: dict[Hashable, float] = {}
 
+    @property
+    def count(self) -> int:
+        return len(self._loaded)
+
     def keep(self, model: Model, *keys: Hashable) -> None:
         self._loaded.setdefault(model, set()).update(keys)
 

@@ -72,7 +72,7 @@ def _running_figures(evaluation: Evaluation) -> str:
     for pair in evaluation.baseline_pairs:
         change, interval = wording.change_and_interval(pair.estimate.mean, evaluation.interval_of(pair))
         changes.append(f"{pair.b} minus {pair.a}: {change} ({interval})")
-    return f"After {evaluation.prompts * evaluation.samples:,} rows an arm, {'; '.join(changes)}."
+    return f"After {evaluation.prompts * evaluation.samples:,} texts from each arm, {'; '.join(changes)}."
 
 
 def _forecast(done: Round, likely_end: Round | None, last: Round, seconds_a_row: float) -> str:
@@ -81,7 +81,7 @@ def _forecast(done: Round, likely_end: Round | None, last: Round, seconds_a_row:
     def time_until(round: Round) -> str:
         return duration((round.rows - done.rows) * seconds_a_row)
 
-    whole = f"All {last.rows:,} rows would take {time_until(last)} more."
+    whole = f"The whole study, of {last.rows:,}, would end in {time_until(last)}."
     if likely_end is None:
         return f"  So far it is too close to call. {whole}"
-    return f"  It may stop at {likely_end.rows:,} rows, in {time_until(likely_end)}. {whole}"
+    return f"  It may stop at {likely_end.rows:,} texts, in {time_until(likely_end)}. {whole}"

@@ -18,8 +18,8 @@ _REASONS = {
     "decided": "every gate is decided",
     "margin": "each difference is known to within {margin:g}",
     "needs_prompts": "more samples would not help, and only more prompts could decide",
-    "undecidable": "a gate has nothing to measure, which more rows would not change",
-    "exhausted": "there are no more rows to make",
+    "undecidable": "a gate has nothing to measure, which more texts would not change",
+    "exhausted": "--samples allows no more",
     "interrupted": "it was interrupted. The same command goes on from here",
 }
 
@@ -56,14 +56,15 @@ class StopRule:
         last = self._rounds[-1]
         why = _REASONS[reason].format(margin=self._options.margin)
         if round is last:
-            message = f"The study ran all of its {last.rows:,} rows an arm, and ended because {why}."
+            message = f"The study made all {last.rows:,} texts that were planned for each arm. It ended because {why}."
         else:
-            used = f"{round.rows:,} of {last.rows:,} rows an arm ({wording.percent(round.rows / last.rows)})"
+            share = wording.percent(round.rows / last.rows)
+            used = f"{round.rows:,} of the {last.rows:,} texts planned for each arm ({share})"
             message = f"The study stopped after {used}, because {why}."
         if len(self._rounds) > 1:
             message += (
                 f" Its intervals are at {wording.level(evaluation.confidence)},"
-                f" so that the chance of error over all {len(self._rounds)} planned rounds stays under 5%."
+                f" so that the chance of error over all {len(self._rounds)} planned rounds is at most 5%."
             )
         return message
 

@@ -15,11 +15,13 @@ import pytest
 import torch
 import toys
 from backends.conformance import PROMPTS, Conformance
+from sequential_check import loads_in_three_rounds
 from servers import check_serving
 from steering_files import directions, save
 
 import cftokens
 from cftokens.backends.llama_cpp import library
+from cftokens.backends.llama_cpp.files import GgufFile
 from cftokens.backends.protocol import Text
 from cftokens.engine.teacher_forcing import teacher_force
 
@@ -253,6 +255,10 @@ def test_edits_that_it_cannot_do_are_refused(cli, files):
         assert cause in cli(f"{line} --steer {save('v.gguf', directions(layer, width=width))}", status=2).err
     write_gguf(*toys.tiny(), "narrow.gguf")
     assert "heads are 16 wide" in cli("generate Hi --model narrow.gguf:kv8", status=2).err
+
+
+def test_files_stay_loaded_between_the_rounds_of_a_study(files):
+    assert loads_in_three_rounds([files["Q8_0"], files["Q4_K_M"]], GgufFile, device="cpu") <= 3
 
 
 def test_every_command_takes_a_file(cli, files):

@@ -19,8 +19,10 @@ import vllm
 from backends.conformance import PROMPTS, Conformance
 from recipes import RECIPES, follow
 from servers import check_serving
+from sequential_check import loads_in_three_rounds
 
 import cftokens
+from cftokens.backends.vllm.files import VllmCheckpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore:Outputs were cut off")
 SHAPE = {"head_dim": 32}
@@ -96,6 +98,12 @@ def test_a_run_resumes_and_a_study_is_cross_scored(model, folder):
     assert (ours.cross.difference, ours.kl, ours.flip_rate) == pytest.approx(
         (theirs.cross.difference, theirs.kl, theirs.flip_rate), abs=1e-3
     )
+
+
+def test_two_engines_that_leave_each_other_room_stay_loaded_between_rounds(folder):
+    models = [f"{folder}:vllm", toys.saved(toys.perturbed(**SHAPE), "near") + ":vllm"]
+    options = OPTIONS | {"gpu_memory_utilization": 0.4}
+    assert loads_in_three_rounds(models, VllmCheckpoint, backend_options=options, coupling="step") == 3
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def test_it_stops_once_the_gate_is_decided_and_a_full_run_reuses_its_rows(made):
     prompts, models = ["b"] * 100, arms(0.9, 0.89)
     result = cftokens.evaluate(prompts, models, max_drop=0.12, samples=2, **STOP_EARLY)
     assert (result.stopped, result.passed, result.prompts, result.samples) == ("decided", True, 64, 1)
-    assert result.confidence == pytest.approx(1 - 0.025 / 3) and "64 of 200 rows" in result.stop_message
+    assert result.confidence == pytest.approx(1 - 0.025 / 3) and "64 of the 200 texts" in result.stop_message
     assert len(made) == 2 * 64 == len(Path("e/scores.csv").read_bytes().splitlines()) - 1
     assert cftokens.evaluate(prompts, models, max_drop=0.12, samples=2, **STOP_EARLY) == result
 
@@ -117,9 +117,10 @@ def test_ctrl_c_leaves_the_last_finished_round_and_the_same_command_goes_on(cli,
         done = cli(f"{EVAL} --margin 0.001 --html page.html", status=130)
     stored = json.loads(Path("e/eval.json").read_bytes())
     assert (stored["stopped"], stored["prompts"]) == ("interrupted", 32)
-    assert "Round 1 of at most 3. After 32 rows an arm, b minus a:" in done.err and "All 80 rows would take" in done.err
+    assert "Round 1 of at most 3. After 32 texts from each arm, b minus a:" in done.err
+    assert "The whole study, of 80, would end in about" in done.err
     for shown in (" ".join(done.out.split()), Path("page.html").read_text("utf-8")):
-        assert "stopped after 32 of 80 rows" in shown and "98.75%" in shown
+        assert "stopped after 32 of the 80 texts" in shown and "98.75%" in shown
 
     assert cli(f"{EVAL} --margin 0.001 --json").json[0]["prompts"] == 40
     assert len(made) == len(set(made)) == 2 * 40
