@@ -1,4 +1,4 @@
-"""How does cross-scoring's saving fade as texts grow? It prints the table of docs/statistics.md.
+"""How does cross-scoring's saving fade as texts grow? It prints the table of docs/scoring.md.
 
     python scripts/variance_by_length.py FOLDER
 
