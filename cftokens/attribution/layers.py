@@ -24,7 +24,7 @@ from cftokens.sampling.race import parts_of
 
 #: Texts are measured a few at a time, since the first model's logits and its layers' outputs are kept meanwhile.
 #: These are the most tokens at a time: those of the replies, and all of them.
-_REPLY_TOKENS = 192
+_REPLY_TOKENS = 320
 _ALL_TOKENS = 1024
 #: The suggested variant keeps this share of the layers unquantized: 4 of 30 or of 32.
 _SHARE_TO_KEEP = 1 / 8
@@ -43,6 +43,10 @@ class Written(NamedTuple):
 class _Total:
     kl: float = 0
     flips: float = 0
+
+    def means(self, tokens: int) -> tuple[float, float]:
+        """Rounding could leave a tiny KL below zero."""
+        return max(self.kl, 0.0) / tokens, self.flips / tokens
 
 
 class LayerAttribution:
@@ -66,18 +70,19 @@ class LayerAttribution:
         if not self._tokens:
             return None
         parts = [
-            LocatedPart(part.layer, part.module, total.kl / self._tokens, total.flips / self._tokens)
+            LocatedPart(part.layer, part.module, *total.means(self._tokens))
             for part, total in zip(self.parts, self._totals, strict=True)
         ]
         parts.sort(key=lambda part: -part.kl)
+        kl, flip_rate = self._whole.means(self._tokens)
         return Location(
             model=self._pair.first.info.label,
             to=self._pair.second.info.label,
             by=self._by,
             texts=self._texts,
             tokens=self._tokens,
-            kl=self._whole.kl / self._tokens,
-            flip_rate=self._whole.flips / self._tokens,
+            kl=kl,
+            flip_rate=flip_rate,
             parts=tuple(parts),
             keep=self._keep(parts),
         )
@@ -149,40 +154,44 @@ class _Reference:
         self._seed = text.seed
         self._columns = columns
         self._settings = settings
-        shape = len(text.tokens), columns.width
-        self._logprobs = torch.empty(shape, device=columns.device)
-        self._picks = torch.empty(len(text.tokens), 1, dtype=torch.long, device=columns.device)
+        steps, device = len(text.tokens), columns.device
+        self._probabilities = torch.empty(steps, columns.width, device=device)
+        self._entropies = torch.empty(steps, device=device)
+        self._picks = torch.empty(steps, 1, dtype=torch.long, device=device)
         #: Every part meets the same noise, so it is drawn once. Greedy decoding has none.
-        self._clocks = torch.empty(shape, device=columns.device) if settings.temperature else None
+        self._gumbels = torch.empty(steps, columns.width, device=device) if settings.temperature else None
 
     def take(self, steps: slice, logits: torch.Tensor) -> None:
-        if self._clocks is not None:
+        if self._gumbels is not None:
             rows = [noise.row_key(self._seed, noise.TOKENS, index) for index in range(steps.start, steps.stop)]
-            self._clocks[steps] = noise.exponentials(rows, self._columns.keys)
+            self._gumbels[steps] = -noise.exponentials(rows, self._columns.keys).log()
         logprobs = self._log_softmax(logits)
-        self._logprobs[steps] = logprobs
+        self._probabilities[steps] = logprobs.exp()
+        self._entropies[steps] = self._cross_entropies(steps, logprobs)
         self._picks[steps] = self._scores(steps, logits, logprobs).argmax(1, keepdim=True)
 
     def compare(self, steps: slice, logits: torch.Tensor) -> torch.Tensor:
         """For another model's logits: the sum of the KL at these steps, and how many of the picks change."""
         logprobs = self._log_softmax(logits)
+        kl = (self._cross_entropies(steps, logprobs) - self._entropies[steps]).sum()
         scores = self._scores(steps, logits, logprobs)
         flips = (scores.amax(1, keepdim=True) > scores.gather(1, self._picks[steps])).sum()
-        own = self._logprobs[steps]
-        # Rounding could leave a tiny KL below zero.
-        kl = (own - logprobs).mul_(own.exp()).sum(1).clamp_(min=0).sum()
         return torch.stack([kl.double(), flips.double()])
 
     def _log_softmax(self, logits: torch.Tensor) -> torch.Tensor:
         """Before the filters, which would make the KL infinite. The floor is for the ids that have no token."""
         return (logits.float() / (self._settings.temperature or 1)).log_softmax(1).clamp_(min=-60)
 
+    def _cross_entropies(self, steps: slice, logprobs: torch.Tensor) -> torch.Tensor:
+        return -torch.linalg.vecdot(self._probabilities[steps], logprobs)
+
     def _scores(self, steps: slice, logits: torch.Tensor, logprobs: torch.Tensor) -> torch.Tensor:
-        """The token with the highest score is picked."""
-        if self._clocks is None:
+        """The token with the highest score is picked. This may overwrite `logprobs`."""
+        if self._gumbels is None:
             return logprobs
-        p = distribution(logits, self._settings) if self._settings.filters else logprobs.exp()
-        return self._columns.merged(p).div_(self._clocks[steps])
+        if self._settings.filters or self._columns.twins:
+            logprobs = self._columns.merged(distribution(logits, self._settings, torch.float32)).log()
+        return logprobs.add_(self._gumbels[steps])
 
 
 def _a_few_at_a_time(texts: Sequence[Written]) -> Iterator[list[Written]]:
