@@ -4,7 +4,7 @@ import toys
 
 import cftokens
 from cftokens.backends import cores
-from cftokens.backends.transformers import cpu_kernels
+from cftokens.backends.transformers import attention, cpu_kernels
 
 
 @pytest.fixture
@@ -35,3 +35,12 @@ def test_a_layer_that_is_packed_in_blocks_has_the_same_bits_on_any_threads(two_t
     (in_blocks,) = cpu_kernels.Packer().kernels([[layer]])
     torch.set_num_threads(1)
     assert torch.equal(in_blocks(x), expected) and torch.allclose(expected, layer(x), atol=1e-5)
+
+
+@torch.inference_mode()
+def test_an_invariant_product_gives_a_row_the_same_bits_among_any_number_of_rows():
+    (kernel,) = cpu_kernels.Packer().kernels([[torch.nn.Linear(96, 80).half().float()]])
+    x = torch.randn(1, 400, 96)
+    with attention.describing(invariant=True, lengths=[400]):
+        whole = kernel(x)
+        assert [rows for rows in range(1, 400) if not torch.equal(kernel(x[:, :rows]), whole[:, :rows])] == []

@@ -20,6 +20,7 @@ from cftokens.backends.transformers.quantization import int8_kernel
 _BLOCK = 2**23
 _ROWS_CHECKED_AT_ONCE = 1024
 _MOST_THREADS = 4
+_ROWS_SUMMED_ALIKE = 3
 
 
 class Packer:
@@ -127,10 +128,28 @@ def _half_stored(parts: list[torch.Tensor], bias: torch.Tensor | None, buffers: 
         packed = torch.ops.quantized.linear_prepack_fp16(weight, bias)
         operator = torch.ops.quantized.linear_dynamic_fp16.default
         product = getattr(operator, "_op", operator)  # its Python wrapper costs as much as a small product
-        error = (product(probe, packed) - expected).norm()
+        found = product(probe, packed)
     except (AttributeError, RuntimeError):  # FBGEMM is not in every build
         return None
-    return (lambda x: product(x, packed)) if error <= 1e-5 * expected.norm() else None
+    if not (found - expected).norm() <= 1e-5 * expected.norm():
+        return None
+    if torch.equal(found, product(probe.repeat(1, _ROWS_SUMMED_ALIKE, 1), packed)[:, :1]):
+        return lambda x: product(x, packed)
+    return _padding_rows(lambda x: product(x, packed))
+
+
+def _padding_rows(product: Kernel) -> Kernel:
+    """With AVX2, FBGEMM sums in another order when one or two rows are left over. An invariant pass leaves none."""
+
+    def padded(x: torch.Tensor) -> torch.Tensor:
+        count = x.numel() // x.shape[-1]
+        missing = -count % _ROWS_SUMMED_ALIKE
+        if not (missing and attention.INVARIANT.get()):
+            return product(x)
+        rows = torch.constant_pad_nd(x.reshape(count, -1), (0, 0, 0, missing))
+        return product(rows)[:count].view(*x.shape[:-1], -1)
+
+    return padded
 
 
 def _transposed(weight: torch.Tensor, bias: torch.Tensor | None) -> Kernel:
