@@ -12,14 +12,14 @@ from cftokens.core.episode import Episode
 from cftokens.core.episode_results import EpisodeComparison, EpisodeExplanation
 from cftokens.core.errors import InputError, Interrupted, warn
 from cftokens.core.names import LoadOptions
-from cftokens.core.options import check_text
 from cftokens.core.program_options import ProgramOptions, refuse_jobs
 from cftokens.core.progress import show_progress
 from cftokens.core.settings import BATCH_SIZE
 from cftokens.datasets.items import Item
 from cftokens.engine.arm import RIVALS
 from cftokens.engine.rounding import still_writes
-from cftokens.episodes.notices import no_call_message, warn_of_refusals
+from cftokens.episodes.change import EpisodeChange
+from cftokens.episodes.notices import no_call_message, warn_of_unanswered
 from cftokens.episodes.repeatability import unrepeatable
 from cftokens.episodes.rerun import Rerun
 from cftokens.episodes.script import Script
@@ -39,27 +39,22 @@ def episode_counterfactual(
     refuse_jobs(options)
     if output is not None:
         files.check_writable(output)
-    if prompt is not None:
-        check_text(prompt, "A program's prompt")
-    options = dict(options)
-    other_program = options.pop("to_program", None)
-    if other_program is not None:
-        options["program"] = other_program
-    rerun = Rerun(session, factual, model, options)
+    change = EpisodeChange(model, {**options, "prompt": prompt})
+    rerun = Rerun(session, factual, change)
 
     from cftokens.episodes.host import Host  # `Rerun` has looked for the server's packages
     from cftokens.episodes.responders import Responders
 
-    script = rerun.script(prompt)
-    with Host(Responders(session, rerun.load, RIVALS), batch_size) as host:
+    script = rerun.script()
+    with Host(Responders(session, change.load, RIVALS), batch_size) as host:
         episode = host.run_one(script)
     if output is not None:
         episode.save(output)
-    warn_of_refusals(episode)
+    warn_of_unanswered(episode)
     if not episode.calls and not episode.refusals:
         warn(no_call_message(episode))
-    was_meant_to_repeat = other_program is None and script.prompt == factual.prompt
-    difference = unrepeatable(factual, episode) if was_meant_to_repeat else None
+    rerun.warn_of_unused_edit(episode)
+    difference = unrepeatable(factual, episode) if script.is_repeat else None
     if difference:
         warn(difference)
     return EpisodeComparison(factual, episode, difference)
@@ -76,7 +71,7 @@ def explain_episode(
 ) -> EpisodeExplanation:
     load = LoadOptions.of(options, ProgramOptions)
     jobs = ProgramOptions(**ProgramOptions.among(options)).jobs
-    rerun = Rerun(session, episode, None, options)
+    rerun = Rerun(session, episode, EpisodeChange(None, options))
     if not any(trace.settings.temperature for trace in episode.calls):
         raise InputError(
             "Every call of this episode was greedy, so there is no noise to draw afresh."
@@ -89,7 +84,7 @@ def explain_episode(
     from cftokens.episodes.responders import Responders
 
     session.pool.register(model, load)
-    script = _answered_by(rerun.script(None), episode, session.pool.again(episode.model, model, load))
+    script = _answered_by(rerun.script(), episode, session.pool.again(episode.model, model, load))
     work = CallAttribution(episode, script, score, samples)
     responders = Responders(session, load, rivals=1)
 
@@ -106,8 +101,6 @@ def explain_episode(
             _follow("Executions", work.planned_executions, work.execute(host, jobs), progress)
     except KeyboardInterrupt:
         raise Interrupted(episode.calls[-1], result()) from None
-    if work.unrepeatable:
-        warn(work.unrepeatable)
     return result()
 
 
@@ -126,7 +119,7 @@ def _answered_by(script: Script, episode: Episode, writer: Model) -> Script:
         raise InputError(f"{writer.info.label}, as it is now, did not write this episode. Give the model that did.")
     plans = dict(script.plans)
     for key, plan in plans.items():
-        if plan.model == episode.model:
+        if plan.model_info == episode.model:
             plans[key] = replace(plan, model=writer)
     return replace(script, usual=replace(script.usual, model=writer), plans=plans)
 

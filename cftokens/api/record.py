@@ -15,7 +15,7 @@ from cftokens.core.program_options import Command, ProgramOptions, refuse_jobs
 from cftokens.core.prompt import ChatOptions
 from cftokens.core.settings import BATCH_SIZE
 from cftokens.engine.arm import RIVALS
-from cftokens.episodes.notices import no_call_message, warn_of_refusals
+from cftokens.episodes.notices import no_call_message, warn_of_unanswered
 from cftokens.episodes.overrides import overrides_of
 from cftokens.episodes.program import describe
 from cftokens.episodes.script import CallPlan, Script
@@ -54,7 +54,7 @@ def record(
         episode = host.run_one(script)
     if not episode.calls:
         raise Error(no_call_message(episode))
-    warn_of_refusals(episode)
+    warn_of_unanswered(episode)
     if output is not None:
         episode.save(output)
     return episode

@@ -8,10 +8,12 @@ import numpy as np
 
 from cftokens.core.episode import CallKey, Episode
 from cftokens.core.episode_results import ExplainedCall, said
+from cftokens.core.errors import Error, warn
 from cftokens.core.trace import Trace
 from cftokens.engine.arm import Request
 from cftokens.engine.generation import generate
 from cftokens.episodes.host import Host
+from cftokens.episodes.notices import no_call_message
 from cftokens.episodes.repeatability import unrepeatable
 from cftokens.episodes.responders import Responders, edited
 from cftokens.episodes.script import CallPlan, Script
@@ -57,16 +59,15 @@ class CallAttribution:
 
     def draw(self, responders: Responders, batch_size: int) -> Iterator[int]:
         """Write the other replies, which needs no program. Yields how many are done."""
-        tries = [(call, self._with_fresh_noise(call, n)) for call in self._sampled for n in range(self._samples)]
-        requests = (self._request(responders, call, plan) for call, plan in tries)
+        requests = (self._request(responders, *self._draw(number)) for number in range(self.planned_draws))
         for done, (number, trace) in enumerate(generate(requests, batch_size), 1):
-            call, plan = tries[number]
+            call, plan = self._draw(number)
             self._note_draw(call, plan, trace)
             yield done
 
     def execute(self, host: Host, jobs: int) -> Iterator[int]:
         """Run the program once as it was, and once for each other reply. Yields how many executions are done."""
-        self.unrepeatable = unrepeatable(self._episode, host.run_one(self._script))
+        self._check_program(host.run_one(self._script))
         self.executions = 1
         yield self.executions
         rivals = [rival for call in self._sampled for rival in self._rivals[call].values()]
@@ -82,11 +83,22 @@ class CallAttribution:
         explained = [self._explained(call) for call in range(len(self._episode.calls)) if self._is_finished(call)]
         return tuple(sorted(explained, key=lambda one: -abs(one.effect)))
 
-    def _with_fresh_noise(self, call: int, sample: int) -> CallPlan:
+    def _check_program(self, again: Episode) -> None:
+        """The user hears of trouble before the many executions, and not after them."""
+        if not again.calls:
+            raise Error(no_call_message(again))
+        self.unrepeatable = unrepeatable(self._episode, again)
+        if self.unrepeatable:
+            warn(self.unrepeatable)
+
+    def _draw(self, number: int) -> tuple[int, CallPlan]:
+        """Which call a draw is for, and that call's plan with fresh noise."""
+        place, sample = divmod(number, self._samples)
+        call = self._sampled[place]
         plan = self._script.plans[self._keys[call]]
         seed = sample_seed(plan.overrides.seed, f"explain/{call}", sample)
         edit = plan.edit and plan.edit._replace(origin=None, noise=None)
-        return replace(plan, overrides=replace(plan.overrides, seed=seed), edit=edit)
+        return call, replace(plan, overrides=replace(plan.overrides, seed=seed), edit=edit)
 
     def _request(self, responders: Responders, call: int, plan: CallPlan) -> Request:
         question = self._episode.requests[call].question
@@ -97,11 +109,11 @@ class CallAttribution:
         recorded = self._episode.calls[call]
         if said(trace) == said(recorded):
             return
-        rival = self._rivals[call].get(said(trace))
-        if rival is None or plan.overrides.seed < rival.plan.overrides.seed:  # whichever finished first
-            draws = rival.draws if rival else 0
-            rival = self._rivals[call][said(trace)] = _Rival(call, replace(plan, reply=trace), draws)
+        plan = replace(plan, reply=trace)
+        rival = self._rivals[call].setdefault(said(trace), _Rival(call, plan))
         rival.draws += 1
+        if plan.overrides.seed < rival.plan.overrides.seed:  # so it does not matter which draw finished first
+            rival.plan = plan
 
     def _script_with(self, rival: _Rival) -> Script:
         return replace(self._script, plans={**self._script.plans, self._keys[rival.call]: rival.plan})

@@ -11,6 +11,7 @@ import typer
 import cftokens
 from cftokens.cli import options as o
 from cftokens.cli import prompt_input
+from cftokens.cli.counterfactual_options import Asked
 from cftokens.cli.output import check_outputs, note, note_cut_off, show, show_json, styled, write_page
 from cftokens.core import home
 from cftokens.core.episode import Episode
@@ -38,8 +39,7 @@ def record(
     """Run a program against a private server, and keep every call that it makes. Exits with 1 if it fails."""
     check_outputs(output, html, inputs=[prompt_file, *named_by(program), sampling.get("schema"), loading.get("steer")])
     given = prompt_input.given_prompt(prompt, {"prompt_file": prompt_file} if prompt_file else {}, chat)
-    if given is None:
-        given = prompt_input.piped(patience=1) or ""
+    given = _or_piped(given)
     with _keeping_partial(output):
         episode = cftokens.record(given, model, **program | chat | sampling | decoder | variant | loading)
     if json:
@@ -59,33 +59,62 @@ def named_by(*options: o.Given) -> list[str]:
     return [word for command in commands for word in ProgramOptions(program=command).words]
 
 
-def record_factual(prompt: object, model: str, options: o.Given) -> Episode:
-    if not isinstance(prompt, str | None):
+def of_episode(asked: Asked, factual: Episode | None) -> None:
+    """Without a `factual` from --trace, one is recorded first."""
+    if asked.observed is not None or asked.samples > 1 or asked.log:
+        raise InputError("--observed, --samples and --log cannot go with a program. Drop them.")
+    model = asked.second_model()
+    changes = asked.edit | asked.calls | asked.changes
+    if "program" in changes:  # it stays apart from --program, since it is not expected to repeat the factual
+        changes["to_program"] = changes.pop("program")
+    if factual is None:
+        factual = _record_factual(asked, model, changes)
+    elif "program" in asked.program or "to_program" in changes:
+        changes = asked.chat | asked.settings | changes
+    else:
+        raise InputError(
+            "The program has to run again, and a command is never taken from a file. Give it with --program."
+            f" The file says that it was {shlex.join(factual.program.command)[:300]!r}."
+        )
+
+    options: o.Given = {"program": None} | asked.program | asked.loading | changes
+    with _keeping_partial(asked.output):
+        comparison = cftokens.counterfactual(factual, model, batch_size=asked.batch_size, **options)
+    if asked.json:
+        show_json(comparison.to_dict())
+    else:
+        show(episodes_view(comparison, styled()))
+    _keep(comparison.counterfactual, "Counterfactual", asked.output)
+    write_page(asked.html, comparison)
+    note_cut_off(comparison.counterfactual.calls)
+
+
+def _record_factual(asked: Asked, second_model: str | None, changes: o.Given) -> Episode:
+    """The program's tools should not run for a change that will be refused."""
+    from cftokens.api._session import session
+    from cftokens.episodes.change import EpisodeChange
+    from cftokens.episodes.overrides import overrides_of
+    from cftokens.episodes.program import describe
+
+    if not isinstance(asked.prompt, str | None):
         raise InputError("A program reads one text, and --messages gives several. Give the prompt as a text.")
+    both = asked.chat | asked.settings
+    change = EpisodeChange(second_model, asked.program | asked.loading | changes)
+    change.check(session, asked.first_model(), overrides_of(both))
+    describe(ProgramOptions(**change.program_options))
+
+    prompt = _or_piped(asked.prompt)
     with _keeping_partial(None):
-        episode = cftokens.record(prompt or "", model, **options)
+        episode = cftokens.record(prompt, asked.first_model(), **both | asked.program | asked.loading)
     _keep(episode, "Factual", None)
     return episode
 
 
-def show_counterfactual(
-    factual: Episode, model: str | None, options: o.Given, output: Path | None, html: Path | None, json: bool
-) -> None:
-    if "program" not in options and "to_program" not in options:
-        recorded = shlex.join(factual.program.command)
-        raise InputError(
-            "The program has to run again, and a command is never taken from a file. Give it with --program."
-            f" The file says that it was {recorded[:300]!r}."
-        )
-    with _keeping_partial(output):
-        comparison = cftokens.counterfactual(factual, model, program=options.pop("program", None), **options)
-    if json:
-        show_json(comparison.to_dict())
-    else:
-        show(episodes_view(comparison, styled()))
-    _keep(comparison.counterfactual, "Counterfactual", output)
-    write_page(html, comparison)
-    note_cut_off(comparison.counterfactual.calls)
+def _or_piped(prompt: str | None) -> str:
+    """A program may need no prompt, so none is asked for."""
+    if prompt is not None:
+        return prompt
+    return prompt_input.piped(patience=1) or ""
 
 
 def _keep(episode: Episode, role: str, output: Path | None) -> None:

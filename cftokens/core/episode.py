@@ -106,6 +106,8 @@ class Episode(Viewable):
     stderr: str = field(default="", metadata=SPARSE)
     #: The error messages of requests that got no reply.
     refusals: tuple[str, ...] = field(default=(), metadata=SPARSE)
+    #: The numbers of the calls whose reply the program did not wait for.
+    abandoned: tuple[int, ...] = field(default=(), metadata=SPARSE)
     #: Of a counterfactual: what was changed, in words.
     changes: tuple[str, ...] = field(default=(), metadata=SPARSE)
     # In a run: which prompt, and which of its samples.

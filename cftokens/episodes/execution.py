@@ -9,14 +9,14 @@ from collections.abc import AsyncIterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import count
 from typing import Any
 
 from cftokens.core.episode import CallKey, CallRequest, Episode
 from cftokens.core.errors import InputError
 from cftokens.core.question import Question
-from cftokens.core.trace import FORMAT, ModelInfo, Trace
+from cftokens.core.trace import FORMAT, Trace
 from cftokens.engine.worker import Engine, Submission
+from cftokens.episodes.keys import CallKeys
 from cftokens.episodes.process import Process
 from cftokens.episodes.responders import Responders, edited, with_recorded_as_draft
 from cftokens.episodes.script import CallPlan, Script
@@ -39,6 +39,8 @@ class _Reply:
     plan: CallPlan
     trace: Future[Trace] = field(default_factory=Future)
     submission: Submission | None = None
+    #: Whether the program was still there to get it.
+    was_sent: bool = False
 
 
 @dataclass
@@ -61,9 +63,11 @@ class Execution:
         self._is_alone = is_alone
         self._exchanges: list[_Exchange] = []
         self._replies: list[_Reply] = []
+        self._unwritten: set[Future[Trace]] = set()
+        self._keys = CallKeys(script)
+        #: The first few messages, and how many requests got one.
         self._refusals: list[str] = []
-        #: Whether the program has been given a reply that is not the recorded one.
-        self._has_parted = False
+        self._refused = 0
         self._wants_too_many = False
         self._own_seconds = 0.0
         self._finish_reason = "exit"
@@ -99,7 +103,7 @@ class Execution:
     def episode(self) -> Episode:
         script = self.script
         answered = [reply for reply in self._replies if reply.trace.done() and not reply.trace.exception()]
-        model = script.usual.model
+        unsent = tuple(number for number, reply in enumerate(answered) if not reply.was_sent)
         episode = Episode(
             format=FORMAT,
             prompt=script.prompt,
@@ -107,11 +111,12 @@ class Execution:
             exit_status=self.process.exit_status or 0,
             finish_reason=self._finish_reason,
             program=script.program,
-            model=model if isinstance(model, ModelInfo) else model.info,
+            model=script.usual.model_info,
             overrides=script.usual.overrides,
             requests=tuple(CallRequest(reply.key, reply.question, reply.plan.overrides) for reply in answered),
             calls=tuple(reply.trace.result() for reply in answered),
-            refusals=tuple(dict.fromkeys(self._refusals))[:_REFUSALS_KEPT],
+            refusals=tuple(self._refusals),
+            abandoned=unsent if self._finish_reason == "exit" else (),
             changes=script.changes,
             id=script.id,
             sample=script.sample,
@@ -123,7 +128,7 @@ class Execution:
         self.process.end()
 
     def _is_waiting(self) -> bool:
-        return not all(reply.trace.done() for reply in self._replies)
+        return bool(self._unwritten)
 
     # The server's event loop.
 
@@ -131,8 +136,9 @@ class Execution:
         return [_MODEL_NAME]
 
     def note_refusal(self, refusal: Refusal) -> None:
-        self._refusals.append(str(refusal))
-        if len(self._refusals) > self.script.program.max_calls:
+        self._keep_refusal(refusal)
+        self._refused += 1
+        if self._refused > self.script.program.max_calls:
             self._wants_too_many = True
 
     @contextlib.asynccontextmanager
@@ -153,8 +159,10 @@ class Execution:
         except asyncio.CancelledError:
             exchange.is_abandoned = True
             raise
-        if any(one.trace is not reply.plan.recorded for one, reply in zip(finished, exchange.replies, strict=True)):
-            self._has_parted = True
+        for reply in exchange.replies:
+            reply.was_sent = True
+            if reply.trace.result() is not reply.plan.recorded:
+                self._keys.forget_recording()
         yield Answer(f"chatcmpl-{finished[0].trace.seed:x}", call.model or _MODEL_NAME, _as_events(finished))
 
     def _retried(self, questions: list[Question]) -> _Exchange | None:
@@ -164,30 +172,17 @@ class Execution:
         return next(iter(abandoned or alike), None)
 
     def _begin(self, question: Question) -> _Reply:
-        key = self._key_for(question)
+        key = self._keys.take(question)
         reply = _Reply(key, question, self.script.plan_for(key))
         reply.trace.set_running_or_notify_cancel()  # so a hang-up cannot cancel it
+        self._unwritten.add(reply.trace)
+        reply.trace.add_done_callback(self._unwritten.discard)
         self._replies.append(reply)
         if reply.plan.reply is not None and reply.plan.question == question:
             reply.trace.set_result(reply.plan.reply)
         else:
             self._engine.call(partial(self._submit, reply)).add_done_callback(self._note_error)
         return reply
-
-    def _key_for(self, question: Question) -> CallKey:
-        """Parallel calls that are alike take their keys in the order of their arrival.
-
-        Until the program has met a change, that order is all that can differ from the recorded episode. So only until
-        then is a call told by its whole request. Later requests depend on the noise, and must not choose it.
-        """
-        used = {reply.key for reply in self._replies}
-        if not self._has_parted:
-            for key, plan in self.script.plans.items():
-                if key not in used and plan.question == question:
-                    return key
-        first = CallKey.of(question)
-        keys = (replace(first, repeat=repeat) for repeat in count())
-        return next(key for key in keys if key not in used)
 
     async def _finished(self, choice: int, reply: _Reply) -> Finished:
         trace = await asyncio.wrap_future(reply.trace)
@@ -204,7 +199,7 @@ class Execution:
         try:
             request = self._responders.request(reply.plan, reply.key, reply.question)
         except (InputError, Refusal) as refusal:
-            self._refusals.append(str(Refusal.of(refusal)))
+            self._keep_refusal(Refusal.of(refusal))  # the program may have hung up, and never hear of it
             reply.trace.set_exception(refusal)
             return
         request = edited(request, reply.plan)
@@ -221,6 +216,12 @@ class Execution:
     def _logprobs(self, reply: _Reply, trace: Trace) -> list[dict[str, Any]]:
         model = self._responders.served(reply.plan.model).model
         return logprobs_of(model, trace, reply.question.top_logprobs or 0)
+
+    # Any thread.
+
+    def _keep_refusal(self, refusal: Refusal) -> None:
+        if len(self._refusals) < _REFUSALS_KEPT and str(refusal) not in self._refusals:
+            self._refusals.append(str(refusal))
 
     def _note_error(self, work: Future[Any]) -> None:
         if not work.cancelled():

@@ -23,6 +23,8 @@ from cftokens.web.listening import listen
 from cftokens.web.loopback import LOOPBACK
 
 _TICK_SECONDS = 0.02
+#: A longer gap between two looks is our own delay, such as a slow scorer or Ctrl-Z. The programs may have waited.
+_LONGEST_GAP = 1.0
 
 
 class Host:
@@ -61,12 +63,12 @@ class Host:
             while len(numbers) < jobs and (taken := next(waiting, None)):
                 number, script = taken
                 numbers[self._start(script, is_alone=jobs == 1)] = number
-                last_look = time.monotonic()  # getting a script may have taken a model's loading
             if not numbers:
                 return
             time.sleep(_TICK_SECONDS)
             now = time.monotonic()
-            complete = [name for name in numbers if self._executions[name].watch(now - last_look)]
+            seconds = min(now - last_look, _LONGEST_GAP)
+            complete = [name for name in numbers if self._executions[name].watch(seconds)]
             last_look = now
             for name in complete:
                 episode = self._executions[name].episode()

@@ -19,9 +19,20 @@ def failure_message(failure: str, stderr: str) -> str:
     return f"The program {failure}.{last_errors(stderr)}"
 
 
-def warn_of_refusals(episode: Episode) -> None:
-    for refusal in episode.refusals:
-        warn(f"A request of the program was refused: {refusal}")
+def unanswered_messages(episode: Episode) -> list[str]:
+    """For the requests to which the program got no reply."""
+    messages = [f"A request of the program was refused: {refusal}" for refusal in episode.refusals]
+    if episode.abandoned:
+        messages.append(
+            f"The program did not wait for the reply to call {episode.abandoned[0]}, so what it did depends on the"
+            " model's speed. If its client has a timeout, raise that."
+        )
+    return messages
+
+
+def warn_of_unanswered(episode: Episode) -> None:
+    for message in unanswered_messages(episode):
+        warn(message)
 
 
 def last_errors(stderr: str) -> str:

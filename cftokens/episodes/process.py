@@ -47,6 +47,7 @@ class Process:
             )
         except OSError as error:
             raise InputError(f"--program: cannot start {command[0]} ({error.strerror}). Check the command.") from None
+        self._stdin.close()  # or the most jobs would need more open files than a process may have
 
     @property
     def exit_status(self) -> int | None:
@@ -61,15 +62,15 @@ class Process:
         """Kill the program if it still runs, and whatever it has started."""
         if self.has_ended:
             return
-        if self._popen and hasattr(os, "killpg"):
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._popen.pid, signal.SIGKILL)
-        # A child may have left the program's group. It still has this episode's address in its environment.
-        for pid in set(psutil.pids()) - self._older_pids:
+        try:
+            descendants = self._descendants()
+        finally:  # even after a second Ctrl-C
+            if self._popen and hasattr(os, "killpg"):
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self._popen.pid, signal.SIGKILL)
+        for process in descendants + self._with_our_address():
             with contextlib.suppress(psutil.Error):
-                process = psutil.Process(pid)
-                if process.environ().get("OPENAI_BASE_URL") == self._base_url:
-                    process.kill()
+                process.kill()
         if self._popen:
             self._popen.wait()
         self.has_ended = True
@@ -88,6 +89,24 @@ class Process:
     def close(self) -> None:
         self.end()
         self._files.close()
+
+    def _descendants(self) -> list[psutil.Process]:
+        """A tool's server is often started outside the program's group, and with an environment of its own."""
+        if self._popen is None or self._popen.poll() is not None:
+            return []
+        with contextlib.suppress(psutil.Error):
+            return psutil.Process(self._popen.pid).children(recursive=True)
+        return []
+
+    def _with_our_address(self) -> list[psutil.Process]:
+        """A child that has left the group and lost its parent still has this episode's address in its environment."""
+        found = []
+        for pid in set(psutil.pids()) - self._older_pids:
+            with contextlib.suppress(psutil.Error):
+                process = psutil.Process(pid)
+                if process.environ().get("OPENAI_BASE_URL") == self._base_url:
+                    found.append(process)
+        return found
 
     def _environment(self) -> dict[str, str]:
         """The user's real key is kept from the program. The random path of the address does a key's job."""

@@ -7,6 +7,7 @@ from cftokens.core.episode import Episode
 from cftokens.core.episode_results import said
 from cftokens.core.question import Question
 from cftokens.core.serialization import to_data
+from cftokens.core.trace import Trace
 
 
 def unrepeatable(recorded: Episode, again: Episode) -> str | None:
@@ -19,6 +20,8 @@ def unrepeatable(recorded: Episode, again: Episode) -> str | None:
         cause = "The command is not the recorded one"
     elif changed:
         cause = f"{changed[0]} has changed since the recording"
+    elif recorded.abandoned:
+        cause = f"In the recording it did not wait for the reply to call {recorded.abandoned[0]}"
     else:
         cause = "Look for a clock, a random id, or a tool whose result varies"
     return (
@@ -28,20 +31,23 @@ def unrepeatable(recorded: Episode, again: Episode) -> str | None:
 
 
 def _first_difference(recorded: Episode, again: Episode) -> str | None:
-    numbers = {request.key: number for number, request in enumerate(recorded.requests)}
-    unmatched = dict(numbers)
-    for position, (request, trace) in enumerate(zip(again.requests, again.calls, strict=True)):
-        number = unmatched.pop(request.key, None)
-        if number is None and position >= len(recorded.requests):
-            return f"it made a further call, which asks {quoted(request.question.prompt.question[:80])}"
-        if number is None:
-            return _request_difference(position, recorded.requests[position].question, request.question)
-        if recorded.requests[number].question != request.question:
-            return _request_difference(number, recorded.requests[number].question, request.question)
-        then = recorded.calls[number]
-        if said(then) != said(trace) or then.tool_calls != trace.tool_calls:
+    if again.changes and set(again.refusals) != set(recorded.refusals):
+        return None  # the change may be why a request was refused, or no longer was
+    was_stopped = recorded.finish_reason != "exit"
+    unmatched = {request.key: number for number, request in enumerate(recorded.requests)}
+    for request, trace in zip(again.requests, again.calls, strict=True):
+        question = request.question
+        if not unmatched:
+            return (
+                None if was_stopped else f"it made a further call, which asks {quoted(question.prompt.question[:80])}"
+            )
+        number = unmatched.pop(request.key) if request.key in unmatched else min(unmatched.values())
+        if recorded.requests[number].question != question:
+            return _request_difference(number, recorded.requests[number].question, question)
+        if _seen_by_program(recorded.calls[number], question) != _seen_by_program(trace, question):
             return None  # from here on, the program has cause to differ
-    if recorded.finish_reason != "exit" or again.finish_reason in ("max_calls", "interrupted"):
+    has_less_time = again.finish_reason == "timeout" and again.program.timeout < recorded.program.timeout
+    if was_stopped or has_less_time or again.finish_reason in ("max_calls", "interrupted"):
         return None
     if recorded.failure != again.failure:
         return f"it {again.failure or 'no longer failed'}"
@@ -50,6 +56,13 @@ def _first_difference(recorded: Episode, again: Episode) -> str | None:
     if recorded.text != again.text:
         return f"its output differed: {change_in_words(recorded.text, again.text)}"
     return None
+
+
+def _seen_by_program(trace: Trace, question: Question) -> tuple:
+    """Beside the reply, a response has its counts of tokens, and log-probabilities if they were asked for."""
+    counts = len(trace.prompt_token_ids), len(trace.token_ids)
+    logprobs = None if question.top_logprobs is None else [step.logprob for step in trace.steps]
+    return said(trace), trace.tool_calls, counts, logprobs
 
 
 def _request_difference(number: int, then: Question, now: Question) -> str:

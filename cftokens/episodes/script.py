@@ -34,6 +34,10 @@ class CallPlan:
     reply: Trace | None = None
     edit: ForcedEdit | None = None
 
+    @property
+    def model_info(self) -> ModelInfo:
+        return self.model if isinstance(self.model, ModelInfo) else self.model.info
+
 
 @dataclass(frozen=True)
 class Script:
@@ -44,6 +48,8 @@ class Script:
     #: For any call that `plans` lacks.
     usual: CallPlan
     plans: Mapping[CallKey, CallPlan] = field(default_factory=dict)
+    #: Whether the program and its prompt are those that `plans` were recorded from.
+    is_repeat: bool = False
     # These go into the episode as they are.
     changes: tuple[str, ...] = ()
     id: str | int | None = None
@@ -56,7 +62,8 @@ class Script:
         for request, trace in zip(episode.requests, episode.calls, strict=True):
             plans[request.key] = CallPlan(trace.model, request.overrides, request.question, trace, reply=trace)
         date = episode.calls[0].prompt.date
-        return cls(program, episode.prompt, date, CallPlan(episode.model, episode.overrides), plans)
+        usual = CallPlan(episode.model, episode.overrides)
+        return cls(program, episode.prompt, date, usual, plans, is_repeat=True)
 
     def plan_for(self, key: CallKey) -> CallPlan:
         return self.plans.get(key, self.usual)

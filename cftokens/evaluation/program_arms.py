@@ -81,6 +81,8 @@ class ProgramArm(CrossArm):
 def _obstacle_in(episode: EpisodeRow) -> str | None:
     if episode.finish_reason in ("timeout", "max_output"):
         return "a program was stopped at a limit, so its episode depended on the machine's speed"
+    if episode.abandoned:
+        return "a program did not wait for a reply, so its episode depended on the model's speed"
     if episode.refusals:
         return "a request was refused, which the other arm might have answered"
     if any(request.question.top_logprobs is not None for request in episode.requests):

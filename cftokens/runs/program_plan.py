@@ -13,9 +13,9 @@ from cftokens.core.settings import Settings
 from cftokens.datasets.prompts import Prompts
 from cftokens.engine.arm import Arm
 from cftokens.engine.session import Session
-from cftokens.episodes.notices import failure_message, no_call_message
+from cftokens.episodes.notices import failure_message, no_call_message, unanswered_messages
 from cftokens.episodes.overrides import overrides_of
-from cftokens.episodes.program import describe
+from cftokens.episodes.program import describe, hashes_of
 from cftokens.episodes.script import CallPlan, Script
 from cftokens.runs.plan import StaleRow
 from cftokens.runs.prompt_plan import PromptPlan
@@ -47,6 +47,7 @@ class ProgramPlan(PromptPlan):
         #: By position: what went wrong in an episode.
         self._failures: dict[int, str] = {}
         self._has_warned = False
+        self._has_told_of_copies = False
         for number in range(len(self.items)):
             self._check_is_one_text(number)
 
@@ -72,6 +73,7 @@ class ProgramPlan(PromptPlan):
                 usual = CallPlan(model, self.overrides(number, sample))
                 id = self.items[number].id
                 yield position, Script(self.program, prompt.question, prompt.date, usual, id=id, sample=sample)
+            self._warn_of_changed_files()
 
         return scripts()
 
@@ -116,21 +118,37 @@ class ProgramPlan(PromptPlan):
     def to_store(self, position: int, episode: Episode, /) -> Episode:
         """The first episode that goes wrong is reported at once, since all the others may go the same way."""
         self._note_failure(position, episode)
-        if self._has_warned:
-            return episode
-        self._has_warned = bool(episode.failure or episode.refusals or not episode.calls)
-        if not episode.calls:
-            warn(f"Prompt {episode.id!r}: {no_call_message(episode)}")
-        elif episode.failure:
-            warn(f"Prompt {episode.id!r}: {failure_message(episode.failure, episode.stderr)}")
-        elif episode.refusals:
-            warn(f"Prompt {episode.id!r}: A request of the program was refused: {episode.refusals[0]}")
+        troubles = _troubles_of(episode)
+        if troubles and not self._has_warned:
+            self._has_warned = True
+            warn(f"Prompt {episode.id!r}: {troubles[0]}")
+        if episode.sample == 1 and not self._has_told_of_copies and self._chose_greedy(episode):
+            self._has_told_of_copies = True
+            warn(
+                "The program asks for temperature 0, so its samples of a prompt are copies."
+                " Give --samples 1, or override that with --temperature."
+            )
         return episode
 
     def warn_of_failures(self, name: str) -> None:
         if self._failures:
-            count = f"{len(self._failures):,} of the episodes of {name}"
-            warn(f"The program failed in {count}. Such an episode scores 0. {self._failures[min(self._failures)]}")
+            warn(
+                f"The program failed in {len(self._failures):,} of the episodes of {name}. Such an episode scores 0,"
+                " and a resume keeps it. To try again, choose another output."
+                f" {self._failures[min(self._failures)]}"
+            )
+
+    def _chose_greedy(self, episode: Episode) -> bool:
+        is_greedy = bool(episode.calls) and not any(call.settings.temperature for call in episode.calls)
+        return is_greedy and "temperature" not in self._overrides.settings
+
+    def _warn_of_changed_files(self) -> None:
+        """It is no refusal, since the program itself may write to a file that its command names."""
+        for name in self.program.changed_files(replace(self.program, files=hashes_of(self.program.command))):
+            warn(
+                f"{name}, which --program names, changed while the episodes were made. Unless the program itself"
+                " writes to it, they are of two versions: start again with another output."
+            )
 
     def _note_failure(self, position: int, episode: Episode | EpisodeRow) -> None:
         if episode.failure:
@@ -171,6 +189,14 @@ class ProgramPlan(PromptPlan):
             raise StaleRow(f"an episode of the prompt {row.id!r} would end otherwise under this --max-calls")
         if row.finish_reason == "timeout" and row.program.timeout < self.program.timeout:
             raise StaleRow(f"an episode of the prompt {row.id!r} was stopped by a shorter --program-timeout")
+
+
+def _troubles_of(episode: Episode) -> list[str]:
+    if not episode.calls:
+        return [no_call_message(episode)]
+    if episode.failure:
+        return [failure_message(episode.failure, episode.stderr)]
+    return unanswered_messages(episode)
 
 
 def _without_program(options: Mapping[str, Any]) -> dict[str, Any]:

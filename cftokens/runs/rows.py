@@ -124,6 +124,7 @@ class EpisodeRow(StoredRow, kw_only=True):
     exit_status: int
     stderr: str
     refusals: tuple[str, ...]
+    abandoned: tuple[int, ...]
 
     def __post_init__(self) -> None:
         """A program's output is all reply, whatever markers it holds."""
@@ -163,6 +164,7 @@ class _StoredEpisode(msgspec.Struct):
     calls: list[msgspec.Raw]
     stderr: str = ""
     refusals: tuple[str, ...] = ()
+    abandoned: tuple[int, ...] = ()
     id: str | int | None = None
     sample: int = -1
 

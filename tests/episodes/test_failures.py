@@ -59,6 +59,36 @@ def test_a_failing_program_is_ended_with_its_children(model, monkeypatch, ending
     assert_all_ended()
 
 
+def test_a_child_with_a_session_and_an_environment_of_its_own_is_ended(model):
+    family = FAMILY.replace("start_new_session=True", "start_new_session=True, env={}")
+    assert cftokens.record("", model, program=program(family + "ask('More')"), max_calls=1).failure
+    assert_all_ended()
+
+
+def test_a_program_that_gives_up_on_a_reply_is_reported():
+    network, tokenizer = toys.tiny()
+    loaded = cftokens.load(network, tokenizer)
+
+    def wait_for_hang_up(*_):
+        Path("began").touch()
+        while not Path("gave-up").exists():
+            time.sleep(0.01)
+        time.sleep(0.1)
+
+    network.get_input_embeddings().register_forward_pre_hook(wait_for_hang_up)
+    agent = program("""
+        import threading
+        threading.Thread(target=ask, args=["Hi"]).start()
+        while not os.path.exists("began"):
+            time.sleep(0.01)
+        open("gave-up", "w")
+        os._exit(0)
+    """)
+    with pytest.warns(Notice, match="did not wait for the reply to call 0"):
+        episode = cftokens.record("", loaded, program=agent, output="episode.json")
+    assert episode.abandoned == cftokens.Episode.load("episode.json").abandoned == (0,)
+
+
 def test_waiting_for_the_model_is_not_the_programs_time():
     network, tokenizer = toys.tiny()
     network.get_input_embeddings().register_forward_pre_hook(lambda *_: time.sleep(0.45))
@@ -103,6 +133,17 @@ def test_a_refused_request_is_reported_and_a_loop_of_them_is_ended(model):
     with pytest.warns(Notice, match="refused: `frequency_penalty`"):
         episode = cftokens.record("", model, program=agent, max_calls=5)
     assert (episode.finish_reason, len(episode.calls)) == ("max_calls", 1)
+
+
+def test_a_request_that_the_model_refuses_counts_once(model):
+    agent = program("""
+        for _ in range(3):
+            assert "error" in post({"messages": [user("Too long. " * 2000)]})
+        ask("Hi")
+    """)
+    with pytest.warns(Notice, match="refused"):
+        episode = cftokens.record("", model, program=agent, max_calls=4)
+    assert (episode.failure, len(episode.calls), len(episode.refusals)) == (None, 1, 1)
 
 
 def test_a_failure_of_the_model_is_not_taken_for_the_programs():

@@ -10,6 +10,8 @@ from programs import CONVERSATION, program
 import cftokens
 from cftokens import InputError
 from cftokens.core.errors import Notice
+from cftokens.core.program_options import ProgramOptions
+from cftokens.episodes.program import describe
 
 PROMPTS = [{"id": "p", "prompt": "Lyra", "answer": "secret"}, {"id": "q", "prompt": "Maeve", "answer": "secret"}]
 
@@ -88,6 +90,52 @@ def test_a_failed_program_scores_nothing_and_the_study_goes_on(folders):
     swapped = job | {"program": program("raise SystemExit(3)", "broken.py"), "output": "f", "max_drop": 0.99}
     with pytest.warns(Notice, match="made no call"):
         assert not cftokens.evaluate(PROMPTS, [folders["a"]], **swapped | {"scorer": lambda text, record: 1}).passed
+
+
+def test_a_failed_program_loses_without_a_judge_and_shows_in_every_view(folders):
+    steady = program("ask(PROMPT); print('short')")
+    shaky = program("ask(PROMPT); print('much longer'); assert PROMPT != 'Maeve'", "shaky.py")
+    judged = []
+
+    def longer(a, b, record):
+        judged.append(record["id"])
+        return 1 if len(a) > len(b) else -1
+
+    prompts = [prompt | {"kind": prompt["id"]} for prompt in PROMPTS]
+    job = {"program": steady, "to_program": shaky, "samples": 1, "output": "e", "by": "kind", "markdown": "e.md"}
+    with pytest.warns(Notice, match="failed in 1 of|status 1"):
+        result = cftokens.evaluate(prompts, [folders["a"]], judge=longer, **job)
+    assert set(judged) == {"p"}
+    assert [(group.pairs[0].judge.win, group.pairs[0].judge.loss) for group in result.groups.values()] == [
+        (1, 0),
+        (0, 1),
+    ]
+    assert result.to_pandas()["failed"].tolist() == [False, False, False, True]
+    assert "Failed" in Path("e.md").read_text()
+
+
+def test_a_run_says_that_greedy_samples_are_copies_and_that_a_file_changed(folders):
+    Path("notes.txt").write_text("old")
+    agent = [*program("open('notes.txt', 'w').write('new'); ask(PROMPT, temperature=0)"), "notes.txt"]
+    with pytest.warns(Notice) as caught:
+        cftokens.run(PROMPTS[:1], folders["a"], program=agent, samples=2, jobs=1, output="run.jsonl")
+    changed, copies = sorted((str(warning.message) for warning in caught), reverse=True)
+    assert changed.startswith("notes.txt, which --program names, changed while")
+    assert "samples of a prompt are copies" in copies
+
+
+def test_the_files_of_a_shell_command_are_checked_apart_from_its_outputs():
+    for name in ("agent.py", "in.txt", "errors.txt", "log.txt"):
+        Path(name).touch()
+    command = "sh -c 'cat in.txt|python agent.py 2>>errors.txt | tee -a log.txt'"
+    assert set(describe(ProgramOptions(command)).files) == {"agent.py", "in.txt"}
+
+
+def test_shards_make_the_rows_of_the_whole_run(folders):
+    job = {"program": program("print(ascii(ask(PROMPT)))"), "model": folders["a"]}
+    cftokens.run(PROMPTS, output="whole.jsonl", **job)
+    assert [cftokens.run(PROMPTS, output="parts.jsonl", shard=f"{n}/2", **job).generated for n in (1, 0)] == [1, 1]
+    assert texts("parts.jsonl") == texts("whole.jsonl")
 
 
 def test_a_study_with_a_timeout_is_not_cross_scored(folders):
