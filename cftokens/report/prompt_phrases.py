@@ -1,6 +1,7 @@
 """The sentences that say which part of a prompt decided a text, at a terminal and on a page."""
 
 import math
+import re
 
 from cftokens.core.changes import quoted
 from cftokens.core.prompt_explanation import ExplainedPart, PromptExplanation
@@ -8,8 +9,9 @@ from cftokens.report import phrases
 
 #: A text that becomes less than about 10% less likely has hardly been affected.
 _SLIGHT_DROP = 0.1
-#: The lead names a second part if its drop is this large. The first is often just the question.
+#: Without a part that has this drop, the text is nearly three times less likely.
 _CLEAR_DROP = 1.0
+_QUESTION = re.compile(r"[^.!?。\n]*[?？؟]")
 _LONGEST_QUOTATION = 100
 _CUT_OFF = " (cut off by --budget)"
 
@@ -30,16 +32,21 @@ def terms(explanation: PromptExplanation) -> dict[str, str]:
 def answer(explanation: PromptExplanation) -> str:
     if not explanation.parts:
         return "No part of the prompt was measured."
-    top = explanation.parts[0]
-    if top.logprob_drop < _SLIGHT_DROP:
+    part = leading(explanation)
+    if part.logprob_drop < _SLIGHT_DROP:
         return "No one part of the prompt decided this text: it is about as likely, or likelier, without any of them."
-    sentence = (
-        f"The text depends most on {excerpt(top.text)}, without which it is {_times(top.logprob_drop)} less likely"
+    opening = "The text" if part is explanation.parts[0] else "Apart from the question, the text"
+    return (
+        f"{opening} depends most on {excerpt(part.text)}, without which it is {_times(part.logprob_drop)} less likely."
     )
-    for second in explanation.parts[1:2]:
-        if second.logprob_drop >= _CLEAR_DROP:
-            return f"{sentence}, and then on {excerpt(second.text)}."
-    return f"{sentence}."
+
+
+def leading(explanation: PromptExplanation) -> ExplainedPart:
+    """The part to tell of first. That a reply depends on its question is no news, if another part matters too."""
+    first, *others = explanation.parts
+    if _QUESTION.fullmatch(first.text) and others and others[0].logprob_drop >= _CLEAR_DROP:
+        return others[0]
+    return first
 
 
 def method(explanation: PromptExplanation) -> str:

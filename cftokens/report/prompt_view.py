@@ -19,9 +19,9 @@ def prompt_view(explanation: PromptExplanation) -> RenderableType:
     if explanation.score is not None:
         lines.append(line(explanation_phrases.scored(explanation)))
     lines += [Text(), line("The text:", "bold"), line(explanation.trace.text), Text()]
-    top = explanation.parts[0]
+    top = prompt_phrases.leading(explanation)
     if top.counterfactual_text is not None and not prompt_phrases.is_unchanged(top, explanation):
-        lines += [line("Without the part that matters most:", "bold"), line(top.counterfactual_text), Text()]
+        lines += [line("Written without that part:", "bold"), line(top.counterfactual_text), Text()]
 
     terms = prompt_phrases.terms(explanation)
     rows = []

@@ -10,6 +10,8 @@ import toys
 import cftokens
 from cftokens.attribution import prompt_parts
 from cftokens.core.prompt import Prompt
+from cftokens.core.prompt_explanation import ExplainedPart, PromptExplanation
+from cftokens.report import prompt_phrases
 
 SENTENCES = ["Lyra met the captain.", "The ship was old!", "Was the storm near?"]
 TEXT = " ".join(SENTENCES)
@@ -172,12 +174,25 @@ def test_ctrl_c_keeps_the_drops(model):
     assert (len(texts), texts.count(None)) == (3, 2)
 
 
+@pytest.mark.parametrize(
+    ("first", "second_drop", "opening"),
+    [
+        ("Who won?", 5, "Apart from the question, the text depends most on “Ana won.”, without which it is 148 times"),
+        ("Who won?", 0.2, "The text depends most on “Who won?”"),
+        ("Ben lost. Who won?", 5, "The text depends most on “Ben lost. Who won?”"),
+    ],
+)
+def test_the_lead_looks_past_the_question(first, second_drop, opening):
+    parts = ExplainedPart(1, 0, first, 9), ExplainedPart(0, 0, "Ana won.", second_drop)
+    assert prompt_phrases.answer(PromptExplanation(None, parts, 2, 0, None, 2)).startswith(opening)
+
+
 def test_the_command_leads_with_the_part_that_matters_most(cli):
     cli("generate --model a --max-new-tokens 10 --temperature 0", TEXT)
     (found,) = cli("explain last --of prompt --json").json
     assert found["parts"][0].keys() >= {"text", "logprob_drop", "counterfactual_text"}
     shown = cli("explain last --of prompt --scorer length --html page.html").out
-    assert shown.startswith(f"The text depends most on “{found['parts'][0]['text']}”")
+    assert "text depends most on “" in shown.splitlines()[0]
     assert "Effect" in shown
     assert SENTENCES[1] in Path("page.html").read_text()
     refusals = {
