@@ -32,7 +32,7 @@ def record(
     html: o.Html = None,
     json: o.Json = False,
     chat: o.ProgramChat,
-    sampling: o.Sampling,
+    sampling: o.ProgramSampling,
     decoder: o.Decoder,
     loading: o.Loading,
 ) -> None:

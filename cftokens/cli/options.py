@@ -45,6 +45,14 @@ class Group:
     def only(self, *names: str) -> "Group":
         return Group(self.panel, {name: self.options[name] for name in names})
 
+    def after_program(self) -> "Group":
+        """Its help says that what a program asks for comes before a default. A program cannot choose its noise."""
+        options = dict(self.options)
+        for name, (declared, default) in self.options.items():
+            if default and name not in ("seed", "coupling"):
+                options[name] = declared, f"the program's own, or else {default}"
+        return Group(f"{self.panel}, in place of what the program asks for", options)
+
     def parameters(self) -> Iterator[inspect.Parameter]:
         for name, (declared, default) in self.options.items():
             details: Given = {"help": declared.help, "rich_help_panel": self.panel}
@@ -119,6 +127,7 @@ OneProgram = Annotated[Given, Group.of("Program", ProgramOptions)]
 Programs = Annotated[Given, Group.of("Program", ProgramOptions, "many")]
 CallFlags = Annotated[Given, Group.of("Program", CallOptions)]
 ProgramChat = Annotated[Given, Group.of("Prompt", ChatOptions).only("system", "chat_options")]
+ProgramSampling = Annotated[Given, Group.of("Sampling", Settings, "sampling").after_program()]
 Gates = Annotated[Given, Group.of("Gates", GateOptions)]
 Folders = Annotated[Given, Group.of("Loading", LoadOptions, "folders")]
 Loading = Annotated[Given, Group.of("Loading", LoadOptions, "device", "folders")]

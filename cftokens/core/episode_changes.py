@@ -6,8 +6,6 @@ from typing import Any
 from cftokens.core.changes import arrow, change_in_words, setting_text
 from cftokens.core.episode import Episode
 
-_NOT_OVERRIDDEN = "the program's own"
-
 
 def episode_changes(before: Episode, after: Episode) -> tuple[str, ...]:
     changes = []
@@ -19,8 +17,7 @@ def episode_changes(before: Episode, after: Episode) -> tuple[str, ...]:
     old, new = _settings(before), _settings(after)
     for name in {**old, **new}:
         if old.get(name) != new.get(name):
-            old_text, new_text = (_setting_text(side.get(name)) for side in (old, new))
-            changes.append(f"{name.replace('_', ' ')} {old_text} → {new_text}")
+            changes.append(f"{name.replace('_', ' ')} {_setting_change(old.get(name), new.get(name))}")
     if before.overrides.system != after.overrides.system:
         changes.append(f"system {_system_change(before.overrides.system, after.overrides.system)}")
     for words in after.overrides.replacements[len(before.overrides.replacements) :]:
@@ -40,13 +37,20 @@ def _settings(episode: Episode) -> dict[str, Any]:
     return {"seed": overrides.seed, **overrides.settings, "chat_options": overrides.chat_options}
 
 
+def _setting_change(old: Any, new: Any) -> str:
+    """None stands for the program's own choice."""
+    if old is None:
+        return f"set to {_setting_text(new)}"
+    if new is None:
+        return f"left to the program, instead of {_setting_text(old)}"
+    return f"{_setting_text(old)} → {_setting_text(new)}"
+
+
 def _setting_text(value: Any) -> str:
-    if value is None:
-        return _NOT_OVERRIDDEN
     return setting_text(tuple(value) if isinstance(value, list) else value)
 
 
 def _system_change(old: str | None, new: str | None) -> str:
     if old is not None and new is not None:
         return change_in_words(old, new)
-    return " → ".join(_NOT_OVERRIDDEN if text is None else setting_text((text,)) for text in (old, new))
+    return _setting_change(*(None if text is None else (text,) for text in (old, new)))

@@ -50,7 +50,7 @@ def test_a_change_to_a_counterfactual_is_named_for_the_calls_that_lacked_it(mode
     episode = cftokens.record("Lyra", model, program=agent)
     late = cftokens.counterfactual(episode, program=agent, from_call=2, top_k=2).counterfactual
     whole = cftokens.counterfactual(late, program=agent, top_k=2).counterfactual
-    assert whole.changes == ("top k the program's own → 2",)
+    assert whole.changes == ("top k set to 2",)
     assert [call.settings.top_k for call in whole.calls] == [2, 2, 2]
 
 
@@ -98,6 +98,12 @@ def test_explain_stops_at_a_program_that_makes_no_call(model):
     with pytest.raises(cftokens.Error, match=r"(?s)made no call.*No module named"):
         cftokens.explain(episode, program=broken, scorer="length")
     assert Path("ran").read_text() == "x"
+
+
+def test_the_help_of_record_says_that_the_programs_own_settings_hold(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "300")
+    words = " ".join(cli("record --help").out.replace("│", " ").split())
+    assert "the program's own, or else 0.7" in words
 
 
 def test_the_command_checks_a_change_before_it_records_and_reads_a_piped_prompt(cli):
