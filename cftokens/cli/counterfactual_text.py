@@ -23,6 +23,11 @@ from cftokens.report.comparison_view import comparison_view, samples_view
 
 def of_text(asked: Asked, stored: Trace | None) -> None:
     """`stored` is the trace that --trace names."""
+    if stored and "program" in asked.program:
+        raise InputError(
+            f"--trace {asked.trace} is one text, and --program goes with an episode. Give the episode's file, whose"
+            " path `cftokens record` printed, or drop --program."
+        )
     refuse_without_episodes(asked.program | asked.calls | asked.second)
     to = asked.second_model()
     prompt = None

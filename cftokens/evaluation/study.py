@@ -204,7 +204,8 @@ class Study:
 
 def _changes(before: StoredRow, after: StoredRow) -> tuple[str, ...]:
     if isinstance(before, EpisodeRow) and isinstance(after, EpisodeRow):
-        return episode_changes(before.episode(), after.episode())
+        same_seed = replace(after.overrides, seed=before.seed)  # a row's seed is none that the user gave
+        return episode_changes(before.episode(), replace(after.episode(), overrides=same_seed))
     return changes_of(_first_turn(before.trace()), _first_turn(after.trace()))
 
 

@@ -83,10 +83,12 @@ def noise(comparison: EpisodeComparison) -> str:
     both = [(a.calls[i], b.calls[j]) for i, j in comparison.pairs if i is not None and j is not None]
     if a.calls and b.calls and not both:
         return "Different noise: the calls begin with other user messages, so they got other random numbers."
-    if any(first.seed != second.seed for first, second in both):
+    if any((first.seed, first.settings.coupling) != (second.seed, second.settings.coupling) for first, second in both):
         return "Different noise: some calls got other random numbers, so chance alone can make them differ."
     if not all(first.settings.temperature and second.settings.temperature for first, second in both):
         return "Same seed: but a call at temperature 0 uses no random numbers."
+    if not all(first.settings.follows_noise and second.settings.follows_noise for first, second in both):
+        return "Same seed: but power sampling and rejection use it in their own way, so chance can play a part."
     return "Same noise: each call that both episodes made was sampled with the same random numbers."
 
 
@@ -132,6 +134,8 @@ def scored(explanation: EpisodeExplanation) -> str:
         f"The program printed {_output(explanation.episode.text)} and got a score of"
         f" {phrases.number(explanation.score)} from the scorer {quoted(explanation.scorer)}"
     )
+    if explanation.episode.failure:
+        sentence = f"The program {explanation.episode.failure}, and an episode that fails scores 0"
     if explanation.answer is None:
         return f"{sentence}."
     return f"{sentence}. The right answer is {quoted(explanation.answer)}."

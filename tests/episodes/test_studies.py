@@ -146,6 +146,15 @@ def test_a_study_with_a_timeout_is_not_cross_scored(folders):
     assert pair.cross is None and "machine's speed" in pair.cross_reason
 
 
+def test_a_study_with_an_abandoned_call_is_not_cross_scored(folders):
+    job = {"program": program("ask(PROMPT)"), "scorer": "length", "samples": 1, "output": "e", "to_seed": 1}
+    result = cftokens.evaluate(PROMPTS[:1], [folders["a"]], **job)
+    assert (result.pairs[0].cross_reason, result.models[1].changes) == (None, ())
+    run = next(Path("e/runs").glob("*.jsonl"))
+    run.write_text(json.dumps(json.loads(run.read_text()) | {"abandoned": [0]}) + "\n")
+    assert "did not wait" in cftokens.evaluate(PROMPTS[:1], [folders["a"]], **job).pairs[0].cross_reason
+
+
 def test_a_sequential_study_of_a_program_stops_early(folders):
     prompts = [{"id": number, "prompt": "Lyra"} for number in range(100)]
     job = {"program": program("ask(PROMPT, max_tokens=2); print('done')"), "scorer": "regex:done", "output": "e"}
@@ -160,6 +169,7 @@ def test_the_commands(cli):
     assert len(recorded["calls"]) == 3 and "Result 1" in Path("e.html").read_text()
     assert cli("replay e.json --json").json[0]["traces"] == 3
     assert "agent.py" in cli("counterfactual --trace e.json --to b", status=2).err
+    assert "Give the episode's file" in cli("counterfactual --trace e.json#0 --program", agent, status=2).err
     assert "destroy an input" in cli("record Lyra --model a -o agent.py --program", agent, status=2).err
 
     changed = cli("counterfactual --trace e.json --to c --from-call 2 -o f.json --json --program", agent).json[0]

@@ -56,6 +56,19 @@ def printed(view):
     return captured.get()
 
 
+@pytest.mark.parametrize(
+    ("change", "said"), [({"coupling": "clock"}, "Different noise"), ({"decoder": "power"}, "power sampling")]
+)
+def test_the_same_seed_is_not_always_the_same_noise(episode, change, said):
+    calls = tuple(replace(call, settings=replace(call.settings, grammar=None, **change)) for call in episode.calls)
+    assert said in printed(episodes_view(EpisodeComparison(episode, replace(episode, calls=calls)), False))
+
+
+def test_the_score_of_a_failed_program_is_not_put_down_to_the_scorer(explanation):
+    failed = replace(explanation, episode=replace(explanation.episode, exit_status=1))
+    assert "exited with status 1, and an episode that fails scores 0" in printed(calls_view(failed))
+
+
 def with_last_request(episode, change):
     """`change` gets the messages of the last call, and returns others."""
     last = episode.requests[-1]
