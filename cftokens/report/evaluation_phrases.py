@@ -195,6 +195,8 @@ def _is_cross_scored(pair: Pair) -> bool:
 
 def _closeness(evaluation: Evaluation, pair: Pair, explains: bool) -> str:
     sentences = [f"{phrases.share(pair.identical)} of the texts are the same in both arms."]
+    if _constraints_differ(evaluation, pair):  # the figures below then depend on what follows a forbidden token
+        return sentences[0]
     if pair.flip_rate is not None:
         sentences.append(
             "Given the same text so far and the same random numbers, the arms pick different tokens"
@@ -205,6 +207,11 @@ def _closeness(evaluation: Evaluation, pair: Pair, explains: bool) -> str:
         ends = _in_brackets(evaluation, phrases.interval(pair.kl_ci), pair.kl_ci)
         sentences.append(f"Their KL divergence{meaning} is {phrases.number(pair.kl, 3)} nats a token{ends}.")
     return " ".join(sentences)
+
+
+def _constraints_differ(evaluation: Evaluation, pair: Pair) -> bool:
+    traces = [model.first_trace for model in evaluation.models if model.name in (pair.a, pair.b)]
+    return len({trace.settings.constraint for trace in traces if trace}) > 1
 
 
 def _in_brackets(evaluation: Evaluation, ends: str, interval: object) -> str:

@@ -136,6 +136,7 @@ def test_an_evaluation_names_the_constrained_arm_and_counts_invalid_texts_as_cut
     assert (constrained.name, constrained.mean, constrained.truncated) == ("a, schema Sailor", 1, 1)
     assert constrained.changes == ("constraint none → a JSON schema",)
     assert result.pairs[0].difference == 1 - free.mean
+    assert "KL divergence" not in cftokens.to_html(result)
 
 
 def test_cross_scoring_finds_the_exact_cost_of_a_constraint_and_its_kl():
