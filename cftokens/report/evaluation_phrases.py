@@ -74,7 +74,7 @@ def gate_line(gate: Gate) -> str:
 def size(evaluation: Evaluation) -> str:
     measure = "compared by a judge" if evaluation.ranked_by == "judge" else f"scored by {evaluation.scorer}"
     prompts, samples = phrases.count(evaluation.prompts, "prompt"), phrases.count(evaluation.samples, "sample")
-    return f"Each arm (a model with its settings) wrote {samples} for each of {prompts}, {measure}."
+    return f"{prompts} with {samples} each, {measure}."
 
 
 def ranked(evaluation: Evaluation) -> list[ModelScore]:
