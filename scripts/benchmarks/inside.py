@@ -65,7 +65,8 @@ def locate_memory(repeats: int) -> None:
     peak = peak_memory(_locate)
     print(f"| Python and the libraries | {imports} MB |")
     print(f"| both models loaded | {both} MB |")
-    print(f"| locate | {peak} MB | {peak / both:.2f}x | {(peak - imports) / (both - imports):.2f}x without Python |")
+    without_python = (peak - imports) / (both - imports)
+    print(f"| locate | {peak} MB | {peak / both:.2f}x | {without_python:.2f}x without Python |", flush=True)
 
 
 def keep(repeats: int) -> None:
@@ -74,13 +75,14 @@ def keep(repeats: int) -> None:
     found = cftokens.locate(PROMPTS[:16], first, QUANTIZED, max_new_tokens=TOKENS).keep
     assert found
     traces = ours(first, PROMPTS[16:], TOKENS)
-    print(f"| no layer kept | {_kl(first, QUANTIZED, traces):.4f} |")
-    print(f"| {found.model}, {found.added_bytes / 1e6:.1f} MB more | {_kl(first, found.model, traces):.4f} |")
+    p = _logprobs(first, traces)
+    print(f"| no layer kept | {_kl(p, QUANTIZED, traces):.4f} |")
+    print(f"| {found.model}, {found.added_bytes / 1e6:.1f} MB more | {_kl(p, found.model, traces):.4f} |", flush=True)
     chance = random.Random(0)
     layers, _ = first.layers_and_width()
     for _ in range(RANDOM_DRAWS):
         kept = spell_layers(chance.sample(range(layers), len(found.layers)))
-        print(f"| at random: keep={kept} | {_kl(first, f'{QUANTIZED}:keep={kept}', traces):.4f} |", flush=True)
+        print(f"| at random: keep={kept} | {_kl(p, f'{QUANTIZED}:keep={kept}', traces):.4f} |", flush=True)
 
 
 def passages(repeats: int) -> None:
@@ -115,20 +117,18 @@ def _load(*names: str) -> None:
 
 
 def _locate() -> None:
-    cftokens.locate(PROMPTS[::8], MODEL, QUANTIZED, max_new_tokens=TOKENS)
+    cftokens.locate(PROMPTS[::6], MODEL, QUANTIZED, max_new_tokens=TOKENS)
+
+
+def _kl(p: torch.Tensor, name: str, traces: list[cftokens.Trace]) -> float:
+    """From the log probabilities `p` to those of a model, in nats a token."""
+    q = _logprobs(cftokens.load(name), traces)
+    return float((p.exp() * (p - q)).sum(1).mean())
 
 
 @torch.inference_mode()
-def _kl(first: Model, name: str, traces: list[cftokens.Trace]) -> float:
-    """In nats a token, at the temperature of the texts."""
-    second = cftokens.load(name)
-    total = 0.0
-    for trace in traces:
-        p, q = (_logprobs(model, trace) for model in (first, second))
-        total += float((p.exp() * (p - q)).sum())
-    return total / sum(len(trace.steps) for trace in traces)
-
-
-def _logprobs(model: Model, trace: cftokens.Trace) -> torch.Tensor:
-    blocks = [block for _, block in teacher_force(model, [(trace.prompt_token_ids, trace.token_ids)])]
-    return (torch.cat(blocks) / trace.settings.temperature).log_softmax(1)
+def _logprobs(model: Model, traces: list[cftokens.Trace]) -> torch.Tensor:
+    """[all steps, vocabulary], at the temperature of the texts."""
+    blocks = teacher_force(model, [(trace.prompt_token_ids, trace.token_ids) for trace in traces])
+    in_order = [block for _, block in sorted(blocks, key=lambda pair: pair[0])]
+    return (torch.cat(in_order) / traces[0].settings.temperature).log_softmax(1)
