@@ -116,6 +116,8 @@ def decisive(explanation: EpisodeExplanation) -> list[ExplainedCall]:
 
 
 def explanation_answer(explanation: EpisodeExplanation) -> str:
+    if explanation.episode.calls and not explanation.calls:
+        return "The tries were stopped before any call had had all of them, so nothing is known yet."
     if not any(call.changed for call in explanation.calls):
         return "No other reply turned up at any call, so nothing is known of what decided the score."
     top = explanation.calls[0]
@@ -143,7 +145,7 @@ def scored(explanation: EpisodeExplanation) -> str:
 
 def method(explanation: EpisodeExplanation) -> str:
     sentence = (
-        f"Each call was tried {phrases.count(explanation.samples, 'time')} with new random numbers."
+        f"Each call in the table was tried {phrases.count(explanation.samples, 'time')} with new random numbers."
         " The calls before it kept their replies, and those after it kept their random numbers."
         f" The program ran {phrases.count(explanation.executions, 'time')}."
     )

@@ -31,18 +31,8 @@ _numbers = count(100)
 _OURS = [sys.executable, "-m", "cftokens", "serve", "--model"]
 _THEIRS = [str(Path(sys.executable).with_name("transformers")), "serve", ALIASES[MODEL], "--dtype", "float32"]
 _BATCHING = ["--continuous-batching", "--cb-block-size", "32", "--cb-num-blocks", "256"]
-#: Without continuous batching it answers one client at a time.
-_THEIR_SETTINGS = {
-    "256 tokens a batch": [*_BATCHING, "--cb-max-batch-tokens", "256"],
-    "64 tokens a batch": [*_BATCHING, "--cb-max-batch-tokens", "64"],
-    "256 tokens a batch, eager attention": [
-        *_BATCHING,
-        "--cb-max-batch-tokens",
-        "256",
-        "--attn-implementation",
-        "eager",
-    ],
-}
+#: Tokens in a batch, and the attention. Without continuous batching it answers one client at a time.
+_THEIR_SETTINGS = [(64, "sdpa"), (256, "sdpa"), (1024, "sdpa"), (256, "eager")]
 
 
 @contextlib.contextmanager
@@ -112,12 +102,13 @@ def clients(repeats: int) -> None:
         all_at_once(address, 2)
         report({"run at batch 32": run, "cftokens serve": lambda: all_at_once(address)}, repeats)
 
-    for name, settings in _THEIR_SETTINGS.items():
+    for batch_tokens, attention in _THEIR_SETTINGS:
+        settings = [*_BATCHING, "--cb-max-batch-tokens", str(batch_tokens), "--attn-implementation", attention]
         with running([*_THEIRS, *settings]) as (address, _):
             all_at_once(address, 2)
             started = time.perf_counter()
             rate = all_at_once(address) / (time.perf_counter() - started)
-        print(f"| transformers serve, {name} | {rate:.1f} tokens/s |", flush=True)
+        print(f"| transformers serve, {batch_tokens} tokens a batch, {attention} | {rate:.1f} tokens/s |", flush=True)
 
 
 def hang_ups(repeats: int) -> None:

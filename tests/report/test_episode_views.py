@@ -133,6 +133,7 @@ def test_an_explanation_names_the_call_and_admits_doubt(explanation):
     assert text.startswith("Call 0 did most to decide the score: its reply lowered it by 0.75.")
     assert 'Tool call: order({"size": "tiny"})' in text
     assert "the table lacks 1 call" in text
+    assert printed(calls_view(replace(explanation, calls=()))).startswith("The tries were stopped")
     unsure = replace(explanation, calls=(replace(explanation.calls[0], ci=(-1.0, 0.1)),))
     assert "cannot rule out" in printed(calls_view(unsure)).splitlines()[0]
     assert printed(calls_view(replace(explanation, calls=explanation.calls[1:]))).startswith("None of the other")
