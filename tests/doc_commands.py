@@ -179,6 +179,8 @@ def _smaller(arguments):
         at = words.index("--replace")
         words[at : at + 3] = ["--replace", "(?s).", "x", "--regex"]
         words = [word for word in words if word != "--whole-word"]
+    if "python agent.py" in words:
+        words[words.index("python agent.py")] = shlex.join([sys.executable, str(ROOT / "examples/agent.py")])
     if "--hold-until" in words:
         at = words.index("--hold-until")
         del words[at : at + 2]
