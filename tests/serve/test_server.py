@@ -303,6 +303,7 @@ def test_a_reply_is_a_stored_trace_but_never_the_last(client, cli):
     assert cftokens.Trace.load(reply.id.removesuffix("0") + "1").text == reply.choices[1].message.content
     assert cli(f"replay {reply.id} --json").json[0]["agreement"] == 1
     assert reply.id in cli("traces").out
+    assert cftokens.counterfactual(reply.id).first_divergence is None
     assert cftokens.Trace.load("last").text + "\n" == own
 
 
