@@ -6,6 +6,8 @@ import statistics
 import time
 import tomllib
 from collections import deque
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -86,17 +88,8 @@ def keep(repeats: int) -> None:
 
 
 def passages(repeats: int) -> None:
-    """Questions are asked in turn until 20 have been answered rightly."""
-    model = cftokens.load("smol")
-    topics = tomllib.loads((DATA / "passages.toml").read_text()).values()
-    asked = right = leads = leads_passages = 0
-    for number, topic in ((number, topic) for number in range(10) for topic in topics):
-        passage, question, answer = topic[number]
-        prompt = "\n\n".join([*(row[0] for row in topic), question])
-        trace = cftokens.generate(prompt, model, max_new_tokens=24)
-        asked += 1
-        if answer.lower() not in trace.text.lower():
-            continue
+    right = leads = leads_passages = 0
+    for passage, question, trace in islice(_right_answers(cftokens.load("smol")), QUESTIONS):
         # This budget leaves room for 11 texts, so each passage is one part, and the question is another.
         budget = 11 * min(2 * len(trace.steps), trace.settings.max_new_tokens)
         ranked = [part.text for part in cftokens.explain(trace, of="prompt", budget=budget).parts]
@@ -104,11 +97,23 @@ def passages(repeats: int) -> None:
         leads += ranked[0] == passage
         leads_passages += next(text for text in ranked if text != question) == passage
         print(f"| {question} | {ranked[0]} | {ranked[1]} |", flush=True)
-        if right == QUESTIONS:
-            break
-    print(f"| answered rightly | {right} of {asked} |")
     print(f"| the passage with the answer leads the other passages | {leads_passages} of {right} |")
     print(f"| it leads the question too | {leads} of {right} |")
+
+
+def _right_answers(model: Model) -> Iterator[tuple[str, str, cftokens.Trace]]:
+    """A passage, its question, and a right reply. A question that got a wrong reply comes again with the next seed."""
+    topics = tomllib.loads((DATA / "passages.toml").read_text()).values()
+    waiting = deque((topic, number, 42) for number in range(10) for topic in topics)
+    while waiting:
+        topic, number, seed = waiting.popleft()
+        passage, question, answer = topic[number]
+        prompt = "\n\n".join([*(row[0] for row in topic), question])
+        trace = cftokens.generate(prompt, model, seed=seed, max_new_tokens=24)
+        if answer.lower() in trace.text.lower():
+            yield passage, question, trace
+        else:
+            waiting.append((topic, number, seed + 1))
 
 
 def _load(*names: str) -> None:
