@@ -2,6 +2,7 @@ import io
 import json
 import re
 import shutil
+import signal
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,6 +16,7 @@ import cftokens
 from cftokens.cli import main
 
 torch.set_num_threads(1)  # tiny models only lose by threads
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it in a job that runs in the background
 transformers.utils.logging.disable_progress_bar()
 
 
