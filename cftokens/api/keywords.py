@@ -108,7 +108,11 @@ class FileKeywords(TypedDict, total=False):
     shots_from: PathLike | Iterable[Any] | None
 
 
-class RunKeywords(ChatKeywords, FileKeywords, LimitKeywords, total=False):
+class PromptFileKeywords(ChatKeywords, FileKeywords, total=False):
+    pass
+
+
+class RunKeywords(PromptFileKeywords, LimitKeywords, total=False):
     program: Command | None
     jobs: int | None
 

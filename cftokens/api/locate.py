@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from cftokens.api._session import session
-from cftokens.api.keywords import RunKeywords
+from cftokens.api.keywords import PromptFileKeywords
 from cftokens.attribution.layers import LayerAttribution, Written
 from cftokens.backends.pool import ModelLike, is_name
 from cftokens.backends.transformers.alike import check_shapes
@@ -35,7 +35,7 @@ def locate(
     samples: int = 1,
     batch_size: int = BATCH_SIZE,
     progress: bool = False,
-    **options: Unpack[RunKeywords],
+    **options: Unpack[PromptFileKeywords],
 ) -> Location:
     """Put each part of the model `to` into `model` in turn, and measure what that changes on `model`'s own texts.
 
