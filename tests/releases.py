@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import programs
 import torch
 import toys
 import typer
@@ -16,6 +17,7 @@ import typer
 import cftokens
 from cftokens.cli import app
 from cftokens.explore.app import routes
+from cftokens.openai_api.routes import routes as openai_routes
 
 PROMPTS = ["Tell me a story about the sea.", "Hi", "Once upon a time, once upon a time"]
 
@@ -45,8 +47,10 @@ def flags():
     return found
 
 
-def explorer_routes():
-    return sorted(f"{method} {route.path}" for route in routes.routes for method in route.methods)
+def all_routes():
+    """The explorer's, and the server's."""
+    both = [*routes.routes, *openai_routes.routes]
+    return sorted(f"{method} {route.path}" for route in both for method in route.methods)
 
 
 def fields(data, path=""):
@@ -69,6 +73,20 @@ def json_fields():
         "run": cftokens.run(["a", "b"], a, output="a.jsonl", **job),
         "compare": cftokens.compare("a.jsonl", "a.jsonl"),
         "eval": cftokens.evaluate(["a", "b"], [a, b], scorer="length", judge=lambda *_: 1, output="e", **job),
+    }
+    agent = ["python3", *programs.program("print(ask('b', temperature=1))")[1:]]  # a path would show in the fields
+    episode = cftokens.record("b", a, program=agent)
+    gated = {"scorer": "regex:a", "max_drop": 0.9, "sequential": True, "metric": "pass@2", "by": "topic"}
+    results |= {
+        "constrained": cftokens.generate("b", a, pattern="(ab)+", seed=5, **short),
+        "explain": cftokens.explain(trace, scorer="length"),
+        "explain a prompt": cftokens.explain(cftokens.generate("a. b.", a, **short), of="prompt", scorer="length"),
+        "locate": cftokens.locate(["Hi"], toys.tiny(), toys.perturbed(), max_new_tokens=3),
+        "dry run": cftokens.run(["a"], a, output="dry.jsonl", dry_run=True, **job),
+        "gated eval": cftokens.evaluate([{"prompt": "a", "topic": "x"}], [a, b], output="g", **gated, **job),
+        "record": episode,
+        "episode counterfactual": cftokens.counterfactual(episode, b, program=agent),
+        "explain an episode": cftokens.explain(episode, program=agent, scorer="length", samples=2),
     }
     data = {name: result.to_dict() for name, result in results.items()}
     data["row"], data["build-vocab"] = next(cftokens.read_run("a.jsonl")).to_dict(), cftokens.build_vocab([a])
@@ -93,6 +111,8 @@ def tokens(kind):
         "step": {},
         "greedy": {"temperature": 0},
         "filters": {"top_k": 20, "top_p": 0.9, "min_p": 0.01, "stop": "e"},
+        "penalties": {"repetition_penalty": 1.3, "presence_penalty": 0.5},
+        "pattern": {"pattern": "[a-z ]+"},
         "clock": {"coupling": "clock"},
         "stream": {"coupling": "stream", "vocab_dir": f"{kind}-vocab"},
         "rejection": {"draft": other, "accept": "rejection", "lookahead": 2},
@@ -116,7 +136,7 @@ if __name__ == "__main__":
     folder = Path(sys.argv[1]).resolve()
     folder.mkdir(parents=True)
     os.chdir(tempfile.mkdtemp())
-    parts = {"signatures": signatures(), "flags": flags(), "routes": explorer_routes(), "fields": json_fields()}
+    parts = {"signatures": signatures(), "flags": flags(), "routes": all_routes(), "fields": json_fields()}
     parts["tokens"] = {kind: tokens(kind) for kind in ("llama", "gpt2", "t5")}
     for name, part in parts.items():
         (folder / f"{name}.json").write_text(json.dumps(part) + "\n")

@@ -1,5 +1,8 @@
-"""Jobs that leave files behind. Release 2 ran them into fixtures/format-1/work, and tests resume them there."""
+"""Jobs that leave files behind. Releases ran them into fixtures/format-1/work and /programs, and tests resume them."""
 
+from pathlib import Path
+
+import programs
 import torch
 import toys
 
@@ -37,3 +40,31 @@ def judged_study(folder):
     models = {"sharp": fixture_model(), "flat": fixture_model(0.1)}
     judging = {"scorer": count_a, "judge_model": judge_model()}
     return cftokens.evaluate(prompts, models, output=f"{folder}/judged", **judging, **SHORT | {"samples": 6})
+
+
+def program_in(folder):
+    """The command and its file are part of what is stored, so they must be the same on every machine."""
+    path = Path(folder, "agent.txt")
+    if not path.exists():
+        programs.program(
+            """
+            first = ask(PROMPT, temperature=1)
+            print(first, ask([user(PROMPT), {"role": "assistant", "content": first}, user("b")]))
+            """,
+            path,
+        )
+    return ["python3", "-S", "old/agent.txt"]
+
+
+def recorded_episode(folder):
+    return cftokens.record("a", fixture_model(), program=program_in(folder), system="b")
+
+
+def study_of_episodes(folder):
+    models = {"sharp": fixture_model(), "flat": fixture_model(0.5)}
+    job = {"program": program_in(folder), "scorer": "length", "output": f"{folder}/study"}
+    return cftokens.evaluate(["a", "ab"], models, **job, **SHORT)
+
+
+def constrained_trace():
+    return cftokens.generate("a", fixture_model(), pattern="(ab)+", max_new_tokens=6)

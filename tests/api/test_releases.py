@@ -65,16 +65,16 @@ def test_commands_keep_their_flags(release):
         assert old.items() <= now[command].items(), command
 
 
-@RELEASES
-def test_results_keep_their_fields(release):
+def test_results_keep_their_fields():
     now = releases.json_fields()
-    for result, old in promised(release, "fields").items():
-        assert set(old) <= set(now[result]), result
+    for release in FOLDERS:
+        for result, old in promised(release, "fields").items():
+            assert set(old) <= set(now[result]), (release.name, result)
 
 
 @RELEASES
-def test_the_explorer_keeps_its_routes(release):
-    assert set(promised(release, "routes")) <= set(releases.explorer_routes())
+def test_the_servers_keep_their_routes(release):
+    assert set(promised(release, "routes")) <= set(releases.all_routes())
 
 
 @pytest.mark.parametrize("kind", ["llama", "gpt2", "t5"])

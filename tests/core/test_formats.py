@@ -15,7 +15,7 @@ import cftokens
 from cftokens.core.serialization import to_data
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/format-1"
-TRACES = ["step", "clock", "stream", "edited", "hindsight", "rejection", "power"]
+TRACES = ["step", "clock", "stream", "edited", "hindsight", "rejection", "power", "constrained"]
 
 
 def fixture_study(output, samples=3):
@@ -87,6 +87,22 @@ def test_stored_conversations_and_their_edit_resume():
         path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:-1]))
         assert job("old").generated == 1
         assert [trace.token_ids for trace in cftokens.read_run(path)] == stored
+
+
+@pytest.mark.filterwarnings("ignore::cftokens.core.errors.Notice")
+def test_stored_episodes_open_replay_and_resume():
+    shutil.copytree(FIXTURES / "programs", "old")
+    episode = cftokens.Episode.load("old/episode.json")
+    assert holds(episode.to_dict(), json.loads(Path("old/episode.json").read_bytes()))
+    assert cftokens.replay(episode, fixture_model()).agreement == 1
+    again = stored_work.recorded_episode("old")
+    assert [(call.seed, call.token_ids) for call in again.calls] == [(one.seed, one.token_ids) for one in episode.calls]
+
+    path = Path("old/study/runs/flat.jsonl")
+    stored = [row.text for row in cftokens.read_run(path)]
+    path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:-1]))
+    assert stored_work.study_of_episodes("old").pairs[0].cross
+    assert [row.text for row in cftokens.read_run(path)] == stored
 
 
 @pytest.mark.filterwarnings("ignore::cftokens.core.errors.Notice")
