@@ -7,6 +7,7 @@ SmolLM2-135M and its 8-bit variant write long texts, which are cut at 64, 256 an
 
 import argparse
 import statistics
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,29 +23,32 @@ SUBJECTS = (
     "growing vegetables at home",
     "how vaccines are developed",
 )
+#: For each length, the samples of a prompt.
+SAMPLES = {64: 6, 256: 6, 512: 3}
+MODELS = ["smol-135m", "smol-135m:8bit"]
 PROMPTS = [f"Write a very long and detailed essay, in ten sections, about {subject}." for subject in SUBJECTS]
+#: Each word makes one scorer. The mean of their ratios is less noisy than one ratio.
+WORDS = ("and", "of", "the", "to", "in", "a")
 
 
-def ends_with_and(text: str, record: dict[str, Any]) -> bool:
+def ends_with(word: str, text: str, record: dict[str, Any]) -> bool:
     """Like a final answer, this score is 0 or 1, and is read from the end of the text."""
-    return " and " in text[-80:]
+    return word in text.split()[-15:]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
-    print("| Most tokens | Mean tokens | KL a text | Paired | Cross-scored |\n|---|---|---|---|---|")
-    for length in (64, 256, 512):
+    print("| Most tokens | Mean tokens | KL of a text | Paired | Cross-scored |\n|---|---|---|---|---|")
+    for length, samples in SAMPLES.items():
         output = folder / str(length)
-        models = ["smol-135m", "smol-135m:8bit"]
-        result = cftokens.evaluate(
-            PROMPTS, models, scorer=ends_with_and, samples=6, max_new_tokens=length, output=output, progress=True
-        )
-        (pair,) = result.pairs
+        job: dict[str, Any] = {"samples": samples, "max_new_tokens": length, "output": output, "progress": True}
+        pairs = [cftokens.evaluate(PROMPTS, MODELS, scorer=partial(ends_with, word), **job).pairs[0] for word in WORDS]
+        paired = statistics.fmean(pair.variance_ratio for pair in pairs)
+        crossed = statistics.fmean(pair.cross.variance_ratio for pair in pairs)
         tokens = statistics.fmean(len(row.token_ids) for row in cftokens.read_run(output / "runs/smol-135m.jsonl"))
-        ratios = f"{pair.variance_ratio:.2f} | {pair.cross.variance_ratio:.2f}"
-        print(f"| {length} | {tokens:.0f} | {pair.kl * tokens:.2g} | {ratios} |", flush=True)
+        print(f"| {length} | {tokens:.0f} | {pairs[0].kl * tokens:.2g} | {paired:.2f} | {crossed:.2f} |", flush=True)
 
 
 if __name__ == "__main__":
