@@ -96,7 +96,7 @@ def explain_episode(
         )
 
     try:
-        _follow("Other replies", work.planned_draws, work.draw(responders, BATCH_SIZE), progress)
+        _follow("Tries", work.planned_draws, work.draw(responders, BATCH_SIZE), progress)
         with Host(responders, BATCH_SIZE) as host:
             _follow("Executions", work.planned_executions, work.execute(host, jobs), progress)
     except KeyboardInterrupt:

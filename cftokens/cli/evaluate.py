@@ -74,7 +74,7 @@ def evaluate(
         show_json(result.to_dict())
     else:
         show(evaluation_view(result))
-    note(f"Results: eval.json, scores.csv and error.png in {output}")
+    note(f"Results in {output}: eval.json, scores.csv, and error.png, a plot of the standard error")
     if markdown:
         note(f"Summary: {markdown}")
     write_page(html, result)

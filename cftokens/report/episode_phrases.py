@@ -7,12 +7,13 @@ from cftokens.core.episode import Episode
 from cftokens.core.episode_changes import episode_changes
 from cftokens.core.episode_results import EpisodeComparison, EpisodeExplanation, ExplainedCall
 from cftokens.report import layout, phrases
+from cftokens.report.explanation_phrases import average_instead
 from cftokens.report.transcript import Entry, Turn, TurnPair, written_reply
 
 CALLS = "A call is one request of the program to the model, and calls count from 0."
 #: The columns of the table of calls.
 TERMS = {
-    "Other replies": "the share of tries in which the model replied differently",
+    "Reply changed": "the share of tries in which the model replied differently",
     "Effect": "this episode's score, minus the average score of the tries; below 0, the reply lowered the score",
 }
 #: An output that is longer is not quoted in a sentence.
@@ -123,9 +124,8 @@ def explanation_answer(explanation: EpisodeExplanation) -> str:
     top = explanation.calls[0]
     if not top.effect:
         return "None of the other replies that were tried moved the average score."
-    direction = "raised" if top.effect > 0 else "lowered"
-    sentence = f"Call {top.call} did most to decide the score: its reply {direction} it by"
-    sentence += f" {phrases.size_of(top.effect)}"
+    sentence = f"Call {top.call} did most to decide the score: with other random numbers there,"
+    sentence += f" {average_instead(explanation.score, top.effect)}"
     if top.ci is None or top.ci[0] <= 0 <= top.ci[1]:
         sentence += ", though so few tries cannot rule out that it had no effect"
     return f"{sentence}."
@@ -147,7 +147,8 @@ def method(explanation: EpisodeExplanation) -> str:
     sentence = (
         f"Each call in the table was tried {phrases.count(explanation.samples, 'time')} with new random numbers."
         " The calls before it kept their replies, and those after it kept their random numbers."
-        f" The program ran {phrases.count(explanation.executions, 'time')}."
+        f" The program ran {phrases.count(explanation.executions, 'time')}: once as recorded,"
+        " and once for each different new reply."
     )
     unfinished = len(explanation.episode.calls) - len(explanation.calls)
     if unfinished:

@@ -75,7 +75,7 @@ def calls_view(explanation: EpisodeExplanation) -> RenderableType:
         parts += [line("With other random numbers:", "bold"), _indented(_entries(episode_phrases.rival(top)))]
     rows = [_row(call, turns[call.call]) for call in explanation.calls[:_LISTED]]
     if rows:
-        parts += [Text(), table(("Call", "Reply", "Other replies", "Effect (95% interval)"), rows), Text()]
+        parts += [Text(), table(("Call", "Reply", "Reply changed", "Effect (95% interval)"), rows), Text()]
         parts += [line(f"{term}: {meaning}.") for term, meaning in episode_phrases.TERMS.items()]
     if explanation.calls[_LISTED:]:
         parts.append(line(f"These are the {_LISTED} most decisive calls. --html and --json list all."))

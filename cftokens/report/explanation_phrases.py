@@ -8,9 +8,9 @@ from cftokens.report import phrases
 #: The columns of the table of steps.
 TERMS = {
     "Doubt": "the chance that the model would have picked another token at this step",
-    "Necessity": "the chance that the score changes if it does",
+    "Necessity": "the chance that the score changes if another token is picked",
     "Effect": "this text's score, minus the average score with another token; below 0, the token lowered the score",
-    "Rival": "the other token that adds most to the effect",
+    "Rival": "the other token that accounts for most of the effect",
 }
 RANKING = f"{phrases.STEPS} The table is sorted by doubt times the size of the effect."
 
@@ -27,11 +27,14 @@ def answer(explanation: Explanation) -> str:
         return "None of the other tokens that were tried changed the score."
     top = decisive(explanation)[0]
     assert top.effect
-    direction = "raised" if top.effect > 0 else "lowered"
     return (
-        f"The token that did most to decide the score is {quoted(top.text)} at step {top.step},"
-        f" which {direction} it by {phrases.size_of(top.effect)}."
+        f"The token that did most to decide the score is {quoted(top.text)} at step {top.step}:"
+        f" with another token there, {average_instead(explanation.score, top.effect)}."
     )
+
+
+def average_instead(score: float, effect: float) -> str:
+    return f"the average score is {phrases.number(score - effect, 3)} and not {phrases.number(score, 3)}"
 
 
 def scored(explanation: Explanation | PromptExplanation) -> str:
@@ -47,7 +50,8 @@ def effort(explanation: Explanation) -> str:
     steps, tokens = phrases.count(len(explanation.steps), "step"), phrases.count(explanation.tokens, "token")
     return (
         f"Other tokens were tried at {tried:,} of {steps}, and each time the rest of the text was written again"
-        f" with the same random numbers. That took {tokens}."
+        f" with the same random numbers. Steps that changed no score are not in the table."
+        f" In all, {tokens} were written, and a larger --budget tries more."
     )
 
 

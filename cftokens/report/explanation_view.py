@@ -28,7 +28,9 @@ def explanation_view(explanation: Explanation, styled: bool) -> RenderableType:
         header = ("Rank", "Step", "Token", "Doubt", "Necessity", "Effect (95% interval)", "Rival")
         parts += [table(header, [_row(rank, step) for rank, step in enumerate(decisive, 1)]), Text()]
         parts += [line(f"{term}: {meaning}.") for term, meaning in explanation_phrases.TERMS.items()]
-        marks = "Orange tokens lowered the score, and blue ones raised it." if styled else "[1:so] marks rank 1."
+        marks = "In the text, the tokens of the table stand in brackets, after their rank."
+        if styled:
+            marks = "Orange tokens lowered the score, and blue ones raised it."
         parts.append(line(f"{explanation_phrases.RANKING} {marks}"))
     return Group(*parts, line(explanation_phrases.effort(explanation)))
 

@@ -115,11 +115,6 @@ def effect(value: float | None) -> str:
     return f"{value:+.3f}".replace("-", "−") if round(value, 3) else "0"
 
 
-def size_of(change: float) -> str:
-    """For a sentence. It is rounded as `effect` rounds it for a table, unless that would leave nothing."""
-    return number(round(abs(change), 3) or abs(change), 7 if abs(change) >= 0.001 else 2)
-
-
 def count(amount: int, noun: str) -> str:
     return f"1 {noun}" if amount == 1 else f"{amount:,} {noun}s"
 

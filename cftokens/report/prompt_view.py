@@ -26,7 +26,7 @@ def prompt_view(explanation: PromptExplanation) -> RenderableType:
     terms = prompt_phrases.terms(explanation)
     rows = []
     for part in explanation.parts[:_LISTED]:
-        figures = {"Drop": phrases.signed(part.logprob_drop), "Effect": phrases.effect(part.effect)}
+        figures = {"Drop": phrases.signed(part.logprob_drop).removeprefix("+"), "Effect": phrases.effect(part.effect)}
         instead = prompt_phrases.instead(part, explanation, _CELL)
         rows.append([prompt_phrases.excerpt(part.text, _CELL), *(figures[term] for term in terms), instead])
     lines += [table(("Part taken out", *terms, "Written without it"), rows), Text()]

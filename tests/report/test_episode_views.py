@@ -130,7 +130,8 @@ def test_a_comparison_says_what_the_noise_and_the_endings_have_in_common(episode
 
 def test_an_explanation_names_the_call_and_admits_doubt(explanation):
     text = printed(calls_view(explanation))
-    assert text.startswith("Call 0 did most to decide the score: its reply lowered it by 0.75.")
+    instead = "with other random numbers there, the average score is 0.75 and not 0"
+    assert text.startswith(f"Call 0 did most to decide the score: {instead}.")
     assert 'Tool call: order({"size": "tiny"})' in text
     assert "the table lacks 1 call" in text
     assert printed(calls_view(replace(explanation, calls=()))).startswith("The tries were stopped")

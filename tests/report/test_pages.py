@@ -257,7 +257,8 @@ def test_an_explanation_leads_with_what_was_asked_and_found_and_its_legend_is_tr
     page.set_viewport_size({"width": 375, "height": 700})
     open_report(page, Explanation(0, steps, 20, written("It| is| 128"), "number", "118"))
     lead, asked = page.locator("main > p").all_inner_texts()[:2]
-    assert "“ 128” at step 2, which lowered it by 1" in lead and "“number”" in asked and "“118”" in asked
+    assert "“ 128” at step 2: with another token there, the average score is 1 and not 0" in lead
+    assert "“number”" in asked and "“118”" in asked
     look = "one => [getComputedStyle(one).color, getComputedStyle(one).backgroundColor]"
     for token, meaning in enumerate(("not tried", "little or no effect", "lowered")):
         swatch = page.locator(".legend .swatch", has_text=meaning)
