@@ -90,6 +90,21 @@ def test_what_a_quantizer_says_while_loading_is_passed_on(monkeypatch):
         cftokens.load(toys.saved(toys.tiny(), "m"))
 
 
+@pytest.mark.parametrize("variant", ["8bit", "4bit"])
+@pytest.mark.parametrize("targets", [None, "all-linear"])
+def test_an_adapter_applies_to_a_quantized_base(variant, targets):
+    base = str(Path(toys.saved(toys.tiny(), "base")).resolve())
+    config = peft.LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False, lora_alpha=32, target_modules=targets)
+    peft.get_peft_model(transformers.AutoModelForCausalLM.from_pretrained(base), config).save_pretrained("adapter")
+
+    def logprobs(name):
+        trace = cftokens.observe("Hi", "Lyra met the captain, and the captain told her a story", name, temperature=1)
+        return torch.tensor([step.logprob for step in trace.steps])
+
+    adapted = logprobs(f"adapter:{variant}")
+    assert (adapted - logprobs("adapter")).norm() < 0.6 * (adapted - logprobs(f"{base}:{variant}")).norm()
+
+
 @pytest.mark.parametrize("options", [{}, {"use_dora": True}, {"modules_to_save": ["lm_head"]}], ids=str)
 def test_an_adapter_loads_by_name_on_its_base(options):
     network, tokenizer = toys.tiny()

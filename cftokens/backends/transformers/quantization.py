@@ -71,10 +71,17 @@ def check_experts(name: ModelName, skeleton: Any) -> None:
         )
 
 
+def bits_of(module: Any) -> int | None:
+    """4 or 8 for a quantized layer of bitsandbytes. The adapter that PEFT puts around one has the same class name."""
+    if not type(module).__module__.startswith("bitsandbytes"):
+        return None
+    return {"Linear4bit": 4, "Linear8bitLt": 8}.get(type(module).__name__)
+
+
 def widen_4bit(model: Any) -> None:
     """4-bit values times their scales do not fit 16 bits, so they are dequantized to float32."""
     for layer in model.modules():
-        if type(layer).__name__ == "Linear4bit":
+        if bits_of(layer) == 4:
             layer.weight.quant_state.dtype = layer.compute_dtype = torch.float32
             layer.compute_type_is_set = True
             layer.support_avx512bf16_for_cpu = False  # that kernel computes in bf16
@@ -82,7 +89,7 @@ def widen_4bit(model: Any) -> None:
 
 def find_outliers_by_token(model: Any, threshold: float, product: Product) -> None:
     for layer in model.modules():
-        if type(layer).__name__ == "Linear8bitLt":
+        if bits_of(layer) == 8:
             kernel = int8_kernel(_times(layer.weight.data, product), layer.weight.SCB, layer.bias, threshold)
             set_forward(layer, kernel)
 

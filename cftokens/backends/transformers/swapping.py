@@ -13,12 +13,13 @@ from cftokens.backends.transformers.alike import check_alike
 from cftokens.backends.transformers.arithmetic import stored
 from cftokens.backends.transformers.blocks import blocks_of
 from cftokens.backends.transformers.model import TransformersModel
+from cftokens.backends.transformers.quantization import bits_of
 from cftokens.backends.transformers.recording import Recording, forward_replaced
 
 EMBEDDINGS, HEAD, STEERING = "embeddings", "head", "steering"
 
 #: What bitsandbytes stores for a weight. In 4 bits, each 64 weights share a scale of 4 bytes.
-_QUANTIZED_BYTES = {"Linear4bit": 0.5 + 4 / 64, "Linear8bitLt": 1.0}
+_QUANTIZED_BYTES = {4: 0.5 + 4 / 64, 8: 1.0}
 
 
 @dataclass(frozen=True)
@@ -92,9 +93,9 @@ class ModelPair:
         wide_bytes = stored(embeddings.weight).element_size()
         added = 0.0
         for module in _module_at(self.second.network.core, f"{self._path}.{layer}").modules():
-            if type(module).__name__ in _QUANTIZED_BYTES:
+            if bits := bits_of(module):
                 weights = module.in_features * module.out_features
-                added += weights * (wide_bytes - _QUANTIZED_BYTES[type(module).__name__])
+                added += weights * (wide_bytes - _QUANTIZED_BYTES[bits])
         return round(added)
 
     def _is_same(self, part: Part) -> bool:

@@ -26,6 +26,7 @@ from cftokens.backends.transformers.layers import (
     share_kernel,
 )
 from cftokens.backends.transformers.network import Network
+from cftokens.backends.transformers.quantization import bits_of
 from cftokens.core.trace import ModelInfo
 
 # These call their linear layers and never read the weights, so the unpacked weights can go.
@@ -95,7 +96,7 @@ class _Tuning:
 
 
 def _is_dense(module: nn.Module, unpack: bool) -> bool:
-    return type(module) in (nn.Linear, Conv1D) or (unpack and type(module).__name__ in ("Linear4bit", "Linear8bitLt"))
+    return type(module) in (nn.Linear, Conv1D) or (unpack and bits_of(module) is not None)
 
 
 def _install(layers: list[Any], kernel: Kernel, shared: torch.Tensor) -> None:

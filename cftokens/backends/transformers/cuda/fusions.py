@@ -17,6 +17,7 @@ from cftokens.backends.transformers.arithmetic import Narrow, stored
 from cftokens.backends.transformers.cuda import attention, checks
 from cftokens.backends.transformers.cuda.operators import fused_int8
 from cftokens.backends.transformers.layers import PLAIN_NORMS, joined_bias, layer_groups, set_forward, share_kernel
+from cftokens.backends.transformers.quantization import bits_of
 from cftokens.core.trace import ModelInfo
 
 #: These multiply by 1 + weight.
@@ -62,7 +63,7 @@ def _is_linear(module: nn.Module) -> bool:
 
 
 def _is_8bit(module: nn.Module) -> bool:
-    return type(module).__name__ == "Linear8bitLt"
+    return bits_of(module) == 8
 
 
 def _fuse_norm(norm: Any) -> None:
