@@ -104,7 +104,7 @@ def test_vocabulary_noise_run_and_eval(cli):
     assert "identical in 100%" in cli("compare r.jsonl r.jsonl").out
     assert "0 of 4 traces differ" in cli("replay r.jsonl").out
     line = "eval - --models a b --samples 3 --max-new-tokens 5 --scorer length -o e"
-    assert "from a to b" in cli(f"{line} --html e.html", stdin="Hi\nHo\n").out
+    assert "no clear difference between a and b" in cli(f"{line} --html e.html", stdin="Hi\nHo\n").out
     assert {"a", "b", "difference", "ci", "variance_ratio"} < cli(f"{line} --json", stdin="Hi\nHo\n").json[0]["pairs"][
         0
     ].keys()

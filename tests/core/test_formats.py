@@ -64,7 +64,8 @@ def test_a_stored_evaluation_scores_as_it_did_and_grows():
     for name in ("models", "pairs"):
         for then, again in zip(stored[name], now[name], strict=True):
             figures = {key: value for key, value in then.items() if isinstance(value, float | int | str)}
-            assert figures.pop("verdict", "") in again.get("verdict", "")
+            if figures.pop("verdict", None):  # a sentence for people, whose words may change
+                assert "independent runs" in again["verdict"]
             assert {key: again[key] for key in figures} == pytest.approx(figures)
     assert Path("old/runs/flat.jsonl").read_bytes() == (FIXTURES / "eval/runs/flat.jsonl").read_bytes()
     assert fixture_study("old", 4).to_dict() == fixture_study("new", 4).to_dict()

@@ -29,6 +29,7 @@ for name, value in {
 import torch
 from triton.runtime import interpreter as _i
 from vllm.v1.attention.backends.cpu_attn import ops
+from vllm.v1.engine import core
 from vllm.v1.worker.cpu_worker import CPUWorker as Worker  # noqa: F401
 
 
@@ -55,6 +56,9 @@ def attend(query, key_cache, value_cache, output, query_start_loc, seq_lens, sca
 ops.cpu_attn_reshape_and_cache, ops.cpu_attention_with_kv_cache = store, attend
 ops.cpu_attn_get_scheduler_metadata = lambda **_: None
 torch.ops._C.init_cpu_memory_env = lambda nodes: None
+
+# Here all engines live in one process and share its process groups, so one that ends must leave those alone.
+core.cleanup_dist_env_and_memory = lambda *_, **__: None
 
 # Triton's interpreter makes `bool argument & mask` an integer mask, and then refuses it. The n-gram drafter does that.
 _load, _store, _bool = (

@@ -16,7 +16,7 @@ from cftokens.backends.transformers import weights
 from cftokens.backends.transformers.network import Network
 from cftokens.core import progress
 from cftokens.engine.arm import Arm
-from cftokens.runs import run
+from cftokens.runs import plan
 from cftokens.runs.run_file import RunFile
 
 PROMPTS = [{"id": f"p{n}", "prompt": "Tell me a story. " * n + "Hi", "answer": "a"} for n in range(5)]
@@ -119,16 +119,16 @@ def test_shards_make_the_whole(folders, whole, shards):
 
 
 def test_a_second_writer_neither_corrupts_nor_repeats(folders, whole, monkeypatch):
-    generate = run.generate
+    generate = plan.generate
 
     def overtaken(*arguments):
-        monkeypatch.setattr(run, "generate", generate)
+        monkeypatch.setattr(plan, "generate", generate)
         for number, result in enumerate(generate(*arguments)):
             if number == 2:
                 cftokens.run(PROMPTS, folders["a"], output="r.jsonl", **JOB)
             yield result
 
-    monkeypatch.setattr(run, "generate", overtaken)
+    monkeypatch.setattr(plan, "generate", overtaken)
     cftokens.run(PROMPTS, folders["a"], output="r.jsonl", **JOB)
     assert rows("r.jsonl") == whole
 
