@@ -27,10 +27,8 @@ def is_equivalent(found: list[Any], answer: str) -> bool:
     """`answer` is bare LaTeX, or a worked solution with boxes."""
     import math_verify
 
-    if list(boxes(answer)):
-        expected = expression_in(answer)
-    else:
-        expected = _parse(rf"\boxed{{{answer.strip('$')}}}")
+    boxed = rf"\boxed{{{answer.strip('$')}}}"
+    expected = expression_in(answer) if list(boxes(answer)) else _parse(boxed)
     return math_verify.verify(expected, found, timeout_seconds=_time_limit())
 
 

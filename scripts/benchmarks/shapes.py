@@ -11,7 +11,12 @@ import cftokens
 from benchmarks.timing import length, ours, report, theirs
 
 _SIZES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads")
-SHAPES = {"tiny": (64, 128, 2, 4, 2), "16 narrow layers": (64, 128, 16, 4, 2), "Llama-3.2-1B": (2048, 8192, 16, 32, 8), "Llama-3.1-8B": (4096, 14336, 32, 32, 8)}
+SHAPES = {
+    "tiny": (64, 128, 2, 4, 2),
+    "16 narrow layers": (64, 128, 16, 4, 2),
+    "Llama-3.2-1B": (2048, 8192, 16, 32, 8),
+    "Llama-3.1-8B": (4096, 14336, 32, 32, 8),
+}
 
 
 def random_llama(shape: str, vocabulary: int = 128_256) -> tuple[Any, Any]:
