@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import gc
 import logging
 import random
 import weakref
@@ -15,6 +16,7 @@ import cftokens
 from cftokens.api._session import session
 from cftokens.backends.protocol import Text
 from cftokens.backends.transformers import cpu_kernels
+from cftokens.backends.transformers.lane import Lane
 from cftokens.core.names import LoadOptions
 from cftokens.engine.teacher_forcing import scan
 
@@ -208,3 +210,17 @@ def test_weights_are_packed_only_once_that_pays():
     assert network.tuning
     long = cftokens.generate("Hi", folder, max_new_tokens=150, device="cpu")
     assert not network.tuning and long.token_ids[:8] == short.token_ids
+
+
+def test_a_finished_batch_frees_its_cache_without_the_garbage_collector(model):
+    def lanes():
+        return sum(type(one) is Lane for one in gc.get_objects())
+
+    gc.collect()
+    before = lanes()
+    gc.disable()
+    try:
+        toys.batch(model, ["Hi", "Tell me a story."], [0, 1], max_new_tokens=4)
+        assert lanes() == before
+    finally:
+        gc.enable()

@@ -49,8 +49,15 @@ class Lane:
     def __init__(self, network: Network, rules: Rules) -> None:
         self._network, self._rules = network, rules
         self.cache: Any = None
-        self.slots: list[Slot] = []
         self.width = 0
+        #: For each row: the tokens that are cached, and its floor.
+        self._rows: list[Tokens] = []
+        self._floors: list[int] = []
+
+    @property
+    def slots(self) -> list[Slot]:
+        """A slot refers to its lane. If the lane kept it, that cycle would hold a dead lane's cache in memory."""
+        return [Slot(self, place, row, self._floors[place]) for place, row in enumerate(self._rows)]
 
     def read(self, rows: list[Tokens], sources: Sequence[Slot | None], last: int) -> torch.Tensor:
         """[rows, last, width]. The lane becomes `rows`, each built on what its source has cached, here or elsewhere."""
@@ -67,8 +74,8 @@ class Lane:
         logits = self._compute(rows, width, fresh, last)
         if window := self._network.window:
             reaches = (len(row) - fresh - caches.ROLLBACK for row in rows)
-            floors = [max(floor, reach * (reach >= window)) for floor, reach in zip(floors, reaches, strict=True)]
-            self.slots = [slot._replace(floor=floor) for slot, floor in zip(self.slots, floors, strict=True)]
+            both = zip(floors, reaches, strict=True)
+            self._floors = [max(floor, reach) if reach >= window else floor for floor, reach in both]
         return logits
 
     def _compute(self, rows: list[Tokens], width: int, fresh: int, last: int) -> torch.Tensor:
@@ -81,7 +88,9 @@ class Lane:
             self.cache.is_compileable = mask is not None
         with self._network.running(self._rules.invariant, lengths):
             logits, self.cache = self._forward(ids, mask, positions[:, -fresh:].clamp(min=0), last)
-        self.slots, self.width = [Slot(self, place, row) for place, row in enumerate(rows)], width
+        self._rows = rows
+        self._floors = [0] * len(rows)
+        self.width = width
         return logits[:, -last:]
 
     def _forward(
@@ -124,7 +133,7 @@ class StateLane(Lane):
     def read(self, rows: list[Tokens], sources: Sequence[Slot | None], last: int) -> torch.Tensor:
         slots = [slot for slot in sources if slot]
         if self.cache is not None and last == 1 and is_step(rows, slots):
-            if (order := [slot.row for slot in slots]) != list(range(len(self.slots))):
+            if (order := [slot.row for slot in slots]) != list(range(len(self._rows))):
                 self.cache.reorder_cache(self._network.tensor(order))
             return self._compute(rows, self.width + 1, 1, 1)
         if self.cache is not None and len(rows) == 1:
@@ -132,13 +141,14 @@ class StateLane(Lane):
         self.cache, prompts = None, list(dict.fromkeys(tuple(row[:-1]) for row in rows))
         if self._network.cache_name and last == 1 and len(prompts) < len(rows) and all(prompts):
             self.read(list(map(list, prompts)), [], 1)  # samples share their prompt's pass
-            return self.read(rows, [self.slots[prompts.index(tuple(row[:-1]))] for row in rows], 1)
+            slots = self.slots
+            return self.read(rows, [slots[prompts.index(tuple(row[:-1]))] for row in rows], 1)
         return self._compute(rows, longest := max(map(len, rows)), longest, last)
 
     def _resume(self, row: Tokens, last: int) -> torch.Tensor:
         """What comes before the logits that are wanted is likely to stay, so the state there is saved."""
         sure = row[:-last]
-        held = self.slots[0].tokens if len(self.slots) == 1 and self.width == len(self.slots[0].tokens) else []
+        held = self._rows[0] if len(self._rows) == 1 and self.width == len(self._rows[0]) else []
         if not held or sure[: len(held)] != held:
             cache, held = self._saved if sure[: len(self._saved[1])] == self._saved[1] else (None, [])
             self.cache = copy.deepcopy(cache)
@@ -171,7 +181,7 @@ class EncoderDecoderLane(Lane):
         self._encoded, self._mask = network.encode(ids, mask)[rows], mask[rows]
 
     def read(self, rows: list[Tokens], sources: Sequence[Slot | None], last: int) -> torch.Tensor:
-        if (places := [slot.row for slot in sources if slot]) != list(range(len(self.slots))):
+        if (places := [slot.row for slot in sources if slot]) != list(range(len(self._rows))):
             order = self._network.tensor(places)
             self._encoded, self._mask = self._encoded[order], self._mask[order]
             if self._network.rewinds:
