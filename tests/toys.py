@@ -1,6 +1,7 @@
 """Tiny tokenizers and models, built on the spot."""
 
 import dataclasses
+import gc
 import itertools
 import math
 from collections import Counter
@@ -228,3 +229,19 @@ def next_distribution(network, start, tokens, temperature=0.7, top_k=0, repetiti
     logits[0, list(set(tokens))] -= presence_penalty
     logits = transformers.TopKLogitsWarper(top_k or len(logits[0]))(ids, logits / temperature)
     return logits[0].softmax(0)
+
+
+def left_behind(kind, model):
+    """How many objects of a kind a finished batch leaves in memory, if the garbage collector does not run."""
+
+    def count():
+        return sum(type(one) is kind for one in gc.get_objects())
+
+    gc.collect()
+    before = count()
+    gc.disable()
+    try:
+        batch(model, ["Hi", "Tell me a story."], [0, 1], max_new_tokens=4)
+        return count() - before
+    finally:
+        gc.enable()

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import gc
 import logging
 import random
 import weakref
@@ -213,14 +212,4 @@ def test_weights_are_packed_only_once_that_pays():
 
 
 def test_a_finished_batch_frees_its_cache_without_the_garbage_collector(model):
-    def lanes():
-        return sum(type(one) is Lane for one in gc.get_objects())
-
-    gc.collect()
-    before = lanes()
-    gc.disable()
-    try:
-        toys.batch(model, ["Hi", "Tell me a story."], [0, 1], max_new_tokens=4)
-        assert lanes() == before
-    finally:
-        gc.enable()
+    assert toys.left_behind(Lane, model) == 0

@@ -22,6 +22,7 @@ from steering_files import directions, save
 import cftokens
 from cftokens.backends.llama_cpp import library
 from cftokens.backends.llama_cpp.files import GgufFile
+from cftokens.backends.llama_cpp.library import Context
 from cftokens.backends.protocol import Text
 from cftokens.engine.teacher_forcing import teacher_force
 
@@ -316,3 +317,7 @@ def test_a_file_in_the_hubs_cache_is_found_by_its_type(files, monkeypatch):
 
 def test_the_server(files):
     check_serving(cftokens.load(files["Q8_0"]))
+
+
+def test_a_finished_batch_frees_its_contexts_without_the_garbage_collector(model):
+    assert toys.left_behind(Context, model) == 0

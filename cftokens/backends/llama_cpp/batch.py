@@ -51,6 +51,11 @@ class SequenceBatch:
         self._pages: list[_Page] = []
         self._slots: dict[Hashable, _SequenceSlot] = {}
 
+    def __del__(self) -> None:
+        """A page and its slots refer to each other, which would keep its context until the next garbage collection."""
+        for page in self._pages:
+            page.slots = []
+
     def logits(self, texts: Texts) -> torch.Tensor:
         self._slots = {key: slot for key, slot in self._slots.items() if key in texts}
         found = defaultdict(list)
