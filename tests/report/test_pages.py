@@ -70,6 +70,7 @@ def test_notebook_views_leave_the_notebook_alone(page):
     page.set_content(notebook + HOSTILE._repr_html_() + Comparison(HOSTILE, HOSTILE)._repr_html_())
     assert page.evaluate(styles) == before
     page.locator(".text .tok").last.hover()
+    page.evaluate("dispatchEvent(new Event('scroll'))")  # a scroll may be reported after the hover that followed it
     expect(page.get_by_role("tooltip")).to_contain_text("probability")
 
 

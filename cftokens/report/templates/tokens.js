@@ -4,7 +4,11 @@
   function enliven(root) {
     const tip = Object.assign(document.createElement("div"), { className: "tip", popover: "manual", role: "tooltip" });
     const hide = () => tip.togglePopover(false);
-    const follow = () => (root.querySelector(".tok:focus-visible") ? show(tip, document.activeElement) : hide());
+    const follow = () => {
+      const token = root.querySelector(".tok:focus-visible") ?? root.querySelector(".tok:hover");
+      if (token) show(tip, token);
+      else hide();
+    };
     const onToken = (type, handle) =>
       root.addEventListener(type, (event) => event.target.matches(".tok") && handle(event.target, event));
 
