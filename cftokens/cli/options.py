@@ -182,6 +182,8 @@ def _placed(parameter: inspect.Parameter, is_common: bool) -> inspect.Parameter:
     kind, declared = get_args(parameter.annotation)
     placed = copy.copy(declared)
     placed.rich_help_panel = None if is_common else declared.rich_help_panel or "More options"
+    if kind in (bool, bool | None):
+        placed.metavar = ""  # typer would show <bool>, as if the flag took a value
     return parameter.replace(annotation=cast(Any, Annotated)[kind, placed])
 
 

@@ -300,3 +300,4 @@ def test_help_begins_with_the_common_options_and_ends_with_an_example(cli, monke
     assert next(at for at, line in enumerate(lines) if "Show this message" in line) < 28
     assert any(f"Example: cftokens {command}" in line for line in lines[:6])
     assert lines[-1].strip().startswith(f"Example: cftokens {command}")
+    assert not [line for line in lines if "<bool>" in line and "--help" not in line]
