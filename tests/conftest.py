@@ -1,3 +1,4 @@
+import gc
 import io
 import json
 import re
@@ -18,6 +19,13 @@ from cftokens.cli import main
 torch.set_num_threads(1)  # tiny models only lose by threads
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it in a job that runs in the background
 transformers.utils.logging.disable_progress_bar()
+
+
+def pytest_collection_finish():
+    """Each change of model collects garbage. That is quick if it skips the libraries' million lasting objects."""
+    toys.tiny()  # it imports the parts of transformers that are left until a model is built
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):
