@@ -63,7 +63,7 @@ def simulated(repeats: int) -> None:
 
 
 def real(repeats: int, models: tuple[str, str] = ("smol", "smol:8bit")) -> None:
-    """It runs once, whatever `repeats` is, since that takes most of an hour on two cores."""
+    """It runs once, whatever `repeats` is, since that takes over 20 minutes on two cores."""
     prompts = [{"id": number, **problem} for number, problem in enumerate(arithmetic_task.problems(1000))]
     job: dict[str, Any] = {"models": models, "scorer": "number", "max_new_tokens": 48, "max_drop": 0.05}
     with tempfile.TemporaryDirectory() as scratch:
