@@ -53,6 +53,7 @@ SECTIONS = {
     "episodes": episodes.conversation,
     "launches": launches.count,
     "stopping": stopping.simulated,
+    "power": stopping.power,
     "stopping-real": stopping.real,
     "locate": inside.locate_time,
     "locate-memory": inside.locate_memory,

@@ -35,7 +35,7 @@ def explorer(page: Page) -> None:
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         page.set_viewport_size({"width": 1280, "height": 900})
-        page.goto(f"http://{LOOPBACK}:{listener.getsockname()[1]}")
+        page.goto(f"http://{LOOPBACK}:{listener.getsockname()[1]}/?token={server.token}")
         page.locator("[name=model] option").first.wait_for(state="attached")
         page.get_by_label("Prompt").fill("Tell me a story about a lighthouse.")
         page.get_by_label("Max tokens").fill("48")

@@ -7,7 +7,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-VLLM=0.35.0
+VLLM=0.36.0
 TRITON=3.9.0
 
 layer() {  # the environment sees .venv's packages behind its own, so torch is installed once
@@ -51,7 +51,6 @@ install_triton() {
 install_harnesses() {
     layer "$1"
     add "$1" lm-eval inspect-ai
-    add "$1" 'chardet>=7.2'  # lm-eval's table writer asks for an older one than ours, and works with this one too
 }
 
 scripts/install-dev.sh

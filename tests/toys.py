@@ -110,6 +110,35 @@ def scripted(*pieces, template=TEMPLATE, special=()):
     return Chain(logits, [tokenizer.eos_token_id]), tokenizer
 
 
+def coin(first, second, template=TEMPLATE):
+    """A model that writes one of two pieces, each half of the time, and stops."""
+    model, tokenizer = scripted(first, second, template=template)
+    tokens = tokenizer.convert_tokens_to_ids([first, second])
+    logits = model.table.weight
+    logits[:] = 0
+    logits[:, tokens] = 40
+    logits[tokens] = 40.0 * torch.nn.functional.one_hot(torch.tensor(tokenizer.eos_token_id), len(tokenizer))
+    return model, tokenizer
+
+
+def sayer(piece, template=TEMPLATE):
+    """A Llama that writes one piece and stops. Unlike a chain, it can be saved."""
+    tokenizer = byte_tokenizer(template)
+    tokenizer.add_tokens([piece])
+    model = tiny(tokenizer=tokenizer)[0].requires_grad_(False)
+    states, head = model.model.embed_tokens.weight, model.lm_head.weight
+    for weight in (*model.model.layers.parameters(), states, head):
+        weight.zero_()
+    states[:-1, 0] = states[-1, 1] = 1
+    head[-1, 0] = head[tokenizer.eos_token_id, 1] = 5
+    return model, tokenizer
+
+
+def different_prompts(count):
+    """For a chain, which knows two letters and looks only at the last."""
+    return [f"{number:b}".replace("0", "a").replace("1", "b") + "b" for number in range(count)]
+
+
 def saved(pair, folder):
     for part in pair:
         part.save_pretrained(folder)

@@ -17,7 +17,6 @@ from cftokens.core.progress import show_progress
 from cftokens.core.settings import BATCH_SIZE
 from cftokens.datasets.items import Item
 from cftokens.engine.arm import RIVALS
-from cftokens.engine.rounding import still_writes
 from cftokens.episodes.change import EpisodeChange
 from cftokens.episodes.notices import no_call_message, warn_of_unanswered
 from cftokens.episodes.repeatability import unrepeatable
@@ -46,7 +45,7 @@ def episode_counterfactual(
     from cftokens.episodes.responders import Responders
 
     script = rerun.script()
-    with Host(Responders(session, change.load, RIVALS), batch_size) as host:
+    with Host(Responders(session, change.load, RIVALS), batch_size, keeps_files=True) as host:
         episode = host.run_one(script)
     if output is not None:
         episode.save(output)
@@ -70,7 +69,7 @@ def explain_episode(
     options: Mapping[str, Any],
 ) -> EpisodeExplanation:
     load = LoadOptions.of(options, ProgramOptions)
-    jobs = ProgramOptions(**ProgramOptions.among(options)).jobs
+    jobs = ProgramOptions(**ProgramOptions.among(options)).at_once
     rerun = Rerun(session, episode, EpisodeChange(None, options))
     if not any(trace.settings.temperature for trace in episode.calls):
         raise InputError(
@@ -84,7 +83,7 @@ def explain_episode(
     from cftokens.episodes.responders import Responders
 
     session.pool.register(model, load)
-    script = _answered_by(rerun.script(), episode, session.pool.again(episode.model, model, load))
+    script = _answered_by(rerun.script(), episode, session.pool.again(episode.model, model, load), load)
     work = CallAttribution(episode, script, score, samples)
     responders = Responders(session, load, rivals=1)
 
@@ -104,18 +103,18 @@ def explain_episode(
     return result()
 
 
-def _scoring(episode: Episode, scorer: str | Callable[..., Any], answer: Any) -> Callable[[Episode], float]:
-    """A program that failed scores 0, as in a study."""
+def _scoring(episode: Episode, scorer: str | Callable[..., Any], answer: Any) -> Callable[[Episode], float | None]:
+    """No scorer sees the output of a program that failed."""
     item = Item(episode.id or 0, episode.prompt, answer)
     score = make_scorer(scorer, [item])
-    return lambda one: 0.0 if one.failure else score(one.text, replace(item, reply=one.text))
+    return lambda one: None if one.failure else score(one.text, replace(item, reply=one.text))
 
 
-def _answered_by(script: Script, episode: Episode, writer: Model) -> Script:
+def _answered_by(script: Script, episode: Episode, writer: Model, load: LoadOptions) -> Script:
     """`writer` takes the place of the episode's model, once it is known to be that model."""
     own = [trace for trace in episode.calls if trace.model == episode.model]
     longest = max(own, key=lambda trace: len(trace.steps), default=None)
-    if longest and not (writer.reads(longest) and still_writes(writer, longest, whatever_its_kind=True)):
+    if longest and not session.wrote(writer, longest, load):
         raise InputError(f"{writer.info.label}, as it is now, did not write this episode. Give the model that did.")
     plans = dict(script.plans)
     for key, plan in plans.items():

@@ -35,7 +35,7 @@ def generate_with_progress(
         return
     if log is not None:
         files.write_atomically(log, ",".join(field.name for field in fields(Proposal)).encode() + b"\r\n")
-    moves = math.ceil(settings.max_new_tokens / settings.block_size) * settings.mcmc_steps * len(requests)
+    moves = math.ceil(requests[0].limit / settings.block_size) * settings.mcmc_steps * len(requests)
     texts: list[str] = []
     made = itertools.count(1)
     with progress_bar("Power sampling", moves, progress) as meter:

@@ -1,5 +1,6 @@
 """Comparing what is stored. No model is loaded."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Unpack, overload
@@ -11,11 +12,12 @@ from cftokens.core.episode_changes import episode_changes
 from cftokens.core.episode_results import EpisodeComparison
 from cftokens.core.errors import InputError
 from cftokens.core.files import PathLike
+from cftokens.core.prompt import Prompt
 from cftokens.core.stored import EpisodeLike, TraceLike, as_stored, is_run
 from cftokens.core.trace import Trace
 from cftokens.datasets.items import Item
 from cftokens.datasets.prompts import read_prompts
-from cftokens.evaluation.run_comparison import compare_runs
+from cftokens.evaluation.run_comparison import Score, compare_runs
 from cftokens.scoring.scorers import make_scorer
 
 Compared = Comparison | RunComparison
@@ -79,9 +81,7 @@ def compare(
     return results if more else results[0]
 
 
-def _compared(
-    a: TraceLike | Episode, b: TraceLike | Episode, score: Callable[[Trace, str, str], float] | None
-) -> Compared | EpisodeComparison:
+def _compared(a: TraceLike | Episode, b: TraceLike | Episode, score: Score | None) -> Compared | EpisodeComparison:
     runs = [one for one in (a, b) if not isinstance(one, Trace | Episode) and is_run(one)]
     if len(runs) == 2:
         return compare_runs(runs[0], runs[1], score)
@@ -96,14 +96,19 @@ def _compared(
     raise InputError("An episode cannot be compared with one text. Name one of its calls, as in episode.json#0.")
 
 
-def _scoring(scorer: Any, prompts: Any, options: FileKeywords) -> Callable[[Trace, str, str], float]:
+def _scoring(scorer: Any, prompts: Any, options: FileKeywords) -> Score:
     items = {} if prompts is None else {str(item.id): item for item in read_prompts(prompts, **options)}
     score = make_scorer(scorer, list(items.values()))
 
-    def scored(row: Trace, text: str, reply: str) -> float:
+    def scored(row: Trace, asked: str, text: str, reply: str) -> float:
         item = items.get(str(row.id)) or items.get(str(row.id).rpartition("/")[2])  # a harness's ids are TASK/ID
         if items and not item:
             raise InputError(f"--prompts has no prompt with the id {row.id!r}. Give the file that made the runs.")
+        if item and not _is_prompt_of(item, asked):
+            raise InputError(
+                f"The prompt with the id {row.id!r} in --prompts is not the one that the runs answered."
+                " Give the file as it was when they were made, with the same options."
+            )
         try:
             return score(
                 text, replace(item or Item(row.id or 0, row.prompt.text, row.stats.get("answer")), reply=reply)
@@ -112,3 +117,11 @@ def _scoring(scorer: Any, prompts: Any, options: FileKeywords) -> Callable[[Trac
             raise InputError("A run holds no answers, and this scorer needs them. Add --prompts FILE.") from None
 
     return scored
+
+
+def _is_prompt_of(item: Item, asked: str) -> bool:
+    """A run may have put a template around the file's prompt, or have left out the options that follow it."""
+    question = Prompt.of(item.messages).question
+    if item.letter:
+        question = question.partition("\nA. ")[0]
+    return bool(re.search(rf"(?<!\w){re.escape(' '.join(question.split()))}(?!\w)", " ".join(asked.split())))

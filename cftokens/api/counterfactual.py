@@ -15,6 +15,7 @@ from cftokens.core.episode_results import EpisodeComparison
 from cftokens.core.errors import InputError
 from cftokens.core.files import PathLike
 from cftokens.core.options import check_count
+from cftokens.core.outputs import refuse_replacing
 from cftokens.core.program_options import Command, refuse_without_episodes
 from cftokens.core.prompt import PromptLike
 from cftokens.core.results import RunSummary
@@ -132,6 +133,7 @@ def counterfactual(
         change = Change(session, model, prompt, {**options, **named})
         return _of_run(factual, change, output, batch_size, Shard.of(shard), progress)
 
+    refuse_replacing([output, log], [factual, model, programs, options])
     factual = as_stored(factual)
     if isinstance(factual, Episode):
         if log or on_text or shard is not None:

@@ -14,14 +14,16 @@ from cftokens.core.dry_run import DryRun
 from cftokens.core.errors import InputError, Interrupted, Note, warn
 from cftokens.core.names import LoadOptions
 from cftokens.core.options import check_path
+from cftokens.core.outputs import refuse_replacing, refuse_study_file
 from cftokens.core.settings import BATCH_SIZE
 from cftokens.evaluation.arms import Arms, Models, plan_arms
 from cftokens.evaluation.breakdown import Breakdown, Metrics
 from cftokens.evaluation.dry_run import preview_study
 from cftokens.evaluation.gates import GateOptions
+from cftokens.evaluation.plan import StudyPlan
 from cftokens.evaluation.results import Evaluation
 from cftokens.evaluation.sequential import rounds_for, run_rounds
-from cftokens.evaluation.study import Study, StudyPlan
+from cftokens.evaluation.study import Study
 from cftokens.report.evaluation_markdown import to_markdown
 from cftokens.report.phrases import share
 from cftokens.report.plot import error_plot
@@ -54,7 +56,7 @@ def evaluate(
     progress: bool = False,
     **options: Unpack[EvaluateKeywords],
 ) -> Evaluation | DryRun:
-    """Compare arms, with one model in memory at a time. Nothing that the folder `output` holds is made again.
+    """Compare arms, with one model in memory at a time. The folder `output` keeps the rows of unchanged arms.
 
     `models` are names, loaded models or (model, tokenizer) pairs, or a dict that gives them labels. A `to_` option
     makes a second arm of one model. `arms` gives any number, as {label: {"model": ..., **options}} or a TOML file.
@@ -72,6 +74,8 @@ def evaluate(
         raise InputError("--judge and --judge-model both judge the pairs. Use one of them.")
     if scorer is None and gates.max_drop is not None:
         raise InputError("--max-drop limits a drop in score, and a judge gives none. Add a --scorer.")
+    if scorer is None and gates.score_range is not None:
+        raise InputError("--score-range gives a scorer's range. Add a --scorer, or drop it.")
     if no_cross and gates.max_kl is not None:
         raise InputError("--max-kl needs the passes that --no-cross skips. Drop one of them.")
     arm_options = {name: value for name, value in options.items() if name not in GateOptions.declared()}
@@ -79,17 +83,21 @@ def evaluate(
         arms=plan_arms(models, arms, arm_options),
         folder=check_path(output, "output"),
         samples=samples,
+        gates=gates,
         batch_size=batch_size,
         cross_scores=not no_cross,
         prune=prune,
         progress=progress,
         judge_ranks=scorer is None,
+        markdown=markdown,
     )
+    refuse_replacing(plan.outputs, [arms, scorer, judge, judge_model, metric, models])
     judge_load = LoadOptions(**LoadOptions.among(options)).without_variant()
-    grader = Grader(scorer or "length", judge, judge_model, session.pool, judge_load, rescore, rubric)
+    grader = Grader(scorer or "length", judge, judge_model, session.pool, judge_load, rescore, rubric, gates.has_gates)
     breakdown = Breakdown(by, metric, scorer, grader.for_scorer)
     if markdown is not None:
         files.check_writable(markdown)
+        refuse_study_file(markdown, plan.folder)
     if dry_run:
         if gates.sequential:
             warn("--sequential may stop early. The rows and the time of this dry run are the most it can take.", Note)
@@ -97,8 +105,9 @@ def evaluate(
 
     study = Study(session, prompts, plan, grader)
     breakdown.check(study.runs[0].plan.items, study.whole.samples)
+    study.set_aside_stale_rows()
     if gates.sequential:
-        rounds = rounds_for(study.runs, breakdown.fewest_samples)
+        rounds = rounds_for(study.runs, study.clusters, breakdown.fewest_samples)
         with session.pool.keeping_what_fits():
             evaluation, selection = run_rounds(study, rounds, gates, progress)
     else:
@@ -110,9 +119,10 @@ def evaluate(
     _warn_of_cut_outputs(evaluation)
     for arm, run in zip(plan.arms, study.runs, strict=True):
         run.plan.warn_of_failures(arm.label)
-    _write_results(study, evaluation, markdown)
+    _write_results(study, evaluation)
     if evaluation.stopped == "interrupted":
         raise Interrupted(None, evaluation)
+    study.finish()
     return evaluation
 
 
@@ -120,12 +130,13 @@ def _warn_of_cut_outputs(evaluation: Evaluation) -> None:
     shares = [f"{share(model.truncated)} for {model.name}" for model in evaluation.models if model.truncated]
     if shares:
         warn(
-            f"Outputs were cut off, and are scored as they stand: {', '.join(shares)}. --max-new-tokens sets the limit."
+            f"Outputs were cut off: {', '.join(shares)}. The means score them as they stand."
+            " --max-new-tokens sets the limit."
         )
 
 
-def _write_results(study: Study, evaluation: Evaluation, markdown: files.PathLike | None) -> None:
-    folder = study.plan.folder
+def _write_results(study: Study, evaluation: Evaluation) -> None:
+    folder, markdown = study.plan.folder, study.plan.markdown
     assert evaluation.table
     sheet = csv_bytes(evaluation.table.header(), evaluation.table.rows())
     with study.lock:

@@ -22,7 +22,6 @@ from cftokens.core.prompt_explanation import PromptExplanation
 from cftokens.core.stored import EpisodeLike, TraceLike, as_stored
 from cftokens.core.trace import Trace
 from cftokens.datasets.items import Item
-from cftokens.engine.rounding import still_writes
 from cftokens.engine.session import Setup
 from cftokens.scoring.scorers import looks_for_answer, make_scorer
 
@@ -120,8 +119,7 @@ def explain(
     writer = session.pool.again(trace.model, model, load)
     settings = trace.settings.changed({"decoder": "plain"})
     arm = session.arm(writer, Setup(settings, load), 0, trace.joint_vocabulary)
-    may_be_another = model is not None or writer.info.steering != trace.model.steering
-    if not (writer.reads(trace) and still_writes(arm.model, trace, whatever_its_kind=may_be_another)):
+    if not session.wrote(arm.model, trace, load):
         raise InputError(f"{writer.info.label}, as it is now, did not write this trace. Give the model that did.")
 
     work: Attribution | PromptAttribution

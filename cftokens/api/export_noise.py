@@ -12,6 +12,7 @@ from cftokens.backends.pool import ModelLike, paired
 from cftokens.core import files
 from cftokens.core.errors import InputError
 from cftokens.core.names import LoadOptions
+from cftokens.core.outputs import refuse_replacing
 from cftokens.core.stored import TraceLike, as_trace
 from cftokens.core.trace import Trace
 from cftokens.engine.noise_source import joint_for
@@ -35,11 +36,13 @@ def export_noise(
 
     `model` is needed only for a trace of a model that was passed in as an object.
     """
+    refuse_replacing([output], [trace, model, options])
     trace, load = as_trace(trace), LoadOptions.of(options)
     if not (trace.settings.follows_noise and trace.settings.temperature):
         raise InputError("Greedy decoding, power sampling and rejection use no single row of noise a step to export.")
     if output is not None:
         files.check_writable(output)
+        refuse_replacing([output], [trace.model.name])
     session.pool.register(paired(model, tokenizer), load)
     joint = joint_for(trace.settings, load, trace.joint_vocabulary) or _vocabulary(trace, load)
     matrix = torch.full((len(trace.steps), len(joint.ids)), torch.nan)

@@ -9,6 +9,7 @@ from cftokens.api.keywords import GenerateKeywords
 from cftokens.backends.pool import ModelLike, paired
 from cftokens.core.files import PathLike
 from cftokens.core.names import DEFAULT_MODEL
+from cftokens.core.outputs import refuse_replacing
 from cftokens.core.prompt import ChatOptions, Prompt, PromptLike
 from cftokens.core.trace import Trace
 from cftokens.engine.noise_source import joint_for
@@ -46,6 +47,7 @@ def generate_each(
 ) -> Iterator[tuple[int, Trace]]:
     """A text for each seed, from one batch: its number and its trace, as it finishes."""
     setup = session.setup(options, ChatOptions)
+    refuse_replacing([log], [model, options])
     check_log(setup.settings, log)
     session.check(model, setup)
     joint_for(setup.settings, setup.load)

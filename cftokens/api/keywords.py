@@ -80,6 +80,7 @@ class LimitKeywords(TypedDict, total=False):
 
     max_calls: int | None
     program_timeout: float | None
+    in_place: bool | None
 
 
 class RecordKeywords(ChatKeywords, LimitKeywords, total=False):
@@ -146,6 +147,8 @@ class GateKeywords(TypedDict, total=False):
     fixed_prompts: bool | None
     sequential: bool | None
     margin: float | None
+    score_range: tuple[float, float] | None
+    cluster: str | None
 
 
 class EvaluateKeywords(RunKeywords, SecondArmKeywords, GateKeywords, total=False):

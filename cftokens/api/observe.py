@@ -23,6 +23,7 @@ from cftokens.engine.noise_source import evidence_for
 from cftokens.engine.teacher_forcing import scan
 from cftokens.sampling.coupling import coupling_named
 from cftokens.sampling.hindsight import Evidence
+from cftokens.vocabulary.chat_template import uses_template
 
 
 def observe(
@@ -61,11 +62,10 @@ def observe_each(
     prompt_ids, tokens = source.encode(prompt), source.spell(text, prompt)
     if complete:
         tokens.append(_stop_token(source, settings, prompt, prompt_ids, tokens))
-    if options.get("max_new_tokens") and len(tokens) > settings.max_new_tokens:
+    limit = settings.limit_for(uses_template(source.table, prompt))
+    if settings.max_new_tokens and len(tokens) > limit:
         warn(f"The observed text has {len(tokens)} tokens, which is more than --max-new-tokens.")
-    arm = Arm(
-        source, settings.changed({"decoder": "plain", "max_new_tokens": max(settings.max_new_tokens, len(tokens))})
-    )
+    arm = Arm(source, settings.changed({"decoder": "plain", "max_new_tokens": max(limit, len(tokens))}))
 
     requests = [Request(arm, prompt, prompt_ids, settings.seed if seed is None else seed) for seed in seeds]
     requests[0].check_allowed(tokens, "The observed text")

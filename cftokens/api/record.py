@@ -11,10 +11,12 @@ from cftokens.core.episode import Episode
 from cftokens.core.errors import Error
 from cftokens.core.names import DEFAULT_MODEL
 from cftokens.core.options import check_text
+from cftokens.core.outputs import refuse_replacing
 from cftokens.core.program_options import Command, ProgramOptions, refuse_jobs
 from cftokens.core.prompt import ChatOptions
 from cftokens.core.settings import BATCH_SIZE
 from cftokens.engine.arm import RIVALS
+from cftokens.episodes.folder import WorkingFolder
 from cftokens.episodes.notices import no_call_message, warn_of_unanswered
 from cftokens.episodes.overrides import overrides_of
 from cftokens.episodes.program import describe
@@ -39,7 +41,9 @@ def record(
     setup = session.setup(options, ChatOptions, ProgramOptions)
     refuse_jobs(options)
     overrides = overrides_of(options)
-    described = describe(ProgramOptions(**ProgramOptions.among({**options, "program": program})))
+    program_options = ProgramOptions(**ProgramOptions.among({**options, "program": program}))
+    refuse_replacing([output], [model, program, options])
+    described = describe(program_options, WorkingFolder([output], [session.pool.place(model, setup.load)]))
     if output is not None:
         files.check_writable(output)
     session.check(paired(model, tokenizer), setup)
@@ -50,7 +54,7 @@ def record(
     loaded = session.pool.get(paired(model, tokenizer), setup.load)
     session.arm(loaded, setup)  # a bad draft is refused before the program starts
     script = Script(described, prompt, datetime.date.today().isoformat(), CallPlan(loaded, overrides))
-    with Host(Responders(session, setup.load, RIVALS), BATCH_SIZE) as host:
+    with Host(Responders(session, setup.load, RIVALS), BATCH_SIZE, keeps_files=True) as host:
         episode = host.run_one(script)
     if not episode.calls:
         raise Error(no_call_message(episode))

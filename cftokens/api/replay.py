@@ -25,6 +25,9 @@ from cftokens.sampling.coupling import Coupling
 
 _LISTED = 1000
 _TRACES_AT_ONCE = 128
+#: The coarsest rounding, that of 8-bit on a GPU, was seen to swap this share of tokens.
+_MOST_NEAR_TIES = 0.05
+_BY_CHANCE = 1e-4
 
 
 class _Text(NamedTuple):
@@ -46,7 +49,7 @@ def replay(
     rows = read_rows(trace) if not isinstance(trace, Trace | Episode) and is_run(trace) else [as_stored(trace)]
     session.pool.register(model, load)
     result = _summary(_checked(_texts(rows), model, load))
-    if not result.tokens:
+    if not (result.tokens or result.unchecked):
         warn("Nothing was checked: the text has no token that was sampled.")
     return result
 
@@ -100,7 +103,7 @@ def _request(trace: Trace, arm: Arm, noise: Coupling | None) -> Request:
 
 
 def _summary(checked: Iterable[tuple[_Text, list[Outcome]]]) -> Replay:
-    tokens = wrong = near_ties = traces = differing = 0
+    tokens = wrong = near_ties = traces = differing = with_near_ties = unchecked = 0
     first = None
     margins = array("f")
     listed: list[Mismatch] = []
@@ -108,6 +111,10 @@ def _summary(checked: Iterable[tuple[_Text, list[Outcome]]]) -> Replay:
         found = (outcome for outcome in outcomes if isinstance(outcome, Mismatch))
         mismatches = [replace(one, id=trace.id, sample=trace.sample, call=call) for one in found]
         real = [mismatch.step for mismatch in mismatches if not mismatch.near_tie]
+        if trace.observed and not real:
+            unchecked += 1
+            continue
+        with_near_ties += bool(mismatches and not real)
         if real:
             differing += 1
             first = real[0] if first is None else first
@@ -117,5 +124,15 @@ def _summary(checked: Iterable[tuple[_Text, list[Outcome]]]) -> Replay:
         near_ties += len(mismatches) - len(real)
         listed += mismatches[: _LISTED - len(listed)]
         margins.extend(outcome for outcome in outcomes if isinstance(outcome, float))
+    if first is None and _are_too_many(near_ties, tokens):
+        first, differing = listed[0].step, with_near_ties
     median = statistics.median(margins) if margins else None
-    return Replay(tokens, 1 - wrong / max(tokens, 1), first, near_ties, median, traces, differing, tuple(listed))
+    agreement = 1 - wrong / max(tokens, 1)
+    return Replay(tokens, agreement, first, near_ties, median, traces, differing, tuple(listed), unchecked)
+
+
+def _are_too_many(near_ties: int, tokens: int) -> bool:
+    """Rounding could account for each of them, but it would not cause so many."""
+    from scipy.special import bdtrc  # slow to import, and few commands need it
+
+    return near_ties > 0 and bdtrc(near_ties - 1, tokens, _MOST_NEAR_TIES) < _BY_CHANCE

@@ -1,5 +1,6 @@
 """Generating for a file of prompts."""
 
+import os
 import time
 from collections.abc import Iterable
 from typing import Any, Unpack
@@ -12,15 +13,17 @@ from cftokens.core.dry_run import DryRun
 from cftokens.core.files import PathLike
 from cftokens.core.names import DEFAULT_MODEL
 from cftokens.core.options import check_count, check_path
+from cftokens.core.outputs import refuse_replacing
 from cftokens.core.program_options import ProgramOptions
 from cftokens.core.prompt import ChatOptions
 from cftokens.core.results import RunSummary
 from cftokens.core.settings import BATCH_SIZE
 from cftokens.core.stored import coupling_of_runs
 from cftokens.datasets.items import FileOptions
+from cftokens.episodes.folder import WorkingFolder
+from cftokens.runs.opening import Reader, tell_doubts
 from cftokens.runs.preview import preview, try_arm
 from cftokens.runs.program_plan import plan_for
-from cftokens.runs.readings import PromptRun, Reader, inspect_runs, open_runs
 from cftokens.runs.run import Run, fill
 from cftokens.runs.shards import Shard
 from cftokens.runs.table import RunTable
@@ -49,21 +52,25 @@ def run(
     """
     started = time.perf_counter()
     own_share = Shard.of(shard)
-    check_path(output, "output")
+    path = check_path(output, "output")
     check_count(batch_size, "batch_size")
     options["coupling"] = options.get("coupling") or coupling_of_runs([output])
-    session.setup(options, ChatOptions, FileOptions, ProgramOptions)  # a bad option is named before any file is read
+    setup = session.setup(options, ChatOptions, FileOptions, ProgramOptions)  # a bad option is named first
 
-    def open_run(reader: Reader, prunes: bool) -> list[PromptRun]:
-        plan = plan_for(session, paired(model, tokenizer), reader.read(options), samples, options)
-        return [Run(plan, output, prunes)]
-
+    inputs = [prompts] if isinstance(prompts, str | os.PathLike) else []
+    refuse_replacing([output], inputs)
+    session.pool.forget_commits()
+    items, folder = (
+        Reader(prompts).read(options),
+        WorkingFolder([output], [*inputs, session.pool.place(model, setup.load)]),
+    )
+    job = Run(plan_for(session, paired(model, tokenizer), items, samples, options, folder, path), output, prune)
+    tell_doubts([job])
     if dry_run:
-        (job,) = inspect_runs(prompts, open_run, prune)
         job.plan.check_prompts()
         return preview([try_arm(job.plan.label, job, own_share, batch_size, progress)])
 
-    (job,) = open_runs(prompts, open_run, prune)
+    job.prune()
     if job.file.done < job.plan.size:
         job.plan.check_prompts(shows_first=progress or bool(job.plan.notes))
     generated = fill([(job, job.missing(shard=own_share))], batch_size, job.plan.label, progress)

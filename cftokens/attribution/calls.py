@@ -28,14 +28,17 @@ class _Rival:
     call: int
     plan: CallPlan
     draws: int = 0
-    # Once the program has run:
+    has_run: bool = False
+    # Once the program has run. One that failed has no score.
     score: float | None = None
     text: str = ""
 
 
 class CallAttribution:
-    def __init__(self, episode: Episode, script: Script, score: Callable[[Episode], float], samples: int) -> None:
-        """`script` repeats the episode."""
+    def __init__(
+        self, episode: Episode, script: Script, score: Callable[[Episode], float | None], samples: int
+    ) -> None:
+        """`script` repeats the episode. `score` gives None for a program that failed."""
         self._episode = episode
         self._script = script
         self._scorer = score
@@ -45,9 +48,13 @@ class CallAttribution:
         self._sampled = [number for number, trace in enumerate(episode.calls) if trace.settings.temperature]
         self._rivals: dict[int, dict[object, _Rival]] = defaultdict(dict)
         self._draws = dict.fromkeys(self._sampled, 0)
-        self.score = score(episode)
+        self._own_score = score(episode)
         self.executions = 0
         self.unrepeatable: str | None = None
+
+    @property
+    def score(self) -> float:
+        return self._or_lowest(self._own_score)
 
     @property
     def planned_draws(self) -> int:
@@ -74,6 +81,7 @@ class CallAttribution:
         scripts = (self._script_with(rival) for rival in rivals)
         for number, episode in host.run(scripts, jobs):
             rivals[number].score = self._scorer(episode)
+            rivals[number].has_run = True
             rivals[number].text = episode.text
             self.executions += 1
             yield self.executions
@@ -121,7 +129,7 @@ class CallAttribution:
     def _is_finished(self, call: int) -> bool:
         if self._draws.get(call, self._samples) < self._samples:
             return False
-        return all(rival.score is not None for rival in self._rivals[call].values())
+        return all(rival.has_run for rival in self._rivals[call].values())
 
     def _explained(self, call: int) -> ExplainedCall:
         if call not in self._draws:
@@ -139,13 +147,19 @@ class CallAttribution:
         return replace(explained, rival_reply=strongest.plan.reply.reply, rival_text=strongest.text)
 
     def _gap(self, rival: _Rival) -> float:
-        return self.score - (rival.score or 0.0)
+        return self.score - self._or_lowest(rival.score)
+
+    def _or_lowest(self, score: float | None) -> float:
+        """A program that failed gets the lowest score, as in a study."""
+        return min([0.0, *self._scores()]) if score is None else score
+
+    def _scores(self) -> list[float]:
+        scores = [self._own_score, *(rival.score for rivals in self._rivals.values() for rival in rivals.values())]
+        return [score for score in scores if score is not None]
 
     def _estimate(self, gaps: list[float]) -> Estimate:
         """Scores are taken to lie between 0 and 1 if all that were seen do, and otherwise within the range seen."""
-        scores = [self.score]
-        for rivals in self._rivals.values():
-            scores += [rival.score for rival in rivals.values() if rival.score is not None]
+        scores = [self.score, *(self.score - gap for gap in gaps), *self._scores()]
         values = np.array(gaps)[:, None]
         if min(scores) >= 0 and max(scores) <= 1:
             return Estimate.of(values, 1, (self.score - 1, self.score))

@@ -45,7 +45,7 @@ class PromptAttribution:
         self._score = score(trace) if score else None
         self._sentences = prompt_parts.sentences_of(trace.prompt)
         self.parts = prompt_parts.group(self._sentences, _most_parts(trace, budget))
-        limit = trace.settings.max_new_tokens
+        limit = trace.limit
         if budget is not None:
             limit = min(limit, trace.forced + budget // len(self.parts))
         self._arm = copy.copy(arm)
@@ -133,7 +133,7 @@ class PromptAttribution:
         counterfactual = self._counterfactuals.get(number)
         if counterfactual is None:
             return explained
-        has_less_room = self._arm.settings.max_new_tokens < self._trace.settings.max_new_tokens
+        has_less_room = self._arm.settings.max_new_tokens != self._trace.limit
         cut_off = has_less_room and counterfactual.finish_reason == "length"
         effect = None
         if self._scorer and self._score is not None and not cut_off:
@@ -156,7 +156,7 @@ def _most_parts(trace: Trace, budget: int | None) -> int:
     """Within a budget, each part gets room for a text twice as long as the trace's. But there are two at least."""
     if budget is None:
         return _USUAL_PARTS
-    room = min(2 * len(trace.steps), trace.settings.max_new_tokens) - trace.forced
+    room = min(2 * len(trace.steps), trace.limit) - trace.forced
     affordable = budget // max(room, 1)
     return min(max(affordable, 2), budget, _MOST_PARTS)
 

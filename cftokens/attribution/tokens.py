@@ -83,7 +83,7 @@ class Attribution:
         return Explanation(self._score, tuple(steps), self.spent, self._trace)
 
     def _cost(self, at: int) -> int:
-        return min(max(len(self._trace.steps) - at - 1, _SHORTEST), self._arm.settings.max_new_tokens - at - 1)
+        return min(max(len(self._trace.steps) - at - 1, _SHORTEST), self._trace.limit - at - 1)
 
     def _logits(self, stop: int) -> Iterator[tuple[int, torch.Tensor]]:
         steps = enumerate(scan_trace(self._arm.model, self._trace, stop))

@@ -54,6 +54,14 @@ class ModelPool:
             if residents.count > 1:
                 self._latest.pop("model", None)
 
+    def forget_commits(self) -> None:
+        """The Hub is asked again for the commit that a name stands for."""
+        self._commits.clear()
+        self._gguf_files.clear()
+
+    def check_reachable(self, name: ModelName) -> None:
+        hub.check_reachable(name)
+
     def get(self, model: ModelLike, load: LoadOptions, role: str | None = "model") -> Model:
         """A model loaded by name takes the place of the last one in its `role`, which is freed first."""
         if isinstance(model, Model) and load.steer is None:
@@ -121,6 +129,14 @@ class ModelPool:
             return load.name(str(model)).backend
         return None
 
+    def place(self, model: ModelLike, load: LoadOptions) -> str | None:
+        """A named model's folder, file or Hub id. A bad name is left to whoever loads it."""
+        if not is_name(model):
+            return getattr(getattr(model, "info", model), "name", None)
+        with contextlib.suppress(InputError):
+            return load.name(str(model)).name
+        return None
+
     def checkpoint(self, name: ModelName, load: LoadOptions) -> Files:
         if name.backend == VLLM:
             return VllmCheckpoint(self._transformers(name, load), load)
@@ -186,6 +202,13 @@ class ModelPool:
         variant = info.dtype, info.quantization, info.int8_threshold, info.backend
         return info.name, *variant, info.revision, *_edits(info, info.steering)
 
+    def content_hash(self, model: ModelLike, load: LoadOptions) -> str | None:
+        """Of all that a local model holds."""
+        if is_name(model):
+            return self.checkpoint(load.name(str(model)), load).content_hash()
+        loaded = self.get(model, load)
+        return loaded.weights_hash() if loaded.info.in_memory else loaded.info.content_hash
+
     def prompt_limit(self, model: ModelLike, load: LoadOptions) -> tuple[str, TokenTable, int]:
         """A model's label, its tokens, and the most of them that a prompt may have. No weights are read."""
         if isinstance(model, ModelName):
@@ -212,6 +235,8 @@ class ModelPool:
 
     def same_weights(self, a: ModelInfo, b: ModelInfo, load: LoadOptions) -> bool:
         """A Hub commit may have changed nothing but a README."""
+        if a.has_other_content(b):
+            return False
         if a.revision == b.revision or a.in_memory or b.in_memory or Path(a.name).is_absolute():
             return a.revision == b.revision
         return hub.same_model(a.name, (a.revision, b.revision), load)
@@ -260,7 +285,9 @@ class ModelPool:
             if role and self._latest.pop(role, None):
                 release_memory()
             with announced_if_slow(name.label):
+                content_hash = checkpoint.content_hash()
                 model = checkpoint.load(load)
+            model.info = replace(model.info, content_hash=content_hash)
             # It answers to what was asked for, and to what its traces will say.
             self._alive[key(name)] = model
             self._alive[key(self._name_of(model.info, load))] = model
@@ -294,7 +321,7 @@ def _arithmetic_of(info: ModelInfo) -> str | None:
 
 
 def _unchanged(model: Model, info: ModelInfo) -> Model:
-    if (model.info.revision, model.info.base) != (info.revision, info.base):
+    if (model.info.revision, model.info.base) != (info.revision, info.base) or model.info.has_other_content(info):
         warn(f"The weights of {info.label} have changed since the trace was made.")
     if comparable_options(model.info, info) != info.backend_options:
         warn(f"The trace was made with the --backend-option {info.backend_options or 'defaults'}. Give the same.")

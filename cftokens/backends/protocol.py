@@ -85,6 +85,9 @@ class Files(Protocol):
     def signature(self) -> tuple:
         """What changes when one of the files does."""
 
+    def content_hash(self) -> str | None:
+        """None for a model on the Hub, whose commit says as much."""
+
     def table(self) -> TokenTable: ...
 
     def context(self) -> int: ...
@@ -148,6 +151,10 @@ class Model(abc.ABC):
 
     def steered(self, directions: Directions) -> Self:
         """A model with the same weights, which adds these vectors to its layers' outputs at every position."""
+        raise NotImplementedError
+
+    def weights_hash(self) -> str:
+        """Of all its weights as they are now. Only for a caller's own object, which has no files."""
         raise NotImplementedError
 
     def prepare(self) -> None:  # noqa: B027

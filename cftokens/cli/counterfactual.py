@@ -10,7 +10,7 @@ from cftokens.cli import options as o
 from cftokens.cli import prompt_input
 from cftokens.cli.counterfactual_options import Asked
 from cftokens.cli.counterfactual_text import of_text
-from cftokens.cli.episodes import named_by, of_episode
+from cftokens.cli.episodes import of_episode
 from cftokens.cli.output import check_outputs, leads, resumable, show_summary, write_page
 from cftokens.core.episode import Episode
 from cftokens.core.errors import InputError
@@ -70,14 +70,15 @@ def counterfactual(
         log=log,
         json=json,
     )
-    inputs = [*asked.named_files, *source.values(), *named_by(program, second)]
     if trace and _means_whole_run(trace, output):
-        check_outputs(html, inputs=[*inputs, output])
+        check_outputs(html)
+        if html and output and html.resolve() == output.resolve():
+            raise InputError(f"Two outputs would be written to {html}. Give each a file of its own.")
         _of_run(asked, trace)
         return
     if shard:
         raise InputError("--shard divides a run. Give --trace RUN.jsonl, or drop it.")
-    check_outputs(output, html, log, inputs=inputs)
+    check_outputs(output, html, log)
 
     stored = as_stored(trace) if trace else None
     if isinstance(stored, Episode) or (stored is None and "program" in program):

@@ -62,13 +62,6 @@ class Asked:
         """The --to- options, by the names that the library knows."""
         return {name.removeprefix("to_"): value for name, value in self.second.items()}
 
-    @property
-    def named_files(self) -> list[Any]:
-        """The values that may name a file, which no output is to replace."""
-        both = self.chat | self.settings | self.loading
-        values = [given.get(name) for given in (both, self.changes) for name in ("draft", "tools", "schema", "steer")]
-        return [self.trace, *values]
-
     def first_model(self, stored: Trace | None = None) -> Any:
         """`stored` is the trace that the prompt is taken from, if there is one."""
         if stored and not (self.first or self.variant):

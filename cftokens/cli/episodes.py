@@ -37,7 +37,7 @@ def record(
     loading: o.Loading,
 ) -> None:
     """Run a program against a private server, and keep every call that it makes. Exits with 1 if it fails."""
-    check_outputs(output, html, inputs=[prompt_file, *named_by(program), sampling.get("schema"), loading.get("steer")])
+    check_outputs(output, html)
     given = prompt_input.given_prompt(prompt, {"prompt_file": prompt_file} if prompt_file else {}, chat)
     given = _or_piped(given)
     with _keeping_partial(output):
@@ -51,12 +51,6 @@ def record(
     note_cut_off(episode.calls)
     if episode.failure:
         raise typer.Exit(1)
-
-
-def named_by(*options: o.Given) -> list[str]:
-    """The words of the programs among these options. Any may be a file, which no output is to replace."""
-    commands = [given[name] for given in options for name in ("program", "to_program") if name in given]
-    return [word for command in commands for word in ProgramOptions(program=command).words]
 
 
 def of_episode(asked: Asked, factual: Episode | None) -> None:
@@ -93,6 +87,7 @@ def _record_factual(asked: Asked, second_model: str | None, changes: o.Given) ->
     """The program's tools should not run for a change that will be refused."""
     from cftokens.api._session import session
     from cftokens.episodes.change import EpisodeChange
+    from cftokens.episodes.folder import WorkingFolder
     from cftokens.episodes.overrides import overrides_of
     from cftokens.episodes.program import describe
 
@@ -101,7 +96,8 @@ def _record_factual(asked: Asked, second_model: str | None, changes: o.Given) ->
     both = asked.chat | asked.settings
     change = EpisodeChange(second_model, asked.program | asked.loading | changes)
     change.check(session, asked.first_model(), overrides_of(both))
-    describe(ProgramOptions(**change.program_options))
+    models = [session.pool.place(model, change.load) for model in (asked.first_model(), second_model)]
+    describe(ProgramOptions(**change.program_options), WorkingFolder(inputs=models))
 
     prompt = _or_piped(asked.prompt)
     with _keeping_partial(None):

@@ -11,6 +11,7 @@ from cftokens.cli.output import check_outputs, leads, note, resumable, show, sho
 from cftokens.cli.run import DryRunFlag, Prompts, Prune, Samples
 from cftokens.core.dry_run import DryRun
 from cftokens.core.errors import Interrupted
+from cftokens.core.outputs import refuse_study_file
 from cftokens.core.settings import BATCH_SIZE
 from cftokens.report.evaluation_view import evaluation_view
 
@@ -48,9 +49,9 @@ def evaluate(
     loading: o.Loading,
 ) -> None:
     """Is B better than A, and how sure is that? Runs the models on shared noise and scores them."""
-    inputs = [prompts, arms, scorer, judge, decoder.get("draft"), chat.get("tools"), columns.get("shots_from")]
-    inputs += [sampling.get("schema"), second.get("to_schema"), *(metric or [])]
-    check_outputs(html, markdown, inputs=inputs)
+    check_outputs(html, markdown)
+    if html:
+        refuse_study_file(html, output)
     options: o.Given = columns | chat | sampling | decoder | loading | {"samples": samples, "batch_size": batch_size}
     options |= gates | second | program | {"arms": arms, "no_cross": no_cross, "prune": prune}
     options |= {"judge_model": judge_model, "rubric": rubric}

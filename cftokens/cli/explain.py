@@ -6,7 +6,6 @@ import typer
 
 import cftokens
 from cftokens.cli import options as o
-from cftokens.cli.episodes import named_by
 from cftokens.cli.output import check_outputs, note, show, show_json, styled, write_page
 from cftokens.core.episode_results import EpisodeExplanation
 from cftokens.core.errors import Interrupted
@@ -35,7 +34,7 @@ def explain(
     loading: o.Loading,
 ) -> None:
     """Find what decided an outcome: the tokens of a text, the parts of its prompt, or the calls of an episode."""
-    check_outputs(html, inputs=[trace, scorer, loading.get("steer"), *named_by(program)])
+    check_outputs(html)
     options: o.Given = {"of": of, "scorer": scorer, "answer": answer, "samples": samples, "budget": budget}
     source, interrupted = as_stored(trace), False
     try:

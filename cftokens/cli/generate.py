@@ -25,8 +25,7 @@ def generate(
     """Generate a text, and keep its trace."""
     Settings().changed(sampling | decoder)
     LoadOptions.of(variant | loading).name(model)
-    named_files = decoder.get("draft"), chat.get("tools"), sampling.get("schema"), loading.get("steer")
-    check_outputs(output, log, inputs=[*source.values(), *named_files])
+    check_outputs(output, log)
     given = prompt_input.given_prompt(prompt, source, chat)
     asked = prompt_input.ask() if given is None else given
     options = chat | sampling | decoder | variant | loading

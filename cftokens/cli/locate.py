@@ -33,7 +33,7 @@ def locate(
     loading: o.Loading,
 ) -> None:
     """Find the layers that make a second model differ from a first."""
-    check_outputs(html, inputs=[prompts, to_steer, loading.get("steer"), chat.get("tools"), columns.get("shots_from")])
+    check_outputs(html)
     options = columns | chat | sampling | loading
     options |= {"by": by, "to_steer": to_steer, "samples": samples, "batch_size": batch_size, "progress": True}
     interrupted = False

@@ -17,6 +17,7 @@ from cftokens.core.edit_options import EditOptions
 from cftokens.core.errors import InputError, warn
 from cftokens.core.names import LoadOptions, is_folder
 from cftokens.core.options import Option, Options, flag, option
+from cftokens.core.outputs import refuse_replacing
 from cftokens.core.program_options import CallOptions, ProgramOptions
 from cftokens.core.prompt import ChatOptions
 from cftokens.core.settings import Settings
@@ -27,6 +28,8 @@ from cftokens.evaluation.gates import GateOptions
 from cftokens.scoring.scorers import BUILT_IN
 
 Given = dict[str, Any]
+#: The options that name a file to write. Any other may name an input.
+_OUTPUTS = ("output", "html", "markdown", "log")
 
 
 @dataclass(frozen=True)
@@ -163,6 +166,8 @@ def with_groups(command: Callable[..., None], common: Sequence[str]) -> Callable
 
     @functools.wraps(command)
     def gather(**values: Any) -> None:
+        inputs = [value for name, value in values.items() if name not in _OUTPUTS]
+        refuse_replacing(map(values.get, _OUTPUTS), inputs)
         given = {name: group.given(values) for name, group in groups.items()}
         command(**values, **given)
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -127,18 +127,14 @@ def keep(trace: Trace, role: str = "Trace", copy: Path | None = None) -> None:
         trace.save(copy)
 
 
-def check_outputs(*paths: Path | None, inputs: Iterable[Any] = ()) -> None:
-    """`inputs` are the values of options that may name a file, also as in ngram:FILE and FILE.py:function."""
-    names = [str(source) for source in inputs if source]
-    for name in list(names):
-        with contextlib.suppress(InputError):
-            names.append(str(home.locate(name)))
-    sources = {os.path.realpath(one) for name in names for one in (name, *name.split(":"))}
+def check_outputs(*paths: Path | None) -> None:
+    """Every command has made sure already that none is one of its inputs."""
     written = set()
     for path in filter(None, paths):
         files.check_writable(path)
-        if (place := os.path.realpath(path)) in sources or is_run(path):
-            raise InputError(f"Writing {path} would destroy {'a run' if is_run(path) else 'an input'}. Choose another.")
+        if is_run(path):
+            raise InputError(f"Writing {path} would destroy a run. Choose another.")
+        place = os.path.realpath(path)
         if place in written and place != os.devnull:
             raise InputError(f"Two outputs would be written to {path}. Give each a file of its own.")
         written.add(place)

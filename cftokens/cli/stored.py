@@ -55,7 +55,7 @@ def compare(
     """Compare stored traces, or whole runs, each with the first. No model is loaded."""
     if len(traces) < 2:
         raise InputError("There is nothing to compare with. Give two or more traces, or two or more runs.")
-    check_outputs(html, inputs=[*traces, prompts, scorer])
+    check_outputs(html)
     found = cftokens.compare(*traces, scorer=scorer, prompts=prompts, **columns)
     results = found if isinstance(found, list) else [found]
     for number, (other, result) in enumerate(zip(traces[1:], results, strict=True)):
@@ -83,7 +83,7 @@ def noise(
     loading: o.Loading,
 ) -> None:
     """Export a trace's noise, the random numbers that picked its tokens, as a matrix of steps by tokens."""
-    check_outputs(output, inputs=[trace])
+    check_outputs(output)
     source = as_trace(trace)
     steps, entries = cftokens.export_noise(source, output, **loading)[0].shape
     if json:

@@ -36,7 +36,7 @@ def traces(
         path = home.delete(trace)
         show_json({"deleted": path.stem}) if json else show(line(f"Deleted {path}"))
     else:
-        check_outputs(html, inputs=[trace])
+        check_outputs(html)
         found = as_trace(trace)
         show_json(found.to_dict()) if json else show(trace_view(found))
         write_page(html, found)

@@ -88,7 +88,7 @@ def changes_between(
     if before.settings.constraint != settings.constraint:
         was, now = constraint_text(before.settings), constraint_text(settings)
         found.append("the constraint" if was == now else f"constraint {was} → {now}")
-    if old["model"] == new["model"] and before.model != model:
+    if old["model"] == new["model"] and (before.model != model or before.model.has_other_content(model)):
         is_other_file = before.model.steering != model.steering
         found.append("the steering vectors" if is_other_file else "the model's weights or device")
     if old["tools"] == new["tools"] and before.prompt.tools != prompt.tools:

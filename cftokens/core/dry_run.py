@@ -19,6 +19,18 @@ class ArmPreview:
 
 
 @dataclass(frozen=True)
+class Limits:
+    """The values of --max-drop that a study of this size can decide."""
+
+    #: How many independent prompts the file has.
+    clusters: int
+    #: Below this no arm can pass, even if no score changes.
+    smallest: float
+    #: At this an equally good arm passes four times in five, if a tenth of the scores change.
+    usual: float
+
+
+@dataclass(frozen=True)
 class DryRun(Result):
     prompts: int
     #: Of the first prompt: its id, the user's further turns, and its answer.
@@ -35,3 +47,5 @@ class DryRun(Result):
     #: Whether a trial was ended early. The forecast then has its unfinished texts run to the limit.
     assumes_limit: bool
     arms: tuple[ArmPreview, ...]
+    #: Of an evaluation.
+    limits: Limits | None = None

@@ -74,15 +74,18 @@ class ProgramInfo:
     """Which program ran. It is there to be shown and compared, and is never run from a file."""
 
     command: tuple[str, ...]
-    #: A hash of each file that the command names.
+    #: A hash of each file that the command names. Outside a run, also of each file of its working folder.
     files: dict[str, str] = field(hash=False)
     max_calls: int
     #: In seconds, without the time spent waiting for the model.
     timeout: float
+    #: One hash for all the files of its working folder, and for what it may import.
+    folder: str | None = field(default=None, metadata=SPARSE)
 
     def changed_files(self, now: "ProgramInfo") -> list[str]:
         """A file that was not there at first does not count: it is probably one that the program writes."""
-        return [name for name, known in self.files.items() if now.files.get(name) != known]
+        compared = [name for name in self.files if name in now.files or now.folder]
+        return [name for name in compared if now.files.get(name) != self.files[name]]
 
 
 @dataclass(frozen=True, repr=False)

@@ -6,12 +6,14 @@ from typing import Any
 from cftokens.core.changes import arrow, change_in_words, setting_text
 from cftokens.core.episode import Episode
 
+_MOST_FILES = 5
+
 
 def episode_changes(before: Episode, after: Episode) -> tuple[str, ...]:
     changes = []
     if before.model.label != after.model.label:
         changes.append(f"model {before.model.label} → {after.model.label}")
-    elif before.model != after.model:
+    elif before.model != after.model or before.model.has_other_content(after.model):
         changes.append("the model's weights or device")
 
     old, new = _settings(before), _settings(after)
@@ -28,7 +30,10 @@ def episode_changes(before: Episode, after: Episode) -> tuple[str, ...]:
     if before.program.command != after.program.command:
         changes.append(f"program {arrow(shlex.join(before.program.command), shlex.join(after.program.command))}")
     else:
-        changes += [f"the file {name}" for name in before.program.changed_files(after.program)]
+        changed = before.program.changed_files(after.program)
+        changes += [f"the file {name}" for name in changed[:_MOST_FILES]]
+        if len(changed) > _MOST_FILES:
+            changes.append(f"{len(changed) - _MOST_FILES:,} more files")
     return tuple(changes)
 
 

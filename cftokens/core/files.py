@@ -1,5 +1,7 @@
 """Reading and writing whole files, so that nothing is lost and failures are explained."""
 
+import codecs
+import json
 import os
 import re
 import shutil
@@ -14,7 +16,8 @@ from cftokens.core.errors import Error, InputError, warn
 
 PathLike = str | os.PathLike[str]
 
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+#: What older editors and spreadsheets write, by Python's name for it. With more to choose from, chardet guesses worse.
+_CODE_PAGES = {"cp1252": "Windows-1252", "cp1251": "Windows-1251", "cp932": "Shift JIS", "shift_jis": "Shift JIS"}
 
 
 def opened(path: PathLike) -> BinaryIO:
@@ -30,24 +33,36 @@ def read_bytes(path: PathLike) -> bytes:
 
 
 def decode(data: bytes, name: PathLike) -> str:
-    """Text as editors and spreadsheets save it: UTF-8, UTF-16 or Windows-1252."""
+    """Text as editors and spreadsheets save it: UTF-8, UTF-16 or one of a few code pages."""
+    text: str | None
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        text = _in_code_page(data, name)
+    if text is None or "\0" in text:
+        raise InputError(f"{name} is not a text file. Save it as UTF-8.")
+    return text.replace("\r\n", "\n")
+
+
+def _in_code_page(data: bytes, name: PathLike) -> str | None:
+    """Only what is not Unicode comes here. lm-eval needs chardet 6, which takes some UTF-8 for Windows-1252."""
     import chardet
 
-    # chardet takes a short text with a control character for binary data, and names no encoding.
-    encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"] or "utf-8-sig"
-    try:
-        text = data.decode(encoding).replace("\r\n", "\n")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise InputError(f"{name} is not a text file. Save it as UTF-8.")
-    if "1252" in encoding and (found := re.search(r"[^\0-\x7f]", text)):
-        start, number = text.rfind("\n", 0, found.start()) + 1, text.count("\n", 0, found.start()) + 1
-        line = text[max(start, found.start() - 40) : found.end() + 40].partition("\n")[0]
-        warn(
-            f"{name} is not UTF-8, and was read as Windows-1252. Line {number} then has {line!r}."
-            " If that is wrong, save the file as UTF-8."
-        )
+    guesses = (guess["encoding"] for guess in chardet.detect_all(data, ignore_threshold=True, max_bytes=len(data) + 1))
+    encodings = (codecs.lookup(guess).name for guess in guesses if guess)
+    encoding = next((one for one in encodings if one in _CODE_PAGES), None)
+    if encoding is None or b"\0" in data:
+        return None
+    text = data.decode(encoding, errors="replace")
+    found = re.search(r"[^\0-\x7f]", text)
+    if found is None or "\ufffd" in text:
+        return None
+    start, number = text.rfind("\n", 0, found.start()) + 1, text.count("\n", 0, found.start()) + 1
+    line = text[max(start, found.start() - 40) : found.end() + 40].splitlines()[0]
+    warn(
+        f"{name} is not UTF-8, and was read as {_CODE_PAGES[encoding]}. Line {number} then has {line!r}."
+        " If that is wrong, save the file as UTF-8."
+    )
     return text
 
 

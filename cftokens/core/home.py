@@ -1,5 +1,6 @@
 """The runs folder, which keeps every trace that the command line, the explorer and the server make."""
 
+import contextlib
 import datetime
 import os
 import re
@@ -11,12 +12,32 @@ import platformdirs
 from cftokens.core.errors import Error, InputError
 from cftokens.core.files import PathLike
 
+_PARTS = ("runs", "episodes", "branches", "hashes")
 _ID = re.compile(r"\d[\da-f-]{0,40}")
 _SERVED = re.compile(r"\d{8}-\d{6}-\d{6}-[\da-f]{4}-\d+")
 
 
+def parts() -> list[Path]:
+    """The folders of the store, whether they exist or not."""
+    return [(_root() / name).resolve() for name in _PARTS]
+
+
+def part(name: str) -> Path:
+    """One of them. Traces hold prompts, so the store is closed to other users, even if it was open before."""
+    with contextlib.suppress(OSError):  # whoever writes there says what is wrong
+        (_root() / name).mkdir(mode=0o700, parents=True, exist_ok=True)
+    for known in _PARTS:
+        with contextlib.suppress(OSError):
+            (_root() / known).chmod(0o700)
+    return _root() / name
+
+
+def _root() -> Path:
+    return Path(os.environ.get("CFTOKENS_HOME") or platformdirs.user_data_dir("cftokens")).expanduser()
+
+
 def folder() -> Path:
-    return Path(os.environ.get("CFTOKENS_HOME") or platformdirs.user_data_dir("cftokens")).expanduser() / "runs"
+    return part("runs")
 
 
 def new_path() -> Path:
@@ -26,7 +47,7 @@ def new_path() -> Path:
 
 
 def new_episode_path() -> Path:
-    return folder().with_name("episodes") / new_path().name
+    return part("episodes") / new_path().name
 
 
 def served_paths(choices: int) -> list[Path]:
@@ -67,7 +88,7 @@ def locate(path: PathLike) -> Path:
 
 def branch_file(path: Path) -> Path:
     """Where the explorer keeps what it knows of a stored trace."""
-    return folder().with_name("branches") / path.name
+    return part("branches") / path.name
 
 
 def delete(trace: PathLike) -> Path:

@@ -11,6 +11,7 @@ from cftokens.core.options import Options, check_text, flag, option
 #: A command line, or its words.
 Command = str | Sequence[str | os.PathLike[str]]
 
+_USUAL_JOBS = 8
 _CALLS = (lambda x: 1 <= x <= 10_000, "a whole number from 1 to 10,000")
 _JOBS = (lambda x: 1 <= x <= 256, "a whole number from 1 to 256")
 _SECONDS = (lambda x: x > 0, "a number of seconds above 0")
@@ -29,7 +30,17 @@ class ProgramOptions(Options):
     program_timeout: float = option(
         600.0, float, "End a program after so many seconds, not counting waits for the model.", range=_SECONDS
     )
-    jobs: int = option(8, int, "How many programs run at once. They share the working folder.", "many", range=_JOBS)
+    in_place: bool | None = option(None, bool, "Run the program in the real working folder, and not in a copy.")
+    jobs: int | None = option(None, int, f"How many programs run at once: {_USUAL_JOBS} by default.", "many", _JOBS)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.in_place and self.jobs not in (None, 1):
+            raise InputError("--in-place runs one program at a time, since all would share one folder. Drop --jobs.")
+
+    @property
+    def at_once(self) -> int:
+        return 1 if self.in_place else self.jobs or _USUAL_JOBS
 
     @property
     def words(self) -> tuple[str, ...]:

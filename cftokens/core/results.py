@@ -62,7 +62,7 @@ class Replay(Result):
     tokens: int
     #: The share of them that the model chose again.
     agreement: float
-    #: The step of the first mismatch that is no near-tie.
+    #: The step of the first mismatch that rounding cannot account for.
     first_mismatch: int | None
     near_ties: int
     #: Of the tokens that were chosen again.
@@ -71,3 +71,5 @@ class Replay(Result):
     traces_differing: int
     #: The first thousand.
     mismatches: tuple[Mismatch, ...]
+    #: Observed texts that agreed. That shows nothing, since their noise was drawn to fit them.
+    unchecked: int = 0

@@ -12,6 +12,9 @@ from cftokens.core.serialization import SPARSE
 
 #: Rows at a time, unless --batch-size says otherwise.
 BATCH_SIZE = 32
+#: The most tokens in a text, unless --max-new-tokens says otherwise. A chat model ends its reply by itself.
+CHAT_LIMIT = 8192
+RAW_LIMIT = 512
 
 _sampling, _decoder = partial(option, group="sampling"), partial(option, group="decoder")
 _filter = partial(_sampling, never="power", varies=True)
@@ -49,7 +52,14 @@ class Settings(Options):
     min_p: float = _filter(0.0, float, "Keep tokens with this share of the top probability.", range=_SHARE)
     repetition_penalty: float = _filter(1.0, float, "Divides the logits of tokens seen so far.", range=_FACTOR)
     presence_penalty: float = _filter(0.0, float, "Is taken off the logits of tokens written so far.", range=_PENALTY)
-    max_new_tokens: int = _sampling(512, int, "The most tokens to generate.", range=_COUNT, spellings=("--max_length",))
+    #: None leaves it to `limit_for`. A trace holds the limit that its text had.
+    max_new_tokens: int | None = _sampling(
+        None,
+        int,
+        f"The most tokens to generate: {CHAT_LIMIT:,} for a chat model, and {RAW_LIMIT} otherwise.",
+        range=_COUNT,
+        spellings=("--max_length",),
+    )
     stop: tuple[str, ...] = _sampling((), list[str], "End at this text, and leave it out. May be repeated.")
     coupling: str = _sampling("step", str, "How steps share noise. For eval, the default is clock.", choices=_COUPLINGS)
     decoder: str = _decoder("plain", str, "How tokens are found.", choices=_DECODERS, varies=True)
@@ -122,6 +132,10 @@ class Settings(Options):
     @property
     def filters(self) -> bool:
         return bool(self.top_k or self.top_p < 1 or self.min_p)
+
+    def limit_for(self, is_chat: bool) -> int:
+        """The most tokens in a text. `is_chat` says whether its prompt goes through a chat template."""
+        return self.max_new_tokens or (CHAT_LIMIT if is_chat and self.decoder != "power" else RAW_LIMIT)
 
     def options(self) -> dict[str, Any]:
         """The options that give these settings. Stored keys are made of this, so it names no unused constraint."""

@@ -100,12 +100,18 @@ class ModelInfo:
     keep: tuple[int, ...] = field(default=(), metadata=SPARSE)
     kv_cache: str | None = field(default=None, metadata=SPARSE)
     steering: Steering | None = field(default=None, metadata=SPARSE)
+    #: Of a local model: a hash of all that its files hold. `revision` takes only samples of them.
+    content_hash: str | None = field(default=None, compare=False, metadata=SPARSE)
     handle: Handle | None = field(default=None, compare=False, repr=False, metadata=TRANSIENT)
 
     @property
     def unsteered_label(self) -> str:
         """The label as a name, which can load the model again."""
         return self.label.removesuffix(self.steering.label_ending) if self.steering else self.label
+
+    def has_other_content(self, other: "ModelInfo") -> bool:
+        """Whether both have a `content_hash`, and the two differ."""
+        return bool(self.content_hash and other.content_hash and self.content_hash != other.content_hash)
 
     @property
     def is_exact(self) -> bool:
@@ -189,6 +195,11 @@ class Trace(Viewable):
     def forced(self) -> int:
         """How many tokens, from the first, were forced."""
         return sum(step.forced for step in self.steps)
+
+    @property
+    def limit(self) -> int:
+        """The most tokens that it could have had."""
+        return self.settings.max_new_tokens or len(self.steps)
 
     @property
     def is_hindsight(self) -> bool:

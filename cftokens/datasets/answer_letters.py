@@ -21,15 +21,14 @@ Meanings = dict[str, str]
 
 def answer_letters(questions: Sequence[Question], reading: Reading) -> list[str | None]:
     """For each question "C", or "A, C" if its answer lists several indices, or None if that cannot be told."""
-    parts = [_parts(choices, answer, reading) for choices, answer in questions]
+    parts = [_parts(choices, answer) for choices, answer in questions]
     has_zero = any(
         as_text(part).strip() == "0" and "0" not in choices.texts
         for (choices, _), own in zip(questions, parts, strict=True)
         for part in own
     )
     meanings = [
-        [_meanings(choices, part, reading, has_zero) for part in own]
-        for (choices, _), own in zip(questions, parts, strict=True)
+        [_meanings(choices, part, has_zero) for part in own] for (choices, _), own in zip(questions, parts, strict=True)
     ]
     # An answer that can be read in only one way shows how the file's other answers are meant.
     shown = {way for own in meanings for ways in own if len(ways) == 1 for way in ways if way}
@@ -43,7 +42,7 @@ def answer_letters(questions: Sequence[Question], reading: Reading) -> list[str 
             "No answer is 0 or the last option's number, so the answers could count from 0 or from 1. They are taken"
             " to count from 1, as the options do. If that is wrong, write them as letters."
         )
-    if shown == {_BY_INDEX} and not has_zero and reading.release >= 3:
+    if shown == {_BY_INDEX} and not has_zero:
         reading.doubt(
             "No answer is 0, so the answers could count from 0 or from 1. They are taken to count from 0, so 2 is C."
             " If that is wrong, write them as letters."
@@ -51,10 +50,10 @@ def answer_letters(questions: Sequence[Question], reading: Reading) -> list[str 
     return letters
 
 
-def _parts(choices: Choices, answer: Any, reading: Reading) -> list[Any]:
+def _parts(choices: Choices, answer: Any) -> list[Any]:
     """An answer may be a list of one answer, a list of indices, or a 1 for each right option and a 0 for the rest."""
     text = as_text(answer).strip()
-    if reading.release < 3 or text in choices.texts:
+    if text in choices.texts:
         return [answer]
     if isinstance(answer, str) and re.fullmatch(r"\d+\.0+", text):  # pandas writes so in a column that has gaps
         return [text.partition(".")[0]]
@@ -70,7 +69,7 @@ def _parts(choices: Choices, answer: Any, reading: Reading) -> list[Any]:
     return list(listed)
 
 
-def _meanings(choices: Choices, answer: Any, reading: Reading, has_zero: bool) -> Meanings:
+def _meanings(choices: Choices, answer: Any, has_zero: bool) -> Meanings:
     """A label or a letter leaves no doubt, and comes under the key ""."""
     text = as_text(answer).strip()
     letters = choices.letters
@@ -79,7 +78,7 @@ def _meanings(choices: Choices, answer: Any, reading: Reading, has_zero: bool) -
         return {"": letters[labels.index(text)]}
     if text.upper() in list(letters):
         return {"": text.upper()}
-    if reading.release >= 3 and text not in choices.texts:
+    if text not in choices.texts:
         decorated = re.fullmatch(r"\(?([A-Za-z])[.)]", text)
         if decorated and decorated[1].upper() in letters:
             return {"": decorated[1].upper()}

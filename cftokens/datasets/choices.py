@@ -63,10 +63,8 @@ def find_choices(row: Record, column: str | None, reading: Reading, answer: Any)
         choices = _named(row, column)
     else:
         listing = row.first_filled("choices", "options")
-        choices = _listed(listing, row.cell(listing)) if listing else _in_columns(row, reading, answer)
-    if choices and reading.release >= 3:
-        return _without_own_labels(choices, reading)
-    return choices
+        choices = _listed(listing, row.cell(listing)) if listing else _in_columns(row, answer)
+    return choices and _without_own_labels(choices, reading)
 
 
 def without_label(text: str) -> str:
@@ -110,16 +108,14 @@ def _listed(column: str, cell: Any) -> Choices | None:
     return Choices([column], list(map(as_text, texts)), list(map(as_text, labels or [])))
 
 
-def _in_columns(row: Record, reading: Reading, answer: Any) -> Choices | None:
+def _in_columns(row: Record, answer: Any) -> Choices | None:
     answer = as_text(answer).strip()
     for prefix, series in _series(tuple(row.value)).items():
         choices = _of_series(row, series)
         if choices is None:
             continue
         names_one = answer.upper() in list(choices.letters)
-        if reading.release < 3:
-            are_options = not prefix and names_one
-        elif not prefix:  # a and b may be the terms of a sum
+        if not prefix:  # a and b may be the terms of a sum
             quotes_one = answer in choices.texts and not re.fullmatch(r"[-\d.,]*", answer)
             are_capitals = len(series) > 2 and all(key.isupper() for key, _ in series)
             are_options = names_one or quotes_one or are_capitals

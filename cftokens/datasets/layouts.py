@@ -55,7 +55,7 @@ def is_request(row: Record) -> bool:
 
 def prompt_column(row: Record, reading: Reading) -> str:
     present = row.columns(*PROMPT_COLUMNS)
-    is_inferred = not present and reading.release >= 2
+    is_inferred = not present
     if is_inferred:
         present = row.columns("instruction") or row.columns(*OTHER_PROMPTS)
     if not present:
@@ -70,12 +70,12 @@ def prompt_column(row: Record, reading: Reading) -> str:
 
 def answer_column(row: Record, reading: Reading, has_options: bool) -> str | None:
     """A short answer is preferred to a worked solution, in which a scorer might find the wrong number."""
-    short = _filled(row, _SHORT_ANSWER) if reading.release >= 3 else []
+    short = _filled(row, _SHORT_ANSWER)
     if row.columns("answer"):
         column = "answer"
     else:
         candidates = [row.first_filled("answerkey", "target"), *short]
-        if has_options and reading.release >= 3:
+        if has_options:
             candidates += _filled(row, _RIGHT_OPTION)
         candidates.append(row.first_filled("solution", "output"))
         found = next(filter(None, candidates), None)

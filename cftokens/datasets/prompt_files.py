@@ -66,32 +66,29 @@ class PromptFile:
         _check_size(len(data), name)
         return cls(name, _unpacked(data, name) if data.startswith(b"\x1f\x8b") else data)
 
-    def records(self, known: set[str], header: list[str] | None, release: int) -> Iterator[Record]:
+    def records(self, known: set[str], header: list[str] | None) -> Iterator[Record]:
         """A table's header is recognised by the names in `known`, unless `header` gives the one that it lacks."""
-        if release >= 3:
-            _check_is_no_placeholder(self.data, self.name)
-        for record in self._parsed(known, header, as_release_1=release == 1):
+        _check_is_no_placeholder(self.data, self.name)
+        for record in self._parsed(known, header):
             _check_limits(record)
             yield record
 
-    def _parsed(self, known: set[str], header: list[str] | None, as_release_1: bool) -> Iterator[Record]:
+    def _parsed(self, known: set[str], header: list[str] | None) -> Iterator[Record]:
         name = self.name
         suffix = Path(name.lower().removesuffix(".gz")).suffix
         if suffix == ".parquet" or self.data[:4] == self.data[-4:] == b"PAR1":
             yield from _parquet_records(self.data, name)
             return
-        if not as_release_1:
-            _check_format(self.data, name, suffix)
+        _check_format(self.data, name, suffix)
         text = files.decode(self.data, name).replace("\r", "\n")
-        if not as_release_1:
-            text = text.replace("\n\ufeff", "\n")  # files that were joined
+        text = text.replace("\n\ufeff", "\n")  # files that were joined
         if not text.strip():
             return
         is_table = header or suffix in TABLE_SUFFIXES
         if suffix in JSON_SUFFIXES or (not is_table and JSON_OPENING.match(text[:10_000])):
             yield from _json_records(text, name, known)
             return
-        table = Table(text, name, known, header, as_release_1)
+        table = Table(text, name, known, header)
         if is_table or table.is_plausible:
             yield from (Record(name, f"line {line}", row) for line, row in table.rows())
         else:

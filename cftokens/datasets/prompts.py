@@ -13,7 +13,7 @@ from cftokens.datasets.choices import Choices
 from cftokens.datasets.conversations import Messages
 from cftokens.datasets.items import FileOptions, Item
 from cftokens.datasets.prompt_files import PromptFile
-from cftokens.datasets.reading import LATEST, Reading
+from cftokens.datasets.reading import Reading
 from cftokens.datasets.record_reader import RecordReader
 from cftokens.datasets.records import Record
 from cftokens.datasets.unused import UnusedColumn, UnusedColumns
@@ -23,8 +23,6 @@ Source = PathLike | Iterable[Any] | PromptFile
 
 
 class Prompts(list[Item]):
-    #: The release by whose rules they were read.
-    release = LATEST
     #: What was inferred about their layout, and what of that could well be wrong.
     notes: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()
@@ -54,21 +52,20 @@ def opened(source: Source) -> PromptFile | list[Any]:
     return _ArrowRows(given) if is_hugging_face_dataset else list(given)
 
 
-def read_prompts(source: Source, release: int = LATEST, /, **options: Any) -> Prompts:
-    """All of them, whatever the limit. An earlier `release` reads them as it did, for a run that it began."""
+def read_prompts(source: Source, /, **options: Any) -> Prompts:
+    """All of them, whatever the limit."""
     given = FileOptions.of(options)
-    reading = Reading(release)
+    reading = Reading()
     items = _items(opened(source), given, reading)
     if given.shots:
         plain = {name: value for name, value in options.items() if not name.startswith("shots")}
-        examples = items if given.shots_from is None else read_prompts(given.shots_from, release, **plain)
+        examples = items if given.shots_from is None else read_prompts(given.shots_from, **plain)
         usable = [one for one in examples if one.answer_text and not one.later]
         items[:] = [replace(item, shots=_shots(item, usable, given.shots)) for item in items]
         origin = given.shots_from if isinstance(given.shots_from, str | os.PathLike) else "--shots-from"
         reading.note(
             f"each follows the first {given.shots} other examples of {'the file' if examples is items else origin}"
         )
-    items.release = release
     items.notes = tuple(reading.notes)
     items.doubts = tuple(reading.doubts)
     return items
@@ -80,7 +77,7 @@ def _items(source: PromptFile | list[Any], given: FileOptions, reading: Reading)
     unused = UnusedColumns()
     first_use: dict[str | int, str] = {}
     questions: dict[int, tuple[Choices, bool]] = {}
-    for record in _records(source, name, given, reading.release):
+    for record in _records(source, name, given):
         reader = RecordReader(record, given, reading)
         item = reader.item(len(items), unused)
         if item.id in first_use:
@@ -99,9 +96,9 @@ def _items(source: PromptFile | list[Any], given: FileOptions, reading: Reading)
     return items
 
 
-def _records(source: PromptFile | list[Any], name: str, given: FileOptions, release: int) -> Iterator[Record]:
+def _records(source: PromptFile | list[Any], name: str, given: FileOptions) -> Iterator[Record]:
     if isinstance(source, PromptFile):
-        return source.records(given.expected, given.header, release)
+        return source.records(given.expected, given.header)
     is_padded = isinstance(source, _ArrowRows)
     return (Record(name, f"item {index}", value, is_padded) for index, value in enumerate(source))
 

@@ -45,8 +45,6 @@ class RecordReader:
         value = self._record.value
         if isinstance(value, Item):
             return replace(value, id=self._checked_id(value.id, default_id), prompt=self._checked_prompt(value.prompt))
-        if self._reading.release == 1:
-            return self._item_of_release_1(default_id)
 
         self._row = layouts.flattened(self._row, self._reading)
         if self._row.first_filled("tools") and conversations.has_null_parameter(self._row.cell("tools")):
@@ -70,13 +68,6 @@ class RecordReader:
         unused.add(self._row, self._used, item.prompt_text, template, options)
         return item
 
-    def _item_of_release_1(self, default_id: int) -> Item:
-        prompt = self._checked_prompt(self._turns()[0])
-        if not isinstance(prompt, str):
-            prompt = [{"role": turn["role"], "content": turn["content"]} for turn in prompt]
-        identity = self._checked_id(self._named("id", self._given.id_column), default_id)
-        return Item(identity, prompt, self._named("answer", self._given.answer_column), self._fields)
-
     def _use(self, column: str, required_by: str | None = None) -> Any:
         self._used.add(column_key(column))
         return self._row.cell(column, required_by)
@@ -86,7 +77,7 @@ class RecordReader:
         return self._use(column, f"--{part}-column") if column else self._use(part)
 
     def _id(self, is_reshaped: bool) -> Any:
-        """Only reshaped records take their id from another column. The rest keep the ids that release 1 gave them."""
+        """Only reshaped records take their id from another column. Ids give seeds, so this cannot change."""
         identity = self._named("id", self._given.id_column)
         other = self._row.first_filled(*layouts.OTHER_IDS)
         if identity is None and is_reshaped and other:
@@ -96,10 +87,7 @@ class RecordReader:
     def _answer(self) -> Any:
         """This also finds the options: each helps to tell which columns hold the other."""
         row, given, reading = self._row, self._given, self._reading
-        if reading.release >= 3:
-            likely = given.answer_column or layouts.answer_column(row, Reading(), has_options=True)
-        else:
-            likely = "answer"
+        likely = given.answer_column or layouts.answer_column(row, Reading(), has_options=True)
         self.choices = find_choices(row, given.choices_column, reading, row.cell(likely) if likely else None)
         if given.answer_column:
             return self._named("answer", given.answer_column)
@@ -121,7 +109,7 @@ class RecordReader:
 
     def _has_reference_reply(self, prompt: str | Messages, later: list[Any]) -> bool:
         """A file for fine-tuning ends each conversation with the right reply. A request would not."""
-        if self._reading.release < 3 or self._is_request or later or isinstance(prompt, str):
+        if self._is_request or later or isinstance(prompt, str):
             return False
         return conversations.ends_in_reply(prompt)
 
@@ -141,7 +129,7 @@ class RecordReader:
         return chat
 
     def _unpadded(self, value: Any) -> Any:
-        if not self._is_padded or self._reading.release < 3:
+        if not self._is_padded:
             return value
         bare = conversations.without_nulls(value)
         if bare != value:
@@ -160,8 +148,6 @@ class RecordReader:
             value = parsed(value)
             if isinstance(value, str):
                 raise self._row.error("the messages are not valid JSON. Write them as a JSON array.")
-        if reading.release == 1:
-            return [value]
 
         self._template = f"{{{column}}}"
         if key == "instruction" and not given.prompt_column and isinstance(value, str):
@@ -170,7 +156,7 @@ class RecordReader:
                 reading.note("its 'input' follows it")
                 self._template += " {input}"
                 return [f"{value}\n\n{as_text(added)}"]
-        if reading.release >= 3 and conversations.is_nested(value):
+        if conversations.is_nested(value):
             reading.note(f"{column!r} is a list of turns, which are played in order")
             return conversations.unnested(value, self._row)
         turns = parsed(value) if key == "turns" else value
@@ -181,7 +167,7 @@ class RecordReader:
 
     def _as_messages(self, column: str, value: Any) -> Any:
         """A table holds messages as text: JSON, or what pandas writes."""
-        if self._reading.release >= 3 and isinstance(value, str) and _MESSAGES_AS_TEXT.match(value):
+        if isinstance(value, str) and _MESSAGES_AS_TEXT.match(value):
             listed = literal(parsed(value))
             if conversations.is_conversation(listed) or conversations.is_nested(listed):
                 if column_key(column) != "messages":
@@ -194,10 +180,10 @@ class RecordReader:
     def _turns_from_template(self) -> list[Any]:
         """Where a column holds a conversation, the template is filled in for each turn that the model is to answer."""
         row, reading, names = self._row, self._reading, self._given.placeholders
-        if reading.release >= 2 and "turns" in names and conversations.is_turns(row.cell("turns")):
+        if "turns" in names and conversations.is_turns(row.cell("turns")):
             reading.note("each of the 'turns' is a message of its own")
             return [self._filled({"turns": turn}) for turn in row.cell("turns")]
-        for name in names if reading.release >= 3 else ():
+        for name in names:
             value = self._as_messages(name, row.cell(name))
             if conversations.is_conversation(value):
                 value = [list(value)]
@@ -225,7 +211,7 @@ class RecordReader:
             key = column_key(match[1])
             if key in replaced:
                 return as_text(replaced[key])
-            if given.choices_column and key == column_key(given.choices_column) and reading.release >= 2:
+            if given.choices_column and key == column_key(given.choices_column):
                 choices = find_choices(self._row, given.choices_column, reading, None)
                 assert choices  # a column that is named has to hold them
                 return choices.lettered

@@ -36,16 +36,15 @@ class Header:
 
 
 class Table:
-    """A text, taken for a table. With `as_release_1`, it is read with the mistakes of that release."""
+    """A text, taken for a table."""
 
-    def __init__(self, text: str, name: str, known: set[str], names: list[str] | None, as_release_1: bool) -> None:
+    def __init__(self, text: str, name: str, known: set[str], names: list[str] | None) -> None:
         self._text = text
         self._name = name
         self._known = known
-        self._as_release_1 = as_release_1
         self._header = _given_header(text, name, names) if names else _find_header(text, known, known)
         self._is_usual = bool(names or self._header.count(known))
-        if not (self._is_usual or as_release_1):
+        if not self._is_usual:
             self._known = known | LAYOUT_COLUMNS
             self._header = _find_header(text, self._known, known)
         self._has_header = bool(names or self._header.count(self._known))
@@ -60,7 +59,7 @@ class Table:
         if is_first and count > 1:
             return True
         is_prose = any(cell.startswith(" ") for cell in header.cells)
-        if count == 1 and not self._as_release_1:
+        if count == 1:
             is_prose |= any(_SENTENCE.search(cell) for cell in header.cells)
         return self._is_usual and not is_prose and (is_first or len(header.cells) > 1)
 
@@ -81,7 +80,7 @@ class Table:
             if len(cells) > len(names):
                 remedy = f"Put double quotes around cells that hold {header.delimiter!r}."
                 raise self._error(line, f"{len(cells)} cells under a header of {len(names)}. {remedy}")
-            count = 0 if self._as_release_1 else self._swallowed(padded)
+            count = self._swallowed(padded)
             if count:
                 cause = f"a double quote joins {count} lines that each look like a row."
                 if count > 2 or header.delimiter == "\t":

@@ -26,6 +26,7 @@ from cftokens.engine.row import Row
 from cftokens.engine.text import Ending, Writer
 from cftokens.sampling.coupling import Coupling, coupling_named
 from cftokens.sampling.race import Sampler
+from cftokens.vocabulary.chat_template import uses_template
 from cftokens.vocabulary.joint import JointVocabulary
 
 #: Enough losers that the other text's token is usually among them.
@@ -84,6 +85,11 @@ class Request:
     later: tuple[str, ...] = ()
     changes: tuple[str, ...] = ()
 
+    @property
+    def limit(self) -> int:
+        """The most tokens that the text may have, if the model has room for them."""
+        return self.arm.settings.limit_for(uses_template(self.arm.model.table, self.prompt))
+
     def next_turn(self, trace: Trace) -> "Request":
         earlier = (*self.earlier, replace(trace, earlier=(), id=None, sample=None))
         prompt = next_prompt(trace, self.later[0], self.arm.model.table)
@@ -102,7 +108,7 @@ class Request:
         if len(writer.text) > self.forced_length:
             unstoppable -= 1
         room, strips = model.room(self.prompt_ids), model.strips_space(self.prompt)
-        return Ending(model.table, settings.stop, unstoppable, strips, settings.max_new_tokens, room)
+        return Ending(model.table, settings.stop, unstoppable, strips, self.limit, room)
 
     def writer(self) -> Writer:
         model, prefill = self.arm.model, self.prompt.prefill
@@ -177,7 +183,7 @@ class Request:
             seed=self.seed,
             model=self.arm.model.info,
             prompt=self.prompt,
-            settings=replace(self.arm.settings, seed=self.seed),
+            settings=replace(self.arm.settings, seed=self.seed, max_new_tokens=self.limit),
             noise_version=NOISE_VERSION,
             versions=versions,
             stats=stats,

@@ -11,9 +11,11 @@ from cftokens.backends.protocol import Model
 from cftokens.core.names import LoadOptions
 from cftokens.core.options import Options
 from cftokens.core.settings import Settings
+from cftokens.core.trace import Trace
 from cftokens.engine.arm import RIVALS, Arm
 from cftokens.engine.drafts.sampled import NGRAM
 from cftokens.engine.noise_source import NoiseSource, joint_for
+from cftokens.engine.rounding import still_writes
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,13 @@ class Session:
     def check(self, model: ModelLike, setup: Setup, is_observed: bool = False) -> None:
         """Refuse what the model's backend cannot do, before it is loaded."""
         check_settings(self.pool.backend(model, setup.load), setup.settings, is_observed)
+
+    def wrote(self, model: Model, trace: Trace, load: LoadOptions) -> bool:
+        """Whether this model, as it is now, is the one that wrote the trace."""
+        has_same_name = model.info.name == trace.model.name and not (model.info.in_memory or trace.model.in_memory)
+        if has_same_name and not self.pool.same_weights(trace.model, model.info, load):
+            return False
+        return model.reads(trace) and still_writes(model, trace, whatever_its_kind=True)
 
     def arm(self, model: Model, setup: Setup, rivals: int = RIVALS, joint_fingerprint: str | None = None) -> Arm:
         check_settings(model.info.backend, setup.settings)

@@ -17,6 +17,7 @@ from cftokens.core.question import Question
 from cftokens.core.trace import FORMAT, Trace
 from cftokens.engine.worker import Engine, Submission
 from cftokens.episodes.keys import CallKeys
+from cftokens.episodes.masking import Masks
 from cftokens.episodes.process import Process
 from cftokens.episodes.responders import Responders, edited, with_recorded_as_draft
 from cftokens.episodes.script import CallPlan, Script
@@ -57,7 +58,11 @@ class Execution:
     def __init__(self, script: Script, base_url: str, engine: Engine, responders: Responders, is_alone: bool) -> None:
         """`is_alone` says that no other episode shares the batch."""
         self.script = script
-        self.process = Process(base_url)
+        folder = script.program.folder
+        self.copy = folder.copy() if folder else None
+        own_folder = self.copy.path if self.copy else None
+        self._masks = Masks(own_folder, folder.path if folder else None)
+        self.process = Process(base_url, own_folder, self._masks.masked)
         self._engine = engine
         self._responders = responders
         self._is_alone = is_alone
@@ -90,7 +95,7 @@ class Execution:
             self._end("max_output")
         elif self.process.exit_status is not None:
             self._end("exit")
-        elif self._own_seconds > self.script.program.timeout:
+        elif self._own_seconds > self.script.program.info.timeout:
             self._end("timeout")
         return self.process.has_ended and not self._is_waiting()
 
@@ -99,6 +104,12 @@ class Execution:
         for reply in self._replies:
             if reply.submission:
                 reply.submission.cancel()
+
+    def close(self) -> None:
+        """End the program, and delete its copy of the folder."""
+        self.process.close()
+        if self.copy:
+            self.copy.delete()
 
     def episode(self) -> Episode:
         script = self.script
@@ -110,7 +121,7 @@ class Execution:
             text=self.process.output(),
             exit_status=self.process.exit_status or 0,
             finish_reason=self._finish_reason,
-            program=script.program,
+            program=script.program.info,
             model=script.usual.model_info,
             overrides=script.usual.overrides,
             requests=tuple(CallRequest(reply.key, reply.question, reply.plan.overrides) for reply in answered),
@@ -138,16 +149,17 @@ class Execution:
     def note_refusal(self, refusal: Refusal) -> None:
         self._keep_refusal(refusal)
         self._refused += 1
-        if self._refused > self.script.program.max_calls:
+        if self._refused > self.script.program.info.max_calls:
             self._wants_too_many = True
 
     @contextlib.asynccontextmanager
     async def answering(self, call: Call) -> AsyncIterator[Answer]:
         """A stream gets its text in one piece, so that a recorded reply and a new one look alike to the program."""
         questions = [replace(one, prompt=replace(one.prompt, date=self.script.date)) for one in call.questions]
+        questions = list(map(self._masks.question, questions))
         exchange = self._retried(questions) if call.is_retry else None
         if exchange is None:
-            if len(self._replies) + len(questions) > self.script.program.max_calls:
+            if len(self._replies) + len(questions) > self.script.program.info.max_calls:
                 self._wants_too_many = True
                 await asyncio.Event().wait()  # until the program is ended
             exchange = _Exchange(questions, [self._begin(question) for question in questions])
@@ -187,10 +199,10 @@ class Execution:
     async def _finished(self, choice: int, reply: _Reply) -> Finished:
         trace = await asyncio.wrap_future(reply.trace)
         if reply.question.top_logprobs is None:
-            return Finished(choice, trace)
+            return Finished(choice, self._masks.reply(trace))
         logprobs = self._engine.call(partial(self._logprobs, reply, trace))
         logprobs.add_done_callback(self._note_error)
-        return Finished(choice, trace, await asyncio.wrap_future(logprobs))
+        return Finished(choice, self._masks.reply(trace), await asyncio.wrap_future(logprobs))
 
     # The engine's thread.
 
@@ -220,8 +232,9 @@ class Execution:
     # Any thread.
 
     def _keep_refusal(self, refusal: Refusal) -> None:
-        if len(self._refusals) < _REFUSALS_KEPT and str(refusal) not in self._refusals:
-            self._refusals.append(str(refusal))
+        message = self._masks.masked(str(refusal))
+        if len(self._refusals) < _REFUSALS_KEPT and message not in self._refusals:
+            self._refusals.append(message)
 
     def _note_error(self, work: Future[Any]) -> None:
         if not work.cancelled():

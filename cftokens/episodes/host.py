@@ -11,7 +11,7 @@ from typing import Self
 from starlette.requests import Request
 
 from cftokens.core.episode import Episode
-from cftokens.core.errors import Interrupted
+from cftokens.core.errors import Interrupted, Note, warn
 from cftokens.engine.worker import Engine
 from cftokens.episodes.execution import Execution
 from cftokens.episodes.responders import Responders
@@ -30,7 +30,9 @@ _LONGEST_GAP = 1.0
 class Host:
     """Use it in a `with` block. However that ends, no program is left running."""
 
-    def __init__(self, responders: Responders, batch_size: int) -> None:
+    def __init__(self, responders: Responders, batch_size: int, keeps_files: bool = False) -> None:
+        """If it `keeps_files`, a copy of the working folder is not deleted once a program has written to it."""
+        self._keeps_files = keeps_files
         self._responders = responders
         self._batch_size = batch_size
         #: By the random part of their address.
@@ -54,10 +56,14 @@ class Host:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def run(self, scripts: Iterable[Script], jobs: int) -> Iterator[tuple[int, Episode]]:
-        """Each script's number and episode, as it finishes. A script is taken only when there is a place for it."""
+    def run(self, scripts: Iterable[Script], jobs: int, retries: bool = False) -> Iterator[tuple[int, Episode]]:
+        """Each script's number and episode, as it finishes. A script is taken only when there is a place for it.
+
+        If it `retries`, a program that fails is run once more, since a tool may only have been down for a moment.
+        """
         waiting = enumerate(scripts)
         numbers: dict[str, int] = {}
+        retried: set[int] = set()
         last_look = time.monotonic()
         while True:
             while len(numbers) < jobs and (taken := next(waiting, None)):
@@ -71,9 +77,15 @@ class Host:
             complete = [name for name in numbers if self._executions[name].watch(seconds)]
             last_look = now
             for name in complete:
+                script, number = self._executions[name].script, numbers.pop(name)
                 episode = self._executions[name].episode()
-                self._executions.pop(name).process.close()
-                yield numbers.pop(name), episode
+                self._close(self._executions.pop(name))
+                script.program.check_unchanged()
+                if episode.failure and retries and number not in retried:
+                    retried.add(number)
+                    numbers[self._start(script, is_alone=jobs == 1)] = number
+                else:
+                    yield number, episode
 
     def run_one(self, script: Script) -> Episode:
         """Ctrl-C raises `Interrupted`, whose `result` is the episode so far."""
@@ -93,8 +105,15 @@ class Host:
         base_url = f"http://{LOOPBACK}:{self._port}/{name}/v1"
         execution = Execution(script, base_url, self._engine, self._responders, is_alone)
         self._executions[name] = execution
-        execution.process.start(script.program.command, script.prompt)
+        execution.process.start(script.program.words, script.prompt)
         return name
+
+    def _close(self, execution: Execution) -> None:
+        execution.process.end()
+        if self._keeps_files and execution.copy and execution.copy.was_written_to:
+            warn(f"The program wrote to its copy of the working folder, which is kept: {execution.copy.path}", Note)
+            execution.copy = None
+        execution.close()
 
     def _execution_for(self, request: Request) -> Execution:
         execution = self._executions.get(request.path_params["episode"])
@@ -105,7 +124,7 @@ class Host:
     def _end_programs(self) -> None:
         with contextlib.ExitStack() as stack:  # a second Ctrl-C must not spare the rest
             for execution in self._executions.values():
-                stack.callback(execution.process.close)
+                stack.callback(self._close, execution)
         self._executions.clear()
 
 

@@ -5,6 +5,8 @@ import os
 import signal
 import subprocess
 import tempfile
+from collections.abc import Callable
+from pathlib import Path
 
 import psutil
 
@@ -14,13 +16,16 @@ from cftokens.web.loopback import LOOPBACK
 #: Of standard output, and likewise of standard error.
 MAX_OUTPUT_BYTES = 16 * 1024 * 1024
 _LAST_LINES = 12
-_LAST_BYTES = 2000
+_LAST_CHARACTERS = 2000
 
 
 class Process:
     """Its streams are files. A pipe could fill up, or be held open by a child that outlives the program."""
 
-    def __init__(self, base_url: str) -> None:
+    def __init__(self, base_url: str, folder: Path | None, masked: Callable[[str], str]) -> None:
+        """It runs in `folder`, or else in ours. What it prints goes through `masked`."""
+        self._folder = folder
+        self._masked = masked
         self._base_url = base_url
         self._files = contextlib.ExitStack()
         self._stdin, self._stdout, self._stderr = (
@@ -42,6 +47,7 @@ class Process:
                 stdin=self._stdin,
                 stdout=self._stdout,
                 stderr=self._stderr,
+                cwd=self._folder,
                 env=self._environment(),
                 start_new_session=True,
             )
@@ -77,14 +83,14 @@ class Process:
 
     def output(self) -> str:
         self._stdout.seek(0)
-        most = _LAST_BYTES if self.printed_too_much else MAX_OUTPUT_BYTES
-        return self._stdout.read(most).decode(errors="replace")
+        text = self._masked(self._stdout.read(MAX_OUTPUT_BYTES).decode(errors="replace"))
+        return text[:_LAST_CHARACTERS] if self.printed_too_much else text
 
     def last_errors(self) -> str:
-        size = self._stderr.seek(0, os.SEEK_END)
-        self._stderr.seek(max(size - _LAST_BYTES, 0))
-        text = self._stderr.read().decode(errors="replace").replace(self._base_url, "$OPENAI_BASE_URL")
-        return "\n".join(text.strip().splitlines()[-_LAST_LINES:])
+        """It is masked before it is cut, since half of a secret would not be found."""
+        self._stderr.seek(max(self._stderr.seek(0, os.SEEK_END) - MAX_OUTPUT_BYTES, 0))
+        text = self._masked(self._stderr.read().decode(errors="replace")).replace(self._base_url, "$OPENAI_BASE_URL")
+        return "\n".join(text[-_LAST_CHARACTERS:].strip().splitlines()[-_LAST_LINES:])
 
     def close(self) -> None:
         self.end()
@@ -112,6 +118,9 @@ class Process:
         """The user's real key is kept from the program. The random path of the address does a key's job."""
         ours = {"OPENAI_BASE_URL": self._base_url, "OPENAI_API_KEY": "cftokens"}
         ours["OPENAI_API_BASE"] = self._base_url  # some frameworks read this older name first
+        ours["OPENAI_AGENTS_DISABLE_TRACING"] = "1"  # or any key makes that SDK send the prompts to OpenAI
+        if self._folder:
+            ours["PWD"] = str(self._folder)
         without_proxy = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
         if without_proxy != "*":
             ours["no_proxy"] = ours["NO_PROXY"] = f"{without_proxy},{LOOPBACK}" if without_proxy else LOOPBACK

@@ -1,18 +1,20 @@
-"""A user's program, before it runs: whether it can be started, and which files its command names."""
+"""A user's program, before it runs: whether it can be started, and which files it is made of."""
 
-import hashlib
-import io
 import os
 import shlex
 import shutil
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import cast
 
-from cftokens.core import files
 from cftokens.core.episode import ProgramInfo
-from cftokens.core.errors import InputError
+from cftokens.core.errors import Error, InputError
+from cftokens.core.hashes import file_hash
+from cftokens.core.keys import key_of
 from cftokens.core.program_options import ProgramOptions
+from cftokens.episodes.folder import TooLarge, WorkingFolder
+from cftokens.episodes.masking import Masks
+from cftokens.episodes.packages import outside_hashes
 from cftokens.web.listening import check_installed
 
 _SHELL_WORDS = ("|", "||", "&&", ";", "&", "<", ">", ">>", "2>", "2>&1")
@@ -21,7 +23,34 @@ _SHELLS = ("sh", "bash", "dash", "zsh")
 _BEFORE_OUTPUTS = (">", ">>", "&>", "&>>", "tee", "-a")
 
 
-def describe(options: ProgramOptions) -> ProgramInfo:
+@dataclass(frozen=True)
+class Program:
+    """One that the caller named, and that can be run."""
+
+    #: What an episode says of it.
+    info: ProgramInfo
+    #: The command as it is run, with any secrets.
+    words: tuple[str, ...]
+    #: The hashes of the files that the command names, and of all others that the program may depend on.
+    named: dict[str, str]
+    others: dict[str, str]
+    #: What each execution gets a copy of. None under --in-place.
+    folder: WorkingFolder | None
+
+    def check_unchanged(self) -> None:
+        """A copy does not hold everything, and all executions of one command must be of one program."""
+        if self.folder is None:
+            return
+        self.folder.check_links()
+        for name, known in self.named.items():
+            if _is_outside_copies(name) and not (Path(name).is_file() and file_hash(Path(name)) == known):
+                raise Error(
+                    f"{name}, which --program names, changed while the program ran. Run the command again."
+                    " If the program itself writes to it, add --in-place."
+                )
+
+
+def describe(options: ProgramOptions, folder: WorkingFolder) -> Program:
     """Refuse a program that cannot start, before any model is loaded."""
     check_installed("A program's private server", "serve")
     words = options.words
@@ -31,12 +60,26 @@ def describe(options: ProgramOptions) -> ProgramInfo:
         if os.path.isfile(words[0]):  # noqa: PTH113
             raise InputError(f"--program: {words[0]} is not executable. Name what runs it, as in python {words[0]}.")
         raise InputError(f"--program: there is no command {words[0]!r}. Check its name, or give its whole path.")
-    return ProgramInfo(words, hashes_of(words), options.max_calls, options.program_timeout)
+
+    named = {name: file_hash(Path(name)) for name in _named_files(words)}
+    try:
+        others = folder.hashes | outside_hashes(words[0], named, folder.path)
+    except TooLarge:
+        if not options.in_place:
+            raise
+        others = {}
+    command = tuple(map(Masks().masked, words))
+    folder_hash = key_of(others) if others else None
+    info = ProgramInfo(command, named | others, options.max_calls, options.program_timeout, folder_hash)
+    if options.in_place:
+        return Program(info, words, named, others, None)
+    # In a copy, ../agent.py would lead nowhere.
+    words = tuple(str(Path(word).absolute()) if word in named and word.startswith("..") else word for word in words)
+    return Program(info, words, named, others, folder)
 
 
-def hashes_of(words: tuple[str, ...]) -> dict[str, str]:
-    """Of the files that a command names, as they are now."""
-    return {name: _hash_of(name) for name in _named_files(words)}
+def _is_outside_copies(name: str) -> bool:
+    return Path(name).is_absolute() or name.startswith("..")
 
 
 def _refuse_shell_syntax(command: str, words: tuple[str, ...]) -> None:
@@ -71,8 +114,3 @@ def _with_shell_words(words: tuple[str, ...]) -> tuple[str, ...]:
     except ValueError:  # the shell will say what is wrong with it
         return words
     return (*words, *(word for before, word in pairwise(["", *inner]) if before not in _BEFORE_OUTPUTS))
-
-
-def _hash_of(name: str) -> str:
-    with files.opened(name) as file:
-        return hashlib.file_digest(cast(io.BufferedReader, file), "sha256").hexdigest()[:24]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from cftokens.core.changes import arrow
-from cftokens.core.episode import Episode, ProgramInfo
+from cftokens.core.episode import Episode
 from cftokens.core.episode_changes import episode_changes
 from cftokens.core.errors import InputError, warn
 from cftokens.core.program_options import ProgramOptions
@@ -13,8 +13,9 @@ from cftokens.engine.edits import Edit
 from cftokens.engine.noise_source import origin_for
 from cftokens.engine.session import Session
 from cftokens.episodes.change import EpisodeChange
+from cftokens.episodes.folder import WorkingFolder
 from cftokens.episodes.overrides import overridden
-from cftokens.episodes.program import describe
+from cftokens.episodes.program import Program, describe
 from cftokens.episodes.script import CallPlan, ForcedEdit, Script
 
 
@@ -25,7 +26,8 @@ class Rerun:
         self._session = session
         self._episode = episode
         self._change = change
-        self._repeat = Script.repeating(episode, _program_for(episode, change.program_options))
+        folder = WorkingFolder(inputs=[episode.model.name, session.pool.place(change.model, change.load)])
+        self._repeat = Script.repeating(episode, _program_for(episode, change.program_options, folder))
         #: The numbers of the calls that the change applies to.
         self._numbers = change.where.calls_among(len(episode.calls))
         #: The number of the call whose reply is edited, and the edit.
@@ -53,7 +55,8 @@ class Rerun:
             for number in self._numbers:
                 plan = plans[number]
                 # A model that is given may have hooks, which its `info` does not show. So it always writes.
-                stands = change.model is None and target.info == plan.model_info
+                is_same = target.info == plan.model_info and not target.info.has_other_content(plan.model_info)
+                stands = change.model is None and is_same
                 plans[number] = replace(plan, model=target, reply=plan.reply if stands else None)
 
         prompt = episode.prompt if change.prompt is None else change.prompt
@@ -145,13 +148,13 @@ class Rerun:
             changes[-1] += f", in call {where.only_call} only"
         elif changes and where.from_call:
             changes[-1] += f", from call {where.from_call} on"
-        changes += episode_changes(episode, replace(episode, program=script.program, prompt=script.prompt))
+        changes += episode_changes(episode, replace(episode, program=script.program.info, prompt=script.prompt))
         if self._edit and self._edit.words:
             changes.append(f"the reply of call {self._edited_call}: {arrow(*self._edit.words)}")
         return tuple(changes)
 
 
-def _program_for(episode: Episode, options: Mapping[str, Any]) -> ProgramInfo:
+def _program_for(episode: Episode, options: Mapping[str, Any], folder: WorkingFolder) -> Program:
     """The program that the caller names, within the episode's limits unless others are given."""
     if not episode.calls:
         raise InputError("The episode has no call, so there is nothing to change. Record one that has.")
@@ -163,4 +166,4 @@ def _program_for(episode: Episode, options: Mapping[str, Any]) -> ProgramInfo:
             ' Give it, as in --program "python agent.py".'
         )
     limits: dict[str, Any] = {"max_calls": episode.program.max_calls, "program_timeout": episode.program.timeout}
-    return describe(ProgramOptions(**{**limits, **options}))
+    return describe(ProgramOptions(**{**limits, **options}), folder)

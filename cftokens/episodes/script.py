@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cftokens.backends.protocol import Model
-from cftokens.core.episode import CallKey, Episode, Overrides, ProgramInfo
+from cftokens.core.episode import CallKey, Episode, Overrides
 from cftokens.core.question import Question
 from cftokens.core.trace import ModelInfo, Trace
 from cftokens.engine.edits import Edit
+from cftokens.episodes.program import Program
 from cftokens.sampling.coupling import Coupling
 
 
@@ -41,7 +42,7 @@ class CallPlan:
 
 @dataclass(frozen=True)
 class Script:
-    program: ProgramInfo
+    program: Program
     prompt: str
     #: The day that a chat template takes for today.
     date: str
@@ -56,7 +57,7 @@ class Script:
     sample: int | None = None
 
     @classmethod
-    def repeating(cls, episode: Episode, program: ProgramInfo) -> "Script":
+    def repeating(cls, episode: Episode, program: Program) -> "Script":
         """Every call is answered as it was in the episode."""
         plans = {}
         for request, trace in zip(episode.requests, episode.calls, strict=True):

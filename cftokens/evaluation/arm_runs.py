@@ -1,43 +1,101 @@
-"""The run of each arm of a study: which file it has, and which coupling."""
+"""The run of each arm of a study: which file it has, which coupling, and whether its stored rows are fresh."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from itertools import permutations
 from pathlib import Path
 from typing import Any
 
 from cftokens.core.errors import InputError, Note, warn
 from cftokens.core.names import VLLM, LoadOptions
+from cftokens.core.outputs import refuse_replacing
 from cftokens.core.stored import coupling_of_runs
+from cftokens.datasets.prompts import Source
 from cftokens.engine.session import Session
+from cftokens.episodes.folder import WorkingFolder
 from cftokens.evaluation.arms import ArmPlan, file_names
+from cftokens.evaluation.plan import StudyPlan
+from cftokens.runs.opening import PromptRun, Reader, tell_doubts
+from cftokens.runs.plan import StaleRow
 from cftokens.runs.program_plan import plan_for
 from cftokens.runs.prompt_plan import PromptPlan
-from cftokens.runs.readings import PromptRun, Reader
-from cftokens.runs.run import Run
+from cftokens.runs.provenance import Difference
+from cftokens.runs.run import CannotResume, Run
 
 #: The coupling that measures best, in docs/couplings.md.
 COUPLING = "clock"
 
 
-def arm_runs(
-    session: Session, arms: Sequence[ArmPlan], samples: int, folder: Path, reader: Reader, prunes: bool
-) -> list[PromptRun]:
-    runs: list[PromptRun] = []
-    for arm, path in zip(arms, _paths(arms, folder), strict=True):
+@dataclass(frozen=True)
+class ArmRun:
+    label: str
+    run: PromptRun
+    #: If the arm has changed since its rows were made: how, and the inode of the file that holds them.
+    change: tuple[Difference, int] | None = None
+
+    def set_aside_old_rows(self) -> None:
+        """Call it once all arms have passed their checks, so that a mistyped command moves nothing."""
+        if self.change:
+            difference, inode = self.change
+            place = self.run.file.set_aside(inode)
+            if place:
+                warn(f"The arm {self.label} is made again: {difference}. Its old rows are now in {place}.", Note)
+        self.run.prune()
+
+
+def arm_runs(session: Session, prompts: Source, study: StudyPlan) -> list[ArmRun]:
+    """Every stored row of these runs is one that its arm would make now. Nothing is written."""
+    arms, paths = study.arms, _paths(study.arms, study.folder)
+    named = [prompts] if isinstance(prompts, str | os.PathLike) else []
+    refuse_replacing([*study.outputs, *paths], [*named, *(arm.options for arm in arms)])
+    reader = Reader(prompts)
+    folder = WorkingFolder(study.outputs, [*named, *(session.pool.place(arm.model, _load_of(arm)) for arm in arms)])
+    session.pool.forget_commits()
+
+    opened: list[ArmRun] = []
+    for arm, path in zip(arms, paths, strict=True):
         options = _with_coupling(session, arm, arms, path)
-        plan = plan_for(session, arm.model, reader.read(options), samples, options)
-        if runs and [item.id for item in plan.items] != [item.id for item in runs[0].plan.items]:
+        new_plan = partial(plan_for, session, arm.model, reader.read(options), study.samples, options, folder, path)
+        opened.append(_opened(arm.label, new_plan, path, study))
+        if [item.id for item in opened[-1].run.plan.items] != [item.id for item in opened[0].run.plan.items]:
             raise InputError(f"The arm {arm.label!r} reads other prompts than the first. Give them the same columns.")
-        if runs and not path.exists():
-            plan.date = runs[0].plan.date
-        runs.append(Run(plan, path, prunes))
-    for run, other in permutations(runs, 2):
-        if run.plan.shares_model(other.plan):
-            run.plan.provenance.follow(other.plan.provenance)
-    if len({run.plan.settings.coupling for run in runs}) > 1:
+
+    plans = [arm.run.plan for arm in opened]
+    for plan, other in permutations(plans, 2):
+        plan.date = plan.date or other.date
+        if plan.shares_model(other):
+            plan.provenance.follow(other.provenance)
+    if len({plan.settings.coupling for plan in plans}) > 1:
         warn("The arms have different couplings, so they do not share their noise.")
-    runs[0].plan.is_baseline = True
-    return runs
+    plans[0].is_baseline = True
+    tell_doubts([arm.run for arm in opened])
+    return opened
+
+
+def _opened(label: str, new_plan: Callable[[], PromptPlan], path: Path, study: StudyPlan) -> ArmRun:
+    """An arm that has changed starts anew. A changed prompt is no change of the arm, and needs --prune."""
+    inode = path.stat().st_ino if path.exists() else 0
+    try:
+        return ArmRun(label, _checked(Run(new_plan(), path, study.prune), study))
+    except CannotResume as refusal:
+        if isinstance(refusal.difference, StaleRow):
+            raise
+        difference = Difference(str(refusal.difference))  # its traceback would keep the old model in memory
+    return ArmRun(label, _checked(Run(new_plan(), path, is_new=True), study), (difference, inode))
+
+
+def _checked(run: PromptRun, study: StudyPlan) -> PromptRun:
+    if study.gates.has_gates:
+        with run.checking():
+            run.plan.check_for_gate()
+    run.confirm_model()
+    return run
+
+
+def _load_of(arm: ArmPlan) -> LoadOptions:
+    return LoadOptions(**LoadOptions.among(arm.options))
 
 
 def is_greedy(plan: PromptPlan) -> bool:
@@ -70,7 +128,7 @@ def _with_coupling(session: Session, arm: ArmPlan, arms: Sequence[ArmPlan], path
 
 
 def _usual_coupling(session: Session, arms: Sequence[ArmPlan]) -> str:
-    backends = {session.pool.backend(arm.model, LoadOptions(**LoadOptions.among(arm.options))) for arm in arms}
+    backends = {session.pool.backend(arm.model, _load_of(arm)) for arm in arms}
     if VLLM not in backends:
         return COUPLING
     warn(f"vLLM has no {COUPLING} coupling, so every arm uses step.", Note)

@@ -26,7 +26,7 @@ _DECLARED = {name: declared for kind in _KINDS for name, declared in kind.declar
 #: The options that have a --to- form.
 VARYING: dict[str, Option] = {name: declared for name, declared in _DECLARED.items() if declared.varies}
 _MERGED = ("chat_options", "backend_options")
-_SHARED = ("id_column", "answer_column", "columns", "limit", "jobs", "max_calls", "program_timeout")
+_SHARED = ("id_column", "answer_column", "columns", "limit", "jobs", "max_calls", "program_timeout", "in_place")
 
 
 @dataclass(frozen=True)

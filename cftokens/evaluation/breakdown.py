@@ -16,7 +16,7 @@ from cftokens.evaluation.outcomes import Outcomes
 from cftokens.evaluation.results import Evaluation, Figures, Group
 from cftokens.evaluation.selection import Selection
 from cftokens.evaluation.study import Study
-from cftokens.evaluation.summary import figures, scale_of
+from cftokens.evaluation.summary import figures
 from cftokens.scoring.grader import Function, Grader
 from cftokens.scoring.scorers import BUILT_IN, answer_extractor, is_built_in, looks_for_answer
 
@@ -66,21 +66,23 @@ class Breakdown:
         outcomes = study.outcomes(selection)
         answers = self._answers(study, selection, outcomes)
         by_metric = {name: self._outcomes_by(name, outcomes, answers, study, selection) for name in self._metrics}
-        scales = {name: scale_of(own) for name, own in by_metric.items()}
 
-        def metrics_on(prompts: list[int]) -> dict[str, Figures]:
-            return {name: _figures(own, prompts, evaluation, scales[name]) for name, own in by_metric.items()}
+        groups = self._groups(study, selection)
 
-        groups = {}
-        scale = scale_of(outcomes)
-        for value, prompts in self._groups(study, selection).items():
-            found = _figures(outcomes, prompts, evaluation, scale)
-            groups[value] = Group(found.prompts, found.models, found.pairs, metrics_on(prompts))
+        def by_group(own: Outcomes) -> dict[str, Figures]:
+            parts = [own.of_prompts(prompts) for prompts in groups.values()]
+            return dict(zip(groups, figures(parts, evaluation.alpha), strict=True)) if parts else {}
+
+        group_metrics = {name: by_group(own) for name, own in by_metric.items()}
+        found_groups = {}
+        for value, found in by_group(outcomes).items():
+            metrics = {name: own[value] for name, own in group_metrics.items()}
+            found_groups[value] = Group(found.prompts, found.models, found.pairs, metrics)
         return replace(
             evaluation,
             by=self._by,
-            groups=groups,
-            metrics=metrics_on(list(range(len(outcomes.items)))),
+            groups=found_groups,
+            metrics={name: figures([own], evaluation.alpha)[0] for name, own in by_metric.items()},
             table=_table(outcomes, answers, by_metric),
         )
 
@@ -111,10 +113,10 @@ class Breakdown:
         if isinstance(metric, Grader):
             scores = study.scores(selection, metric)
             metric.tell_reuse()
-            return replace(outcomes, scores=scores, finds_answers=looks_for_answer(name))
-        values = metric.values(np.nan_to_num(outcomes.scores), answers)
+            return replace(outcomes, scores=scores, scale=Scale(scores), finds_answers=looks_for_answer(name))
+        values = metric.values(outcomes.filled_scores, answers)[..., None]
         reasons = dict.fromkeys(range(1, len(outcomes.names)), f"{name} is a figure of several texts together")
-        return replace(outcomes, scores=values[..., None], finds_answers=False, likelihoods=reasons)
+        return replace(outcomes, scores=values, scale=Scale(values), finds_answers=False, likelihoods=reasons)
 
     def _groups(self, study: Study, selection: Selection) -> dict[str, list[int]]:
         """Prompts count within the selection. A group that has none there is left out."""
@@ -149,10 +151,6 @@ def _check_answers(name: str, grader: Grader, items: Sequence[Item]) -> None:
         raise InputError(f"--metric {name}: {error}") from None
 
 
-def _figures(outcomes: Outcomes, prompts: list[int], evaluation: Evaluation, scale: Scale) -> Figures:
-    return figures(outcomes.of_prompts(prompts), evaluation.alpha, scale)
-
-
 def _table(outcomes: Outcomes, answers: np.ndarray, by_metric: dict[str, Outcomes]) -> TextTable:
     """A metric such as pass@K has one value for a prompt, which stands in each of the prompt's rows."""
     shape = outcomes.scores.shape
@@ -165,7 +163,7 @@ def _table(outcomes: Outcomes, answers: np.ndarray, by_metric: dict[str, Outcome
         "model": [outcomes.names[arm] for arm, _, _ in places],
         "id": [outcomes.items[prompt].id for _, prompt, _ in places],
         "sample": [sample for _, _, sample in places],
-        "score": cells(np.nan_to_num(outcomes.scores)),
+        "score": cells(outcomes.filled_scores),
         "text": cells(outcomes.texts),
         "extracted_answer": cells(answers),
         "cut_off": cells(outcomes.cut_off),
@@ -175,5 +173,5 @@ def _table(outcomes: Outcomes, answers: np.ndarray, by_metric: dict[str, Outcome
     if outcomes.verdicts:
         columns["judge"] = [float(outcomes.verdicts[0, arm][prompt, n]) if arm else None for arm, prompt, n in places]
     for name, own in by_metric.items():
-        columns[f"metric_{name}" if name in columns else name] = cells(np.nan_to_num(own.scores))
+        columns[f"metric_{name}" if name in columns else name] = cells(own.filled_scores)
     return TextTable(columns, [outcomes.items[prompt] for _, prompt, _ in places])

@@ -17,7 +17,7 @@ from cftokens.core.settings import Settings
 from cftokens.core.trace import Trace
 from cftokens.engine.arm import Arm
 from cftokens.evaluation.selection import Selection
-from cftokens.runs.readings import PromptRun
+from cftokens.runs.opening import PromptRun
 from cftokens.runs.rows import StoredRow
 
 
@@ -112,7 +112,8 @@ class PromptArm(CrossArm):
         written = first_sample.as_written()
         logprobs = [step["logprob"] for step in written["steps"]]
         name = self._run.file.path.name
-        return key_of(name, written["model"], written["settings"], first_sample.prompt_token_ids, logprobs)
+        settings = written["settings"] | {"max_new_tokens": self._run.plan.limit}  # the row may have had another
+        return key_of(name, written["model"], settings, first_sample.prompt_token_ids, logprobs)
 
 
 def obstacle_between(a: StoredRow | Trace, b: StoredRow | Trace) -> str | None:

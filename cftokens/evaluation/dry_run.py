@@ -1,29 +1,36 @@
 """What a study would do, and how long that would take. Nothing is stored, and no scorer or judge is called."""
 
+import math
 import time
-from functools import partial
+from dataclasses import replace
 
+import numpy as np
 import torch
 
-from cftokens.core.dry_run import DryRun
+from cftokens.core.dry_run import DryRun, Limits
 from cftokens.core.options import check_count
 from cftokens.datasets.prompts import Source
 from cftokens.engine.session import Session
 from cftokens.evaluation.arm_runs import arm_runs
 from cftokens.evaluation.breakdown import Breakdown
-from cftokens.evaluation.study import StudyPlan
+from cftokens.evaluation.clusters import Clusters
+from cftokens.evaluation.groups import clusters_of
+from cftokens.evaluation.intervals import Estimate
+from cftokens.evaluation.plan import StudyPlan
 from cftokens.evaluation.text_logprobs import TextToScore, score_texts
 from cftokens.runs.preview import TriedArm, preview, try_arm
-from cftokens.runs.readings import inspect_runs
 from cftokens.runs.shards import Shard
 from cftokens.scoring.grader import Grader
 
 _TEXTS_TIMED = 16
+_SHARE_CHANGED = 0.1
+_FOUR_IN_FIVE = 0.84  # standard errors
 
 
 def preview_study(session: Session, prompts: Source, plan: StudyPlan, grader: Grader, breakdown: Breakdown) -> DryRun:
     check_count(plan.batch_size, "batch_size")
-    runs = inspect_runs(prompts, partial(arm_runs, session, plan.arms, plan.samples, plan.folder), plan.prune)
+    runs = [arm.run for arm in arm_runs(session, prompts, plan)]
+    clusters = clusters_of(runs[0].plan.items, plan.gates.cluster)
     grader.check(runs[0].plan.items)
     breakdown.check(runs[0].plan.items, plan.samples)
     for run in runs:
@@ -33,7 +40,22 @@ def preview_study(session: Session, prompts: Source, plan: StudyPlan, grader: Gr
     for arm, run in zip(plan.arms, runs, strict=True):
         arms.append(try_arm(arm.label, run, Shard.of(None), plan.batch_size, plan.progress))
         pass_seconds.append(_seconds_to_score_a_text(arms[-1]) if plan.cross_scores else 0)
-    return preview(arms, _cross_scoring_seconds(arms, pass_seconds))
+    return replace(preview(arms, _cross_scoring_seconds(arms, pass_seconds)), limits=limits_for(plan, clusters))
+
+
+def limits_for(plan: StudyPlan, clusters: Clusters) -> Limits:
+    """Which --max-drop a study of this size can decide, at one look."""
+    low, high = plan.gates.score_range or (0, 1)
+    is_fixed = plan.gates.fixed_prompts
+    unchanged = Estimate.of(np.zeros((len(clusters.labels), 1)), high - low, clusters=clusters)
+    unchanged = replace(unchanged, samples=plan.samples, between=0, within=0)
+    variance = _SHARE_CHANGED * (high - low) ** 2
+    size = unchanged.prompts / clusters.effective_count  # the prompts of a cluster change together
+    changed = replace(unchanged, between=variance * size, within=variance)
+    error = math.sqrt(variance / (changed.prompts * changed.samples if is_fixed else clusters.effective_count))
+    margins = unchanged.margin(fixed=is_fixed), changed.margin(fixed=is_fixed) + _FOUR_IN_FIVE * error
+    smallest, usual = (float(np.fmin(margin, high - low)) for margin in margins)
+    return Limits(clusters.count, smallest, usual)
 
 
 @torch.inference_mode()

@@ -62,15 +62,15 @@ def imbalance(likelihoods: Likelihoods) -> str | None:
 
 
 def cross_differences(a: np.ndarray, b: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """c is the mean score of the prompt's other samples. With one sample, it is that of the other prompts."""
+    """c is the mean score of the prompt's earlier samples, with that of the other prompts counting as one more.
+
+    Later samples must not count. The estimates of one prompt would then be correlated, and their spread too small.
+    """
     prompts, samples = a.shape[-2:]
     both = (a + b) / 2
-    if samples > 1:
-        centre = (both.sum(-1, keepdims=True) - both) / (samples - 1)
-    elif prompts > 1:
-        centre = _mean_of_other_prompts(both)
-    else:
-        centre = 0
+    earlier = both.cumsum(-1) - both
+    elsewhere = _mean_of_other_prompts(both) if prompts > 1 else 0
+    centre = (elsewhere + earlier) / np.arange(1, samples + 1)
     return weights[0] * (a - centre) + weights[1] * (b - centre)
 
 

@@ -1,14 +1,17 @@
 """Gates for CI: an arm passes only if the evidence rules out that it is worse than allowed."""
 
 import bisect
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Real
 
 from cftokens.core.errors import InputError
-from cftokens.core.options import Options, option
+from cftokens.core.options import Options, check_text, option
 from cftokens.evaluation import wording
-from cftokens.evaluation.intervals import Estimate
+from cftokens.evaluation.evidence import Evidence
+from cftokens.evaluation.intervals import Estimate, Interval
 from cftokens.evaluation.results import Evaluation, Gate, ModelScore, Pair
 
 _AMOUNT = (lambda x: x >= 0, "0 or more")
@@ -29,13 +32,25 @@ class GateOptions(Options):
     margin: float | None = option(
         None, float, "With --sequential: stop once each difference is known to within this.", range=_WIDTH
     )
+    score_range: Interval | None = option(
+        None, tuple[float, float], "LOW HIGH: the scorer's range, if its scores do not lie between 0 and 1."
+    )
+    cluster: str | None = option(None, str, "Prompts that share a value in this column count as one.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.cluster is not None:
+            check_text(self.cluster, "--cluster")
+        if self.score_range is not None:
+            object.__setattr__(self, "score_range", _checked_range(self.score_range))
         if self.margin is not None and not self.sequential:
             raise InputError("--margin says when a sequential study stops. Add --sequential.")
-        if self.sequential and self.max_drop is None and self.max_kl is None and self.margin is None:
+        if self.sequential and not self.has_gates and self.margin is None:
             raise InputError("--sequential has nothing to decide. Add --max-drop, --max-kl or --margin.")
+
+    @property
+    def has_gates(self) -> bool:
+        return self.max_drop is not None or self.max_kl is not None
 
     def is_fixed(self, has_every_prompt: bool) -> bool:
         """A part of the prompts is only a sample of them, so `ci_fixed` does not speak for the whole file."""
@@ -53,47 +68,78 @@ class GateOptions(Options):
         return replace(evaluation, gates=tuple(gates))
 
 
-def lacks_answers(baseline: ModelScore, limit: float) -> bool:
-    """Whether the first arm gave so few answers that no other arm could have dropped by more than the limit."""
-    answered = 1 - (baseline.unanswered or 0)
-    return answered <= min(limit, 0.5)
+def _checked_range(given: object) -> Interval:
+    ends = list(given) if isinstance(given, tuple | list) else []
+    is_pair = len(ends) == 2 and all(isinstance(end, Real) and math.isfinite(end) for end in ends)
+    if not (is_pair and ends[0] < ends[1]):
+        raise InputError(f"--score-range takes the lowest score and then the highest, as in 0 10, not {given!r}.")
+    return float(ends[0]), float(ends[1])
 
 
 def _drop_gate(evaluation: Evaluation, pair: Pair, limit: float) -> Gate:
     gate = partial(_gate, pair, "max_drop", limit)
-    baseline = evaluation.models[0]
-    interval = evaluation.interval_of(pair)
-    if lacks_answers(baseline, limit):
-        return gate("undecided", _why_nothing_was_measured(baseline))
-    if interval is None:
+    evidence, baseline = pair.evidence, evaluation.models[0]
+    assert evidence
+    if evidence.obstacle:
+        return gate("undecided", evidence.obstacle, is_stuck=True)
+    at_worst, at_best = (
+        estimate.interval(evaluation.alpha, evaluation.fixed_prompts)
+        for estimate in (evidence.at_worst, evidence.at_best)
+    )
+    if at_worst is None or at_best is None:
         return gate("undecided", f"too few samples to say whether the drop is over {limit:g}. Add prompts.")
 
-    change, ends = wording.change_and_interval(pair.estimate.mean, interval)
-    found = f"change {change}, {wording.level(evaluation.confidence)} interval {ends}"
-    low, high = interval
-    if low >= -limit:
-        message = f"a drop of more than {limit:g} is ruled out ({found})."
-        if evaluation.has_known_range and baseline.mean == 0:
-            message += f" But {baseline.name} scored 0 on every output, so nothing could drop. Check the scorer."
-        return gate("passed", message)
-    if high < -limit:
-        return gate("worse", f"worse than {pair.a} by more than the {limit:g} allowed ({found}).")
-    advice = _advice(pair.estimate, limit + pair.estimate.mean, evaluation.alpha, evaluation.fixed_prompts)
-    return gate("undecided", f"too few samples to say whether the drop is over {limit:g} ({found}). {advice}")
+    def found(estimate: Estimate, interval: Interval, side: str) -> str:
+        change, ends = wording.change_and_interval(estimate.mean, interval)
+        doubt = f"with what is in doubt counted {side}: " if evidence.doubts else ""
+        return f"({doubt}change {change}, {wording.level(evaluation.confidence)} interval {ends})"
+
+    if at_best[1] < -limit:
+        figures = found(evidence.at_best, at_best, "in its favour")
+        return gate("worse", f"worse than {pair.a} by more than the {limit:g} allowed {figures}.")
+    is_stuck = at_worst[1] < -limit <= at_best[0]  # the doubt alone spans the limit
+    if evidence.room_to_drop <= limit:
+        message = " ".join([_why_nothing_could_drop(baseline), *evidence.doubts])
+        return gate("undecided", message, is_stuck=is_stuck or baseline.unanswered == 1)
+    figures = found(evidence.at_worst, at_worst, "against it")
+    if at_worst[0] >= -limit:
+        return gate("passed", f"a drop of more than {limit:g} is ruled out {figures}.")
+    opening = "this study cannot" if evidence.doubts else "too few samples to"
+    sentences = [f"{opening} say whether the drop is over {limit:g} {figures}.", *evidence.doubts]
+    return gate("undecided", " ".join(sentences + _how_to_decide(evaluation, evidence, limit)), is_stuck=is_stuck)
 
 
-def _why_nothing_was_measured(baseline: ModelScore) -> str:
-    how_many = "no" if baseline.unanswered == 1 else "hardly any"
-    cause = f"nothing was measured, since {how_many} output of {baseline.name} holds an answer."
+def _why_nothing_could_drop(baseline: ModelScore) -> str:
+    if (baseline.unanswered or 0) > 0.5 and not baseline.failed:
+        how_many = "no" if baseline.unanswered == 1 else "hardly any"
+        cause = f"nothing was measured, since {how_many} output of {baseline.name} holds an answer."
+    else:
+        cause = f"{baseline.name} scored so low that no arm could drop by more than the limit."
     if baseline.truncated > 0.5:
-        return f"{cause} Most were cut off: raise --max-new-tokens."
-    return f"{cause} Read some in scores.csv, and check the --scorer."
+        return f"{cause} Most of its texts were cut off: raise --max-new-tokens."
+    return f"{cause} Read some of its texts in scores.csv, and check the --scorer."
+
+
+def _how_to_decide(evaluation: Evaluation, evidence: Evidence, limit: float) -> list[str]:
+    """How large a study it would take. None would do if the doubt lies on both sides of the limit."""
+    if evidence.at_worst.mean < -limit < evidence.at_best.mean:
+        return []
+    estimate = evidence.at_worst if evidence.at_worst.mean > -limit else evidence.at_best
+    advice = _advice(estimate, limit + estimate.mean, evaluation.alpha, evaluation.fixed_prompts)
+    if estimate.clusters is None or evaluation.fixed_prompts:
+        return [advice]
+    clusters = (
+        f"The {estimate.prompts:,} prompts count as {estimate.clusters.count:,}, since some are the same, or share a"
+        " passage or a value of --cluster."
+    )
+    return [clusters, advice, "--fixed-prompts decides for exactly these prompts."]
 
 
 def _kl_gate(evaluation: Evaluation, pair: Pair, limit: float, has_every_prompt: bool) -> Gate:
     gate = partial(_gate, pair, "max_kl", limit)
     if pair.kl_estimate is None:
-        return gate("undecided", f"no KL can be had, since {pair.cross_reason or 'an arm is greedy, or nearly so'}.")
+        reason = pair.cross_reason or "an arm is greedy, or nearly so"
+        return gate("undecided", f"no KL can be had, since {reason}.", is_stuck=True)
     if not has_every_prompt:
         return gate("undecided", "the KL is decided only once every prompt has been run.")
     if pair.kl_ci is None:
@@ -109,8 +155,8 @@ def _kl_gate(evaluation: Evaluation, pair: Pair, limit: float, has_every_prompt:
     return gate("undecided", f"too few tokens to say whether the KL is over {limit:g} ({found}). {advice}")
 
 
-def _gate(pair: Pair, option: str, limit: float, outcome: str, message: str) -> Gate:
-    return Gate(pair.b, option, limit, outcome, f"{pair.b}: {message}")
+def _gate(pair: Pair, option: str, limit: float, outcome: str, message: str, is_stuck: bool = False) -> Gate:
+    return Gate(pair.b, option, limit, outcome, f"{pair.b}: {message}", is_stuck)
 
 
 def _advice(estimate: Estimate, room: float, alpha: float, fixed: bool) -> str:

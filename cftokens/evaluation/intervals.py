@@ -5,6 +5,8 @@ top. The guard is there because a few prompts, or a few rare texts, can break en
 were. A small study often draws none of them, and then its own spread looks far too small. Among n draws, something that
 has the chance c is missed with probability exp(-c n) at most. That is alpha / 2 when c is ln(2 / alpha) / n, so the
 guard allows for so large a share of values that are wrong by the whole range of the scores.
+
+Where prompts come in clusters, the draws are the clusters, and those that were missed are taken to be the largest.
 """
 
 import math
@@ -12,6 +14,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+
+from cftokens.evaluation.clusters import Clusters
 
 Interval = tuple[float, float]
 #: A number. Values with leading axes stand for many studies at once, and then it is an array with those axes.
@@ -41,11 +45,22 @@ class Estimate:
     has_copies: bool = False
     #: Whether the mean is known without looking at any sample.
     is_exact: bool = False
+    #: None if each prompt is a draw of its own.
+    clusters: Clusters | None = None
 
     @classmethod
-    def of(cls, values: np.ndarray, span: Figure, limits: Interval = UNLIMITED, has_copies: bool = False) -> Self:
+    def of(
+        cls,
+        values: np.ndarray,
+        span: Figure,
+        limits: Interval = UNLIMITED,
+        has_copies: bool = False,
+        clusters: Clusters | None = None,
+    ) -> Self:
         if has_copies:
             values = values.mean(axis=-1, keepdims=True)
+        if clusters and clusters.sizes[0] == 1:
+            clusters = None
         prompts, samples = values.shape[-2:]
         between = variance(values.mean(axis=-1)) if prompts > 1 else math.nan
         within = variance(values).mean(axis=-1) if samples > 1 else math.nan
@@ -54,17 +69,15 @@ class Estimate:
             within = between
         elif prompts == 1:
             between = within / samples
-        return cls(values.mean(axis=(-2, -1)), prompts, samples, between, within, span, limits, has_copies)
+        if clusters and clusters.count > 1:
+            between = prompts * clusters.variance_of_mean(values.mean(axis=-1))
+        mean = values.mean(axis=(-2, -1))
+        return cls(mean, prompts, samples, between, within, span, limits, has_copies, clusters=clusters)
 
     def margin(self, alpha: float = ALPHA, fixed: bool = False) -> Figure:
         """Half the width of the interval, or NaN. `fixed` asks about exactly these prompts."""
-        if fixed:
-            draws = self.prompts * self.samples
-            error = np.sqrt(self.within / draws)
-        else:
-            draws = self.prompts
-            error = np.sqrt(self.between / draws)
-        guard = math.log(2 / alpha) * self.span / draws
+        error = np.sqrt(self.within / self.samples if fixed else self.between) / math.sqrt(self.prompts)
+        guard = self.span * self._share_missed(alpha, fixed)
         return np.hypot(t_quantile(self._degrees_of_freedom(fixed), alpha) * error, guard)
 
     def interval(self, alpha: float = ALPHA, fixed: bool = False) -> Interval | None:
@@ -85,35 +98,59 @@ class Estimate:
         lasting = max(self.between - self.within / self.samples, 0)
         return replace(self, prompts=prompts, samples=samples, between=lasting + self.within / samples)
 
-    def _degrees_of_freedom(self, fixed: bool) -> int:
+    def exactly_zero(self) -> Self:
+        return replace(self, mean=0.0, is_exact=True)
+
+    def _share_missed(self, alpha: float, fixed: bool) -> float:
+        """How large a share of the values may be unlike any that were drawn."""
+        misses = math.log(2 / alpha)
+        if fixed:
+            return misses / (self.prompts * self.samples)
+        if self.clusters is None:
+            return misses / self.prompts
+        return self.clusters.share_of_largest(misses / self._at_this_size(self.clusters.count))
+
+    def _degrees_of_freedom(self, fixed: bool) -> float:
         if self.samples > 1 and (fixed or self.prompts == 1):
             return self.prompts * (self.samples - 1)
+        if self.clusters and not fixed:
+            return max(self._at_this_size(self.clusters.effective_count) - 1, 1)
         return self.prompts - 1
+
+    def _at_this_size(self, clusters: float) -> float:
+        """A study that is resized has more clusters of the same sizes."""
+        assert self.clusters
+        return clusters * self.prompts / len(self.clusters.labels)
 
 
 class Scale:
-    """The range of a study's scores. If all of them lie between 0 and 1, that is taken to be the scorer's range."""
+    """The range of a study's scores. If none is given and all of them lie between 0 and 1, it is taken to be that."""
 
-    def __init__(self, scores: np.ndarray) -> None:
-        """`scores` has a row for each arm."""
-        self._lowest = np.array([own.min() for own in scores])
-        self._highest = np.array([own.max() for own in scores])
-        self._is_signed = bool(self._lowest.min() < 0)
-        self.is_bounded = not self._is_signed and bool(self._highest.max() <= 1)
+    def __init__(self, scores: np.ndarray, given: Interval | None = None) -> None:
+        """`scores` has a row for each arm, with NaN where a text has no score."""
+        seen = scores[~np.isnan(scores)]
+        #: None if it is not known.
+        self.range = given or ((0, 1) if seen.min(initial=0) >= 0 and seen.max(initial=0) <= 1 else None)
+        #: What a text without a score gets.
+        self.lowest = self.range[0] if self.range else float(seen.min(initial=0))
+        self._scores = self.filled(scores)
 
-    def mean(self, values: np.ndarray, arm: int) -> Estimate:
-        if self.is_bounded:
-            return Estimate.of(values, 1, (0, 1))
-        limits = UNLIMITED if self._is_signed else (0, math.inf)
-        return Estimate.of(values, self._observed_range([arm]), limits)
+    def filled(self, scores: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(scores, nan=self.lowest)
 
-    def difference(self, values: np.ndarray, arms: tuple[int, int], has_copies: bool = False) -> Estimate:
-        if self.is_bounded:
-            return Estimate.of(values, 1, (-1, 1), has_copies)
-        return Estimate.of(values, self._observed_range(list(arms)), UNLIMITED, has_copies)
+    def span(self, *arms: int) -> float:
+        """The width of the range, or else of what these arms were seen to score."""
+        return self.range[1] - self.range[0] if self.range else float(np.ptp(self._scores[list(arms)]))
 
-    def _observed_range(self, arms: list[int]) -> float:
-        return float(self._highest[arms].max() - self._lowest[arms].min())
+    def mean(self, values: np.ndarray, arm: int, clusters: Clusters | None = None) -> Estimate:
+        limits = self.range or (UNLIMITED if self.lowest < 0 else (0, math.inf))
+        return Estimate.of(values, self.span(arm), limits, clusters=clusters)
+
+    def difference(
+        self, values: np.ndarray, arms: tuple[int, int], has_copies: bool = False, clusters: Clusters | None = None
+    ) -> Estimate:
+        span = self.span(*arms)
+        return Estimate.of(values, span, (-span, span) if self.range else UNLIMITED, has_copies, clusters)
 
 
 def excludes_zero(interval: Interval | None) -> bool:
@@ -125,7 +162,7 @@ def variance(values: np.ndarray) -> np.ndarray:
     return (values - values[..., :1]).var(axis=-1, ddof=1)
 
 
-def t_quantile(degrees_of_freedom: int, alpha: float = ALPHA) -> float:
+def t_quantile(degrees_of_freedom: float, alpha: float = ALPHA) -> float:
     """NaN without a degree of freedom."""
     from scipy.special import stdtrit  # slow to import, and few commands need it
 

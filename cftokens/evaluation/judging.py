@@ -9,7 +9,7 @@ import numpy as np
 from cftokens.datasets.items import Item
 from cftokens.evaluation.ranking import ArmPair
 from cftokens.evaluation.selection import Selection
-from cftokens.runs.readings import PromptRun
+from cftokens.runs.opening import PromptRun
 from cftokens.runs.rows import StoredRow
 from cftokens.scoring.scorers import Judge
 from cftokens.scoring.verdicts import Case

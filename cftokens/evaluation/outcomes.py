@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from cftokens.datasets.items import Item
+from cftokens.evaluation.clusters import Clusters
 from cftokens.evaluation.estimators import Likelihoods
+from cftokens.evaluation.intervals import Scale
 from cftokens.evaluation.ranking import ArmPair
 
 
@@ -18,9 +21,14 @@ class Outcomes:
     names: Sequence[str]
     items: Sequence[Item]
     texts: np.ndarray
-    #: NaN where an output holds no answer.
+    #: NaN where an output holds no answer, or its program failed.
     scores: np.ndarray
+    #: That of the whole study, also where these are only a group's outcomes.
+    scale: Scale
     cut_off: np.ndarray
+    #: Why a row is no fair measurement, as a `Doubt`. None where it is one.
+    doubts: np.ndarray
+    clusters: Clusters
     #: Each text without its thinking. None where that is the whole text, or where only the text can tell.
     replies: np.ndarray | None = None
     #: Of a program's episodes: those in which it failed.
@@ -37,6 +45,21 @@ class Outcomes:
     greedy: frozenset[int] = frozenset()
     #: The pairs of arms that have the same model, prompts and settings, apart from the seed.
     twins: frozenset[ArmPair] = frozenset()
+    #: The --max-new-tokens under which every row is as it was.
+    limit: int | None = None
+    #: The arms whose prompts went through a chat template, where the first arm's model has none.
+    have_template_alone: frozenset[int] = frozenset()
+
+    @cached_property
+    def filled_scores(self) -> np.ndarray:
+        return self.scale.filled(self.scores)
+
+    @cached_property
+    def unknown(self) -> np.ndarray:
+        return self.doubts.astype(bool)
+
+    def has_copies(self, arms: ArmPair) -> bool:
+        return self.greedy.issuperset(arms)
 
     def of_prompts(self, prompts: list[int]) -> Self:
         likelihoods = {
@@ -49,6 +72,8 @@ class Outcomes:
             texts=self.texts[:, prompts],
             scores=self.scores[:, prompts],
             cut_off=self.cut_off[:, prompts],
+            doubts=self.doubts[:, prompts],
+            clusters=Clusters.of(self.clusters.labels[prompts]),
             replies=None if self.replies is None else self.replies[:, prompts],
             failed=None if self.failed is None else self.failed[:, prompts],
             likelihoods=likelihoods,

@@ -19,8 +19,8 @@ from cftokens.episodes.overrides import overridden
 from cftokens.evaluation.cross_arms import Call, CrossArm, obstacle_between
 from cftokens.evaluation.selection import Selection
 from cftokens.openai_api.questions import prompt_for, settings_for
+from cftokens.runs.opening import PromptRun
 from cftokens.runs.program_plan import ProgramPlan
-from cftokens.runs.readings import PromptRun
 from cftokens.runs.rows import EpisodeRow, StoredRow
 from cftokens.vocabulary.table import TokenTable
 
@@ -35,7 +35,7 @@ class ProgramArm(CrossArm):
         self._selection = selection
 
     def obstacle(self, first: Self) -> str | None:
-        if self._plan.program.command != first._plan.program.command:
+        if self._plan.program.words != first._plan.program.words:
             return "the arms run different programs"
         for prompt in range(self.prompts):
             for a, b in zip(first._episodes(prompt), self._episodes(prompt), strict=True):
@@ -50,7 +50,7 @@ class ProgramArm(CrossArm):
 
     def calls(self, prompt: int, writer: Self) -> list[list[Call]]:
         own = self._episodes(prompt)
-        overrides = replace(own[0].overrides, seed=0)
+        overrides = replace(self._plan.overrides(self._selection.prompts[prompt], 0), seed=0)
         # The probabilities that the arm gave to its first episode stand for any hooks on its model.
         logprobs = [[step.logprob for step in call.steps] for call in own[0].calls]
         arm = key_of(self._run.file.path.name, to_data(own[0].model), to_data(overrides), logprobs)
@@ -93,6 +93,8 @@ def _obstacle_in(episode: EpisodeRow) -> str | None:
 def _obstacle_between(a: EpisodeRow, b: EpisodeRow) -> str | None:
     if a.prompt.question != b.prompt.question:
         return "the arms give the program different prompts"
+    if bool(a.calls) != bool(b.calls):
+        return "the program called only one arm's model, so it does not act on the replies alone"
     for request_a, request_b, call_a, call_b in zip(a.requests, b.requests, a.calls, b.calls, strict=False):
         reason = obstacle_between(call_a, call_b) if request_a.question == request_b.question else None
         if reason:

@@ -1,14 +1,16 @@
 """Which differences between arms are clear, and the ranks that follow from them."""
 
 from collections.abc import Mapping
+from typing import TypeVar
 
 from cftokens.evaluation.intervals import Estimate, excludes_zero
 
 #: The numbers of two arms. An estimate for them is of the second minus the first.
 ArmPair = tuple[int, int]
+K = TypeVar("K")
 
 
-def clear_pairs(estimates: Mapping[ArmPair, Estimate], alpha: float) -> set[ArmPair]:
+def clear_pairs(estimates: Mapping[K, Estimate], alpha: float) -> set[K]:
     """Holm's method (1979). The chance that any two equal arms are called different is at most `alpha`.
 
     The pairs that are not yet clear share alpha evenly. Each pair that becomes clear leaves more for the others.

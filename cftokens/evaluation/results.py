@@ -10,6 +10,7 @@ from cftokens.core.results import Viewable
 from cftokens.core.serialization import SPARSE, TRANSIENT, to_data
 from cftokens.core.trace import Trace
 from cftokens.datasets.text_table import TextTable
+from cftokens.evaluation.evidence import Evidence
 from cftokens.evaluation.intervals import ALPHA, Estimate, Interval, excludes_zero
 
 FORMAT = 1
@@ -30,6 +31,8 @@ class ModelScore:
     win_rate: float | None = None
     #: Of a program's episodes: the share in which it failed.
     failed: float | None = field(default=None, metadata=SPARSE)
+    #: The share of its rows that are no fair measurement, and so count against a pass.
+    unknown: float = 0
     #: For a page: the arm's first text, which tells its model, settings and prompt, and the seed of the whole arm.
     first_trace: Trace | None = field(default=None, metadata=TRANSIENT, repr=False, compare=False)
     seed: int | None = field(default=None, metadata=TRANSIENT, repr=False, compare=False)
@@ -119,10 +122,12 @@ class Pair:
     kl_ci: Interval | None = None
     flip_rate: float | None = None
     ci_fixed: Interval | None = None
-    #: Whether the difference stands after Holm's correction for the number of pairs. Ranks follow this.
+    #: Whether the difference stands after Holm's correction for the number of pairs, and of groups. Ranks follow this.
     clear: bool = False
-    #: What ranks and gates go by: `best`, or wins minus losses where a judge ranks the arms.
+    #: What ranks go by: `best`, or wins minus losses where a judge ranks the arms.
     estimate: Estimate = field(metadata=TRANSIENT, repr=False, compare=False, kw_only=True)
+    #: Against the first arm: what a gate on the score goes by.
+    evidence: Evidence | None = field(default=None, metadata=TRANSIENT, repr=False, compare=False)
     kl_estimate: Estimate | None = field(default=None, metadata=TRANSIENT, repr=False, compare=False)
 
     @property
@@ -174,6 +179,8 @@ class Gate:
     #: passed, worse or undecided.
     outcome: str
     message: str
+    #: Whether it is undecided for a reason that more rows would not mend.
+    is_stuck: bool = field(default=False, metadata=TRANSIENT, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -213,7 +220,7 @@ class Evaluation(Viewable):
     stopped: str | None = None
     #: The same in words, with how many rows it took.
     stop_message: str | None = field(default=None, metadata=TRANSIENT, repr=False)
-    #: Whether all scores lie between 0 and 1. If not, the intervals go by the range that was seen.
+    #: Whether the scores' range is known. If not, the intervals go by the range that was seen.
     has_known_range: bool = field(default=True, metadata=TRANSIENT, repr=False)
     #: The column whose values `groups` goes by.
     by: str | None = None

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from cftokens.core.keys import key_of
 from cftokens.evaluation.intervals import ALPHA
 from cftokens.evaluation.selection import Selection
@@ -24,12 +26,20 @@ class Round:
         return len(self.selection.prompts) * self.selection.samples
 
 
-def planned_rounds(ids: Sequence[str | int], seed: int, fewest_samples: int, most_samples: int) -> list[Round]:
-    """The prompts double until all of them are in, and then the samples do."""
-    order = _shuffled(ids, seed)
-    selections = [
-        Selection(tuple(sorted(order[:count])), fewest_samples) for count in _doubling(_FIRST_PROMPTS, len(ids))[:-1]
-    ]
+def planned_rounds(
+    ids: Sequence[str | int], seed: int, fewest_samples: int, most_samples: int, clusters: np.ndarray | None = None
+) -> list[Round]:
+    """The prompts double until all of them are in, and then the samples do.
+
+    `clusters` gives each prompt the number of the first prompt of its cluster. A cluster is drawn whole.
+    """
+    labels = np.arange(len(ids)) if clusters is None else clusters
+    leaders = set(labels.tolist())
+    order = [number for number in _shuffled(ids, seed) if number in leaders]
+    selections = []
+    for count in _doubling(_FIRST_PROMPTS, len(order))[:-1]:
+        drawn = np.flatnonzero(np.isin(labels, order[:count]))
+        selections.append(Selection(tuple(drawn.tolist()), fewest_samples))
     selections += [Selection(range(len(ids)), samples) for samples in _doubling(fewest_samples, most_samples)]
     return [
         Round(selection, alpha, has_every_prompt=len(selection.prompts) == len(ids))

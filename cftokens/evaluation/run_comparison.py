@@ -26,8 +26,8 @@ _OTHER_COUPLINGS = "The runs have different couplings, so their rows do not shar
 _OTHER_PROMPTS = "The runs have different prompts under the same ids. That is part of what is being compared."
 _GREEDY = "{} is greedy (temperature 0), so it shares no noise, and its samples of one prompt are copies."
 
-#: Takes a row, and a text for its prompt with that text's reply.
-Score = Callable[[Trace, str, str], float]
+#: Takes a row, and then what one of the runs was asked there, its text and that text's reply.
+Score = Callable[[Trace, str, str, str], float]
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,8 @@ class _Kept:
     prompt: Prompt
     #: Stands for all that was asked, without the model's own earlier replies.
     asked: str
+    #: The user's message in the first turn.
+    question: str
     text: str
     reply: str
     edit: str | None
@@ -54,6 +56,7 @@ class _Kept:
             is_greedy=trace.settings.temperature == 0,
             prompt=trace.prompt,
             asked=key_of(to_data(first_turn.prompt) | {"date": None}, messages),
+            question=first_turn.prompt.question,
             text=trace.text,
             reply=trace.reply,
             edit=recorded_edit(trace),
@@ -127,8 +130,8 @@ def _row_difference(a: _Kept, b: _Kept, trace: Trace, score: Score | None) -> Ro
         text_a=a.text,
         text_b=b.text,
         edit_distance=Levenshtein.normalized_distance(a.text, b.text),
-        score_a=score(trace, a.text, a.reply) if score else None,
-        score_b=score(trace, b.text, b.reply) if score else None,
+        score_a=score(trace, a.question, a.text, a.reply) if score else None,
+        score_b=score(trace, b.question, b.text, b.reply) if score else None,
         first_divergence=None if a.text == b.text else Prefix.similarity(a.text, b.text),
         prompts=None if a.prompt.asks_the_same(b.prompt) else (a.prompt, b.prompt),
         edit=None if b.edit == a.edit else b.edit,

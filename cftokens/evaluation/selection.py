@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from cftokens.datasets.items import Item
-from cftokens.runs.readings import PromptRun
+from cftokens.runs.opening import PromptRun
 from cftokens.runs.rows import StoredRow
 
 

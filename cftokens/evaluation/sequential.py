@@ -8,12 +8,13 @@ from typing import Protocol
 from cftokens.core.progress import duration, show_line
 from cftokens.evaluation import wording
 from cftokens.evaluation.arm_runs import is_greedy
+from cftokens.evaluation.clusters import Clusters
 from cftokens.evaluation.gates import GateOptions
 from cftokens.evaluation.results import Evaluation
 from cftokens.evaluation.rounds import Round, planned_rounds
 from cftokens.evaluation.selection import Selection
 from cftokens.evaluation.stopping import StopRule
-from cftokens.runs.readings import PromptRun
+from cftokens.runs.opening import PromptRun
 
 
 class Growing(Protocol):
@@ -26,11 +27,12 @@ class Growing(Protocol):
     def summarise(self, selection: Selection, alpha: float) -> Evaluation: ...
 
 
-def rounds_for(runs: Sequence[PromptRun], fewest_samples: int = 1) -> list[Round]:
+def rounds_for(runs: Sequence[PromptRun], clusters: Clusters, fewest_samples: int = 1) -> list[Round]:
     """The first arm's seed shuffles the prompts. Greedy arms get no further samples, which would only be copies."""
     baseline = runs[0].plan
     most_samples = fewest_samples if all(is_greedy(run.plan) for run in runs) else baseline.samples
-    return planned_rounds([item.id for item in baseline.items], baseline.settings.seed, fewest_samples, most_samples)
+    ids = [item.id for item in baseline.items]
+    return planned_rounds(ids, baseline.settings.seed, fewest_samples, most_samples, clusters.labels)
 
 
 def run_rounds(

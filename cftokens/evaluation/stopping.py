@@ -18,7 +18,7 @@ _REASONS = {
     "decided": "every gate is decided",
     "margin": "each difference is known to within {margin:g}",
     "needs_prompts": "more samples would not help, and only more prompts could decide",
-    "undecidable": "a gate has nothing to measure, which more texts would not change",
+    "undecidable": "a gate lacks something that more texts would not give it",
     "exhausted": "--samples allows no more",
     "interrupted": "it was interrupted. The same command goes on from here",
 }
@@ -36,7 +36,7 @@ class StopRule:
             return "decided"
         if self._reaches_margin(evaluation, round):
             return "margin"
-        if self._options.margin is None and all(_measures_nothing(evaluation, gate) for gate in open_gates):
+        if self._options.margin is None and all(gate.is_stuck for gate in open_gates):
             return "undecidable"
         if round.has_every_prompt and not self._more_samples_could_help(evaluation):
             return "needs_prompts"
@@ -79,7 +79,8 @@ class StopRule:
         pair = _pair_of(evaluation, gate)
         if gate.option == "max_drop":
             is_fixed = self._options.is_fixed(round.has_every_prompt)
-            return _margin_at(pair.estimate, round, is_fixed) <= abs(pair.estimate.mean + gate.limit)
+            estimate = _deciding_estimate(evaluation, gate)
+            return _margin_at(estimate, round, is_fixed) <= abs(estimate.mean + gate.limit)
         if pair.kl_estimate is None or not round.has_every_prompt:
             return False
         return _margin_at(pair.kl_estimate, round, is_fixed=True) <= abs(pair.kl_estimate.mean - gate.limit)
@@ -92,11 +93,11 @@ class StopRule:
         return wanted is not None and all(self._least_margin(pair.estimate) <= wanted for pair in evaluation.pairs)
 
     def _samples_could_decide(self, evaluation: Evaluation, gate: Gate) -> bool:
-        if _measures_nothing(evaluation, gate):
+        if gate.is_stuck:
             return False
         if gate.option == "max_kl":
             return True
-        estimate = _pair_of(evaluation, gate).estimate
+        estimate = _deciding_estimate(evaluation, gate)
         # More samples also move the estimate, and they may move it away from the limit.
         most_room = abs(estimate.mean + gate.limit) + _STANDARD_ERRORS * _sampling_error(estimate)
         return self._least_margin(estimate) <= most_room
@@ -117,10 +118,11 @@ def _pair_of(evaluation: Evaluation, gate: Gate) -> Pair:
     return next(pair for pair in evaluation.baseline_pairs if pair.b == gate.arm)
 
 
-def _measures_nothing(evaluation: Evaluation, gate: Gate) -> bool:
-    if gate.option == "max_kl":
-        return _pair_of(evaluation, gate).kl_estimate is None
-    return evaluation.models[0].unanswered == 1
+def _deciding_estimate(evaluation: Evaluation, gate: Gate) -> Estimate:
+    """Of a gate on the score: the estimate that would pass it, or else the one that would find the arm worse."""
+    evidence = _pair_of(evaluation, gate).evidence
+    assert evidence
+    return evidence.at_best if evidence.at_best.mean < -gate.limit else evidence.at_worst
 
 
 def _margin_at(estimate: Estimate, round: Round, is_fixed: bool) -> float:

@@ -1,70 +1,61 @@
 """A study: the arms' runs in one folder, their scores, and what these say."""
 
 import shlex
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import combinations, compress
-from pathlib import Path
 
 import filelock
 import numpy as np
 
 from cftokens.core.changes import changes_of
 from cftokens.core.comparison import check_same_prompt
+from cftokens.core.episode import Episode
 from cftokens.core.episode_changes import episode_changes
+from cftokens.core.errors import InputError
 from cftokens.core.options import check_count
-from cftokens.core.settings import BATCH_SIZE
 from cftokens.core.trace import Trace
 from cftokens.datasets.prompts import Source
 from cftokens.engine.session import Session
 from cftokens.evaluation.arm_runs import are_twins, arm_runs, is_greedy
-from cftokens.evaluation.arms import ArmPlan
 from cftokens.evaluation.cross_arms import PromptArm
 from cftokens.evaluation.cross_scoring import cross_score
-from cftokens.evaluation.intervals import ALPHA
+from cftokens.evaluation.doubts import doubts_of, have_template_alone
+from cftokens.evaluation.groups import clusters_of
+from cftokens.evaluation.intervals import ALPHA, Scale
 from cftokens.evaluation.judging import cases_to_judge, verdicts_of
 from cftokens.evaluation.outcomes import Outcomes
+from cftokens.evaluation.plan import StudyPlan
 from cftokens.evaluation.program_arms import ProgramArm
 from cftokens.evaluation.results import Evaluation
 from cftokens.evaluation.selection import Selection
 from cftokens.evaluation.summary import summarise
+from cftokens.runs.opening import PromptRun
 from cftokens.runs.program_plan import ProgramPlan
-from cftokens.runs.readings import PromptRun, open_runs
+from cftokens.runs.prompt_plan import PromptPlan
 from cftokens.runs.rows import EpisodeRow, StoredRow
 from cftokens.runs.run import fill
 from cftokens.runs.shards import WHOLE, Shard
 from cftokens.scoring.grader import Grader
 from cftokens.scoring.ledger import Ledger
-from cftokens.scoring.scorers import looks_for_answer
+from cftokens.scoring.reuse import end_attempt
+from cftokens.scoring.scorers import looks_for_answer, stops_reading
 from cftokens.scoring.verdicts import Case
 
 
-@dataclass(frozen=True)
-class StudyPlan:
-    #: The first is the baseline.
-    arms: Sequence[ArmPlan]
-    folder: Path
-    #: The most samples of a prompt.
-    samples: int
-    batch_size: int = BATCH_SIZE
-    cross_scores: bool = True
-    prune: bool = False
-    progress: bool = False
-    #: Whether the arms are ranked by the judge, for want of a scorer.
-    judge_ranks: bool = False
-
-
 class Study:
-    """Making one checks the folder and the prompts, and loads no weights. Nothing that it holds is made again."""
+    """Making one checks the folder and the prompts. What the folder holds is not made again, unless it is stale."""
 
     def __init__(self, session: Session, prompts: Source, plan: StudyPlan, grader: Grader) -> None:
         self.plan = plan
         self._grader = grader
         self._outcomes: dict[Selection, Outcomes] = {}
         check_count(plan.batch_size, "batch_size")
-        self.runs = open_runs(prompts, partial(arm_runs, session, plan.arms, plan.samples, plan.folder), plan.prune)
+        self._arms = arm_runs(session, prompts, plan)
+        self.runs = [arm.run for arm in self._arms]
         baseline = self.runs[0].plan
+        self.clusters = clusters_of(baseline.items, plan.gates.cluster)
         #: Every prompt, and every sample.
         self.whole = Selection(range(len(baseline.items)), baseline.samples)
         #: Of several workers, the first to come scores the rows, and the others find that done.
@@ -74,6 +65,16 @@ class Study:
         for run in self.runs:
             if run.file.done < run.plan.size:
                 run.plan.check_prompts(shows_first=run.plan is baseline and (plan.progress or bool(baseline.notes)))
+
+    def set_aside_stale_rows(self) -> None:
+        """It is the first thing that writes to the folder, and comes before any row is made."""
+        for arm in self._arms:
+            arm.set_aside_old_rows()
+
+    def finish(self) -> None:
+        """The next command is no resume of this one."""
+        with self.lock:
+            end_attempt(self._kept_answers())
 
     def extend(self, selection: Selection) -> None:
         """Make the rows that these prompts and samples lack, with one model in memory at a time."""
@@ -100,6 +101,7 @@ class Study:
     def _measured(self, selection: Selection) -> Outcomes:
         plan = self.plan
         scores = self.scores(selection, self._grader)
+        self._check_range(scores, selection)
         texts = np.empty(scores.shape, dtype=object)
         replies = np.empty(scores.shape, dtype=object)
         cut_off = np.empty(scores.shape, dtype=bool)
@@ -124,7 +126,12 @@ class Study:
             texts=texts,
             replies=replies,
             scores=scores,
+            scale=Scale(scores, plan.gates.score_range),
             cut_off=cut_off,
+            doubts=doubts_of(self.runs, selection, partial(stops_reading, self._grader.built_in_name)),
+            clusters=self.clusters.drawn(selection.prompts),
+            limit=max(run.plan.limit for run in self.runs),
+            have_template_alone=have_template_alone(self.runs),
             failed=failed if self._runs_program else None,
             finds_answers=looks_for_answer(self._grader.scorer_name) or bool(failed.any()),
             likelihoods=likelihoods,
@@ -145,6 +152,15 @@ class Study:
         with self.lock:
             scores[is_scored] = np.array(grader.scores(cases, self._kept_answers()), dtype=float)
         return scores
+
+    def _check_range(self, scores: np.ndarray, selection: Selection) -> None:
+        low, high = self.plan.gates.score_range or (-np.inf, np.inf)
+        for arm, prompt, sample in np.argwhere((scores < low) | (scores > high)):
+            raise InputError(
+                f"A text for the prompt {selection.items(self.runs[0])[prompt].id!r} scored"
+                f" {scores[arm, prompt, sample]:g}, which is outside --score-range {low:g} {high:g}."
+                " Mend the range or the scorer. The texts are kept."
+            )
 
     @property
     def _runs_program(self) -> bool:
@@ -193,7 +209,7 @@ class Study:
         for model, row, run in zip(evaluation.models, rows, self.runs, strict=True):
             described = replace(
                 model,
-                changes=_changes(rows[0], row),
+                changes=_changes(rows[0], row, self.runs[0].plan, run.plan),
                 first_trace=_first_trace(row),
                 seed=run.plan.settings.seed,
                 program=shlex.join(row.program.command) if isinstance(row, EpisodeRow) else None,
@@ -202,11 +218,20 @@ class Study:
         return replace(evaluation, models=tuple(models))
 
 
-def _changes(before: StoredRow, after: StoredRow) -> tuple[str, ...]:
+def _changes(before: StoredRow, after: StoredRow, first: PromptPlan, second: PromptPlan) -> tuple[str, ...]:
+    """A row's seed is none that the user gave, and a row may have been made under another limit than today's."""
+
+    def episode(row: EpisodeRow, plan: ProgramPlan) -> Episode:
+        return replace(row.episode(), overrides=replace(plan.overrides(0, 0), seed=0))
+
+    def trace(row: StoredRow, plan: PromptPlan) -> Trace:
+        turn = _first_turn(row.trace())
+        return replace(turn, settings=replace(turn.settings, max_new_tokens=plan.limit))
+
     if isinstance(before, EpisodeRow) and isinstance(after, EpisodeRow):
-        same_seed = replace(after.overrides, seed=before.seed)  # a row's seed is none that the user gave
-        return episode_changes(before.episode(), replace(after.episode(), overrides=same_seed))
-    return changes_of(_first_turn(before.trace()), _first_turn(after.trace()))
+        assert isinstance(first, ProgramPlan) and isinstance(second, ProgramPlan)
+        return episode_changes(episode(before, first), episode(after, second))
+    return changes_of(trace(before, first), trace(after, second))
 
 
 def _first_trace(row: StoredRow) -> Trace | None:

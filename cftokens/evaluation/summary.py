@@ -1,5 +1,6 @@
 """From what a study measured to its figures: each arm's mean, and each pair's difference."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from cftokens.evaluation import estimators, statistics
 from cftokens.evaluation.estimators import Likelihoods
-from cftokens.evaluation.intervals import ALPHA, Estimate, Scale
+from cftokens.evaluation.evidence import evidence_for
+from cftokens.evaluation.intervals import ALPHA, Estimate
 from cftokens.evaluation.outcomes import Outcomes
 from cftokens.evaluation.ranking import ArmPair, clear_pairs, ranks
 from cftokens.evaluation.results import (
@@ -29,13 +31,11 @@ _EXAMPLES = 5
 
 def summarise(outcomes: Outcomes, scorer: str, coupling: str, alpha: float = ALPHA) -> Evaluation:
     """Every interval misses the truth with a chance of `alpha` at most."""
-    scale = scale_of(outcomes)
-    found = figures(outcomes, alpha, scale)
-    arm_pairs = combinations(range(len(outcomes.names)), 2)
-    pairs = [
-        replace(pair, most_different=_most_different(outcomes, arms))
-        for arms, pair in zip(arm_pairs, found.pairs, strict=True)
-    ]
+    (found,) = figures([outcomes], alpha)
+    pairs = []
+    for arms, pair in zip(combinations(range(len(outcomes.names)), 2), found.pairs, strict=True):
+        evidence = evidence_for(outcomes, arms[1]) if arms[0] == 0 else None
+        pairs.append(replace(pair, most_different=_most_different(outcomes, arms), evidence=evidence))
     return Evaluation(
         scorer=scorer,
         coupling=coupling,
@@ -46,38 +46,37 @@ def summarise(outcomes: Outcomes, scorer: str, coupling: str, alpha: float = ALP
         cut_off=_cut_off_examples(outcomes),
         confidence=1 - alpha,
         ranked_by="judge" if outcomes.judge_ranks else "scorer",
-        has_known_range=scale.is_bounded or outcomes.judge_ranks,
+        has_known_range=outcomes.scale.range is not None or outcomes.judge_ranks,
     )
 
 
-def scale_of(outcomes: Outcomes) -> Scale:
-    return Scale(np.nan_to_num(outcomes.scores))
+def figures(groups: Sequence[Outcomes], alpha: float) -> list[Figures]:
+    """Those of each group of prompts. Holm's correction covers the pairs of all the groups together."""
+    comparers = [_Comparer(outcomes, alpha) for outcomes in groups]
+    count = len(groups[0].names)
+    arm_pairs = list(combinations(range(count), 2))
+    pairs = {(comparer, arms): comparer.pair(arms) for comparer in comparers for arms in arm_pairs}
+    clear = clear_pairs({key: pair.estimate for key, pair in pairs.items()}, alpha)
 
-
-def figures(outcomes: Outcomes, alpha: float, scale: Scale) -> Figures:
-    """A group of prompts is given the `scale` of the whole study."""
-    count = len(outcomes.names)
-    comparer = _Comparer(outcomes, alpha, scale)
-    pairs = {arms: comparer.pair(arms) for arms in combinations(range(count), 2)}
-    estimates = {arms: pair.estimate for arms, pair in pairs.items()}
-    clear = clear_pairs(estimates, alpha)
-    return Figures(
-        prompts=len(outcomes.items),
-        models=tuple(comparer.arm(arm, rank) for arm, rank in enumerate(ranks(count, estimates, clear))),
-        pairs=tuple(replace(pair, clear=arms in clear) for arms, pair in pairs.items()),
-    )
+    found = []
+    for outcomes, comparer in zip(groups, comparers, strict=True):
+        own = {arms: replace(pairs[comparer, arms], clear=(comparer, arms) in clear) for arms in arm_pairs}
+        estimates = {arms: pair.estimate for arms, pair in own.items()}
+        own_ranks = ranks(count, estimates, {arms for arms, pair in own.items() if pair.clear})
+        models = tuple(comparer.arm(arm, rank) for arm, rank in enumerate(own_ranks))
+        found.append(Figures(len(outcomes.items), models, tuple(own.values())))
+    return found
 
 
 class _Comparer:
-    def __init__(self, outcomes: Outcomes, alpha: float, scale: Scale) -> None:
+    def __init__(self, outcomes: Outcomes, alpha: float) -> None:
         self._outcomes = outcomes
         self._alpha = alpha
-        self._scale = scale
-        self._scores = np.nan_to_num(outcomes.scores)
+        self._scores = outcomes.filled_scores
 
     def arm(self, arm: int, rank: int) -> ModelScore:
         outcomes = self._outcomes
-        estimate = self._scale.mean(self._scores[arm], arm)
+        estimate = outcomes.scale.mean(self._scores[arm], arm, outcomes.clusters)
         return ModelScore(
             name=outcomes.names[arm],
             mean=float(estimate.mean),
@@ -87,6 +86,7 @@ class _Comparer:
             unanswered=float(np.isnan(outcomes.scores[arm]).mean()) if outcomes.finds_answers else None,
             win_rate=self._win_rate(arm),
             failed=None if outcomes.failed is None else float(outcomes.failed[arm].mean()),
+            unknown=float(outcomes.unknown[arm].mean()),
         )
 
     def pair(self, arms: ArmPair) -> Pair:
@@ -108,9 +108,9 @@ class _Comparer:
         outcomes = self._outcomes
         a, b = self._scores[first], self._scores[second]
         identical = float(np.mean(outcomes.texts[first] == outcomes.texts[second]))
-        estimate = self._scale.difference(b - a, arms, self._has_copies(arms))
+        estimate = self._difference(b - a, arms)
         if arms in outcomes.twins and not (b - a).any():
-            estimate = _exactly_zero(estimate)
+            estimate = estimate.exactly_zero()
         ratio, ratio_ci = statistics.variance_ratio(a, b, alpha=self._alpha)
         return Pair(
             a=outcomes.names[first],
@@ -129,9 +129,9 @@ class _Comparer:
     def _with_cross(self, pair: Pair, arms: ArmPair, found: Likelihoods) -> Pair:
         a, b = self._scores[list(arms)]
         values = estimators.blend(a, b, found.weights)
-        estimate = self._scale.difference(values, arms, self._has_copies(arms))
+        estimate = self._difference(values, arms)
         if arms in self._outcomes.twins:
-            estimate = _exactly_zero(estimate)
+            estimate = estimate.exactly_zero()
         cross = Cross(
             difference=float(estimate.mean),
             ci=estimate.interval(self._alpha),
@@ -146,15 +146,15 @@ class _Comparer:
         if estimate is None:
             return pair
         if arms in self._outcomes.twins:
-            estimate = _exactly_zero(estimate)
+            estimate = estimate.exactly_zero()
         kl = max(float(estimate.mean), 0)
         return replace(pair, kl=kl, kl_ci=estimate.interval(self._alpha, fixed=True), kl_estimate=estimate)
 
     def _with_judge(self, pair: Pair, arms: ArmPair) -> Pair:
         verdicts = self._outcomes.verdicts[arms]
-        estimate = Estimate.of(verdicts, 1, (-1, 1), self._has_copies(arms))
+        estimate = Estimate.of(verdicts, 1, (-1, 1), self._outcomes.has_copies(arms), self._outcomes.clusters)
         if arms in self._outcomes.twins and pair.identical == 1:
-            estimate = _exactly_zero(estimate)
+            estimate = estimate.exactly_zero()
         judgement = Judgement(
             win=float(np.mean(verdicts == 1)),
             tie=float(np.mean(verdicts == 0)),
@@ -163,8 +163,9 @@ class _Comparer:
         )
         return replace(pair, judge=judgement, estimate=estimate if self._outcomes.judge_ranks else pair.estimate)
 
-    def _has_copies(self, arms: ArmPair) -> bool:
-        return self._outcomes.greedy.issuperset(arms)
+    def _difference(self, values: np.ndarray, arms: ArmPair) -> Estimate:
+        outcomes = self._outcomes
+        return outcomes.scale.difference(values, arms, outcomes.has_copies(arms), outcomes.clusters)
 
     def _win_rate(self, arm: int) -> float | None:
         leads = []
@@ -176,13 +177,9 @@ class _Comparer:
         return float(1 + np.mean(leads)) / 2 if leads else None
 
 
-def _exactly_zero(estimate: Estimate) -> Estimate:
-    return replace(estimate, mean=0.0, is_exact=True)
-
-
 def _most_different(outcomes: Outcomes, arms: ArmPair) -> tuple[Example, ...]:
     """The prompts on which the arms are furthest apart, each with the sample that shows it best."""
-    a, b = np.nan_to_num(outcomes.scores[list(arms)])
+    a, b = outcomes.filled_scores[list(arms)]
     leads = outcomes.verdicts[arms] if outcomes.judge_ranks else b - a
     gaps = leads.mean(axis=1)
     examples = []

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import secrets
 import socket
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -34,7 +35,12 @@ _FILES = {path.name: path for path in (*(_HERE / "static").iterdir(), *_SHARED)}
 # Some systems' own tables call JavaScript plain text, and browsers then refuse it.
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _POLICY = "default-src 'self'; style-src-attr 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
-_HEADERS = [("Content-Security-Policy", _POLICY), ("X-Content-Type-Options", "nosniff"), ("Cache-Control", "no-store")]
+_HEADERS = [
+    ("Content-Security-Policy", _POLICY),
+    ("X-Content-Type-Options", "nosniff"),
+    ("Cache-Control", "no-store"),
+    ("Referrer-Policy", "same-origin"),
+]
 
 routes = APIRouter()
 
@@ -42,10 +48,12 @@ routes = APIRouter()
 class ExplorerServer(uvicorn.Server):
     def __init__(self, allowed: AllowedModels, sources: Sources | None = None) -> None:
         self._jobs = Jobs()
+        self.token = secrets.token_urlsafe(24)
         app = FastAPI(openapi_url=None, exception_handlers={Error: _explain, RequestValidationError: _explain_order})
         app.state.allowed, app.state.jobs, app.state.sources = allowed, self._jobs, sources or Sources()
         app.include_router(routes)
-        super().__init__(uvicorn.Config(Guard(app), log_level="warning", lifespan="off", ws="none", headers=_HEADERS))
+        guard = Guard(app, self.token)
+        super().__init__(uvicorn.Config(guard, log_level="warning", lifespan="off", ws="none", headers=_HEADERS))
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._jobs.cancel_all()  # uvicorn waits for open responses

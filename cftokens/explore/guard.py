@@ -1,6 +1,8 @@
-"""What keeps other sites out. Any page in the user's browser can send requests to loopback."""
+"""What keeps others out. Any page in the user's browser, and any user of the machine, can send requests to loopback."""
 
-from starlette.datastructures import Headers
+import secrets
+
+from starlette.datastructures import Headers, QueryParams
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -10,12 +12,22 @@ MAX_REQUEST_BYTES = 256 * 1024
 
 
 class Guard:
-    def __init__(self, app: ASGIApp) -> None:
+    def __init__(self, app: ASGIApp, token: str) -> None:
         self._app = app
+        self._token = token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        respond = _refusal(scope["path"], Headers(scope=scope)) or self._app
+        respond = _refusal(scope["path"], Headers(scope=scope)) or self._without_token(scope) or self._app
         await respond(scope, receive, send)
+
+    def _without_token(self, scope: Scope) -> JSONResponse | None:
+        """The page and its scripts hold nothing of the user's. A cookie would also go to other users' ports."""
+        if scope["path"] == "/" or scope["path"].startswith("/static/"):
+            return None
+        given = QueryParams(scope["query_string"]).get("token", "")
+        if secrets.compare_digest(given.encode(), self._token.encode()):
+            return None
+        return failure(403, "The explorer needs its token. Open the whole address that it printed.")
 
 
 def failure(status: int, message: str) -> JSONResponse:

@@ -21,10 +21,10 @@ def serve(models: list[str], port: int, traces: Sequence[str] = (), **options: A
     server = ExplorerServer(allowed, sources)
     opened = [sources.open(name, allowed) for name in sources.named]
     with listen(port) as listener:
-        address = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
+        address = f"http://{LOOPBACK}:{listener.getsockname()[1]}/?token={server.token}"
         if opened:
-            address += f"/#{opened[0]}"
+            address += f"#{opened[0]}"
         elif traces:
-            address += "/?open"  # the page begins with the list of their rows and calls
+            address += "&open"  # the page begins with the list of their rows and calls
         print(f"The explorer is at {address} (Ctrl-C stops it)", file=sys.stderr, flush=True)
         server.run([listener])

@@ -104,7 +104,9 @@ class Harness:
             return request
         trace = self._run.file.row(position).trace()
         with self._run.checking():
-            if trace.settings != replace(request.arm.settings, seed=request.seed):
+            is_whole = trace.finish_reason != "length" and len(trace.steps) <= request.limit
+            limit = trace.limit if is_whole else request.limit
+            if trace.settings != replace(request.arm.settings, seed=request.seed, max_new_tokens=limit):
                 raise Difference(f"its row {sample.id} has another seed or other settings")
             if not trace.prompt.asks_the_same(request.prompt):
                 raise Difference(f"its row {sample.id} has another prompt")

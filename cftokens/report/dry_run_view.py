@@ -5,7 +5,7 @@ import textwrap
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from cftokens.core.dry_run import DryRun
+from cftokens.core.dry_run import DryRun, Limits
 from cftokens.report import phrases
 from cftokens.report.run_phrases import ROWS
 from cftokens.report.terminal import line, table
@@ -20,6 +20,8 @@ def dry_run_view(dry: DryRun) -> RenderableType:
         parts += [Text(), table(["Arm", "Rows to make", "Time to make them"], rows)]
 
     parts += [Text(), line(f"Read {'; '.join([phrases.count(dry.prompts, 'prompt'), *dry.notes])}.")]
+    if dry.limits:
+        parts.append(line(_limits(dry.limits, dry.prompts)))
     parts.append(line(f"Columns left unused: {', '.join(dry.unused_columns) or 'none'}"))
     for prompt in dict.fromkeys(arm.prompt for arm in dry.arms):
         names = ", ".join(arm.name for arm in dry.arms if arm.prompt == prompt)
@@ -57,6 +59,14 @@ def _forecast(dry: DryRun) -> list[str]:
     if cut_off:
         sentences.append(f"Trial rows that were cut off: {cut_off:,}. --max-new-tokens sets the limit.")
     return sentences
+
+
+def _limits(limits: Limits, prompts: int) -> str:
+    counted = "" if limits.clusters == prompts else f"They count as {limits.clusters:,}, since some belong together. "
+    return (
+        f"{counted}With so many, no arm can pass a --max-drop below {limits.smallest:.2g}. If a tenth of the scores"
+        f" change, an equally good arm needs about {limits.usual:.2g} to pass four times in five."
+    )
 
 
 def _block(title: str, text: str) -> list[RenderableType]:

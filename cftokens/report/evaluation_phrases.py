@@ -96,13 +96,13 @@ def arm_notes(evaluation: Evaluation) -> list[str]:
     if any(model.win_rate is not None for model in models):
         notes.append("Wins is the share of its comparisons in which the judge preferred an arm. A tie counts as half.")
     if any(model.truncated for model in models):
-        notes.append("A text is cut off if it reaches a limit before its end. It is scored as it stands.")
+        notes.append("A text is cut off if it reaches a limit before its end. The mean scores it as it stands.")
     if any(model.unanswered for model in models):
         notes.append("A text in which the scorer found no answer scores 0.")
     if any(model.failed for model in models):
-        notes.append(
-            "Failed is the share of episodes whose program failed or was stopped. They count as having no answer."
-        )
+        notes.append("Failed is the share of episodes whose program failed or was stopped. They get the lowest score.")
+    if any(model.unknown for model in models):
+        notes.append("Unknown is the share of rows that are no fair measurement. A gate counts them against a pass.")
     if not evaluation.has_known_range:
         notes.append("The scores have no known range. The intervals go by the range seen, and guarantee nothing.")
     return notes
@@ -239,7 +239,9 @@ def group_notes(evaluation: Evaluation) -> list[str]:
     groups = list(evaluation.groups.values())
     notes = _table_notes([*groups, *(metric for group in groups for metric in group.metrics.values())])
     if len(groups) > 1:
-        notes.append("Each interval is for its own group, so among many groups one may stand out by chance.")
+        notes.append(
+            "Each interval is for its own group, so one may leave out 0 by chance. What is clear allows for that."
+        )
     return notes
 
 

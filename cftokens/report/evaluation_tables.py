@@ -40,6 +40,7 @@ def arms(evaluation: Evaluation) -> Table:
         "Cut off": [model.truncated for model in models],
         "No answer": [model.unanswered for model in models],
         "Failed": [model.failed for model in models],
+        "Unknown": [model.unknown for model in models],
     }
     for name, values in shares.items():
         if any(values):

@@ -9,9 +9,12 @@ from cftokens.report import phrases
 from cftokens.report.terminal import line, table
 
 _LISTED = 10
+_OBSERVED = "An observed text's random numbers were drawn to fit it, so they cannot show who wrote it."
 
 
 def replay_view(replay: Replay, is_episode: bool = False) -> RenderableType:
+    if replay.unchecked and not replay.tokens:
+        return line(f"The text is unchecked. {_OBSERVED}", "bold")
     if not replay.tokens:
         return line("Nothing was checked: every token was forced by an edit, and none was sampled.", "bold")
     agreeing = round(replay.agreement * replay.tokens)
@@ -22,11 +25,13 @@ def replay_view(replay: Replay, is_episode: bool = False) -> RenderableType:
     if replay.traces > 1:
         noun = "calls" if is_episode else "traces"
         parts.append(line(f"{replay.traces_differing:,} of {replay.traces:,} {noun} differ."))
+    if replay.unchecked:
+        parts.append(line(f"Left unchecked: {phrases.count(replay.unchecked, 'text')}. {_OBSERVED}"))
     if replay.near_ties:
         ties = phrases.count(replay.near_ties, "step")
-        parts.append(
-            line(f"At {ties}, two tokens were so close that rounding can swap them. Such a near-tie is allowed.")
-        )
+        is_the_cause = replay.first_mismatch is not None and agreeing + replay.near_ties == replay.tokens
+        verdict = "But rounding does not swap so many." if is_the_cause else "Such a near-tie is allowed."
+        parts.append(line(f"At {ties}, two tokens were so close that rounding can swap them. {verdict}"))
     if replay.mismatches:
         rows = map(_row, replay.mismatches[:_LISTED])
         parts += [Text(), table(("Step", "Recorded", "Picked now", "Behind by"), rows), Text()]

@@ -93,9 +93,10 @@ class EditPlan(Plan):
             provenance.confirm(partial(pool.again, info, self._change.model, self._load, keep_dtype=False))
 
     def check_without_weights(self) -> None:
-        """The rows' keys cover a named model. Only an object can have changed in a way that they do not show."""
+        """The rows' keys cover a named model. They do not show every change to an object, or to local weights."""
         for provenance in self._provenances:
-            provenance.is_confirmed = not (provenance.info and provenance.info.in_memory)
+            info = provenance.info
+            provenance.is_confirmed = not (info and (info.in_memory or info.content_hash))
 
     def waves(self, positions: list[int]) -> list[list[int]]:
         waves = []
@@ -113,7 +114,8 @@ class EditPlan(Plan):
     def to_store(self, position: int, trace: Trace) -> Trace:
         factual = self._factuals[position]
         keys = {"counterfactual_of": factual.counterfactual_of, "factual_noise": factual.factual_noise}
-        return replace(trace, id=factual.id, sample=factual.sample, stats=trace.stats | keys)
+        model = self._provenances[factual.arm].stamped(trace.model)
+        return replace(trace, model=model, id=factual.id, sample=factual.sample, stats=trace.stats | keys)
 
     def _remembered(self, factual: Trace, offset: int) -> _Factual:
         arm = factual.model, factual.draft, replace(factual.settings, seed=0)

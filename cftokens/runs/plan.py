@@ -21,6 +21,10 @@ class StaleRow(Difference):
         super().__init__(f"{difference} (--prune sets such rows aside, and keeps the others)")
 
 
+class CutOffRow(Difference):
+    """A row was cut off by a lower limit than it would have now. It is made again."""
+
+
 class Plan(abc.ABC):
     """Each row has a position, counted from 0. A finished run lists its rows in that order."""
 

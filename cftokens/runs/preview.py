@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from cftokens.core.dry_run import ArmPreview, DryRun
 from cftokens.core.errors import InputError, Note, warn
+from cftokens.runs.opening import PromptRun
 from cftokens.runs.program_plan import ProgramPlan
-from cftokens.runs.readings import PromptRun
 from cftokens.runs.shards import Shard
 from cftokens.runs.trial import Trial, try_rows
 

@@ -1,21 +1,29 @@
 """The plan of a run whose rows are a program's episodes, one for each prompt and sample."""
 
+import contextlib
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import orjson
+
 from cftokens.backends.pool import ModelLike
+from cftokens.core import files
 from cftokens.core.episode import Episode, Overrides
 from cftokens.core.errors import InputError, Note, warn
+from cftokens.core.keys import key_of
 from cftokens.core.options import flag
 from cftokens.core.program_options import ProgramOptions, refuse_without_episodes
+from cftokens.core.question import Question
 from cftokens.core.settings import Settings
 from cftokens.datasets.prompts import Prompts
 from cftokens.engine.arm import Arm
 from cftokens.engine.session import Session
+from cftokens.episodes.folder import WorkingFolder
 from cftokens.episodes.notices import failure_message, no_call_message, unanswered_messages
-from cftokens.episodes.overrides import overrides_of
-from cftokens.episodes.program import describe, hashes_of
+from cftokens.episodes.overrides import overridden, overrides_of
+from cftokens.episodes.program import describe
 from cftokens.episodes.script import CallPlan, Script
 from cftokens.runs.plan import StaleRow
 from cftokens.runs.prompt_plan import PromptPlan
@@ -24,11 +32,17 @@ from cftokens.runs.rows import EpisodeRow, StoredRow
 
 
 def plan_for(
-    session: Session, model: ModelLike, items: Prompts, samples: int, options: Mapping[str, Any]
+    session: Session,
+    model: ModelLike,
+    items: Prompts,
+    samples: int,
+    options: Mapping[str, Any],
+    folder: WorkingFolder,
+    output: Path,
 ) -> PromptPlan:
-    """With a program, the prompts go to that. Otherwise they go to the model."""
+    """With a program, the prompts go to that. Otherwise they go to the model. `output` is the run's file."""
     if options.get("program") is not None:
-        return ProgramPlan(session, model, items, samples, options)
+        return ProgramPlan(session, model, items, samples, options, folder, output)
     refuse_without_episodes(options)
     return PromptPlan(session, model, items, samples, _without_program(options))
 
@@ -37,13 +51,24 @@ class ProgramPlan(PromptPlan):
     """Its `settings` are those of a call in which the program chooses nothing."""
 
     def __init__(
-        self, session: Session, model: ModelLike, items: Prompts, samples: int, options: Mapping[str, Any]
+        self,
+        session: Session,
+        model: ModelLike,
+        items: Prompts,
+        samples: int,
+        options: Mapping[str, Any],
+        folder: WorkingFolder,
+        output: Path,
     ) -> None:
         self._overrides = overrides_of(options)
         super().__init__(session, model, items, samples, _without_program(options))
         program_options = ProgramOptions(**ProgramOptions.among(options))
-        self.program = describe(program_options)
-        self._jobs = program_options.jobs
+        program = describe(program_options, folder)
+        # Every row has the one hash of the folder. The list of its files stands once, beside the run.
+        self.program = replace(program, info=replace(program.info, files=program.named))
+        self._list_of_files = output.with_name(f".{output.name}.cftokens")
+        self._stored_folders: set[str | None] = set()
+        self._jobs = program_options.at_once
         #: By position: what went wrong in an episode.
         self._failures: dict[int, str] = {}
         self._has_warned = False
@@ -59,12 +84,13 @@ class ProgramPlan(PromptPlan):
         return replace(self._overrides, seed=self.seed(number, sample), system=system)
 
     def asks_like(self, other: PromptPlan) -> bool:
-        if not (isinstance(other, ProgramPlan) and self.program == other.program):
+        if not (isinstance(other, ProgramPlan) and self.program.info == other.program.info):
             return False
         return replace(self._overrides, seed=0) == replace(other._overrides, seed=0) and super().asks_like(other)
 
     def requests(self, positions: list[int], is_missing: Callable[[int], bool]) -> Iterator[tuple[int, Script]]:
         model = self.arm().model  # a bad draft is refused before a program starts
+        files.write_atomically(self._list_of_files, orjson.dumps(self.program.others))
 
         def scripts() -> Iterator[tuple[int, Script]]:
             for position in filter(is_missing, positions):
@@ -73,7 +99,6 @@ class ProgramPlan(PromptPlan):
                 usual = CallPlan(model, self.overrides(number, sample))
                 id = self.items[number].id
                 yield position, Script(self.program, prompt.question, prompt.date, usual, id=id, sample=sample)
-            self._warn_of_changed_files()
 
         return scripts()
 
@@ -82,7 +107,7 @@ class ProgramPlan(PromptPlan):
         from cftokens.episodes.responders import Responders
 
         with Host(Responders(self._session, self._setup.load, rivals=1), batch_size) as host:
-            yield from host.run(requests, self._jobs)
+            yield from host.run(requests, self._jobs, retries=True)
 
     def arm_with(self, settings: Settings) -> Arm:
         """The model, with the settings of some call."""
@@ -95,11 +120,26 @@ class ProgramPlan(PromptPlan):
         if shows_first:
             warn(f"Read {self.what_was_read}. The program gets the first as {self.prompt(0).question[:600]!r}", Note)
 
+    def check_without_weights(self) -> None:
+        """Under --in-place, a program changes the folder itself. So there only a gate goes by it."""
+        if self.program.folder is not None:
+            self._check_folders(self._stored_folders - {None})
+        super().check_without_weights()
+
+    def check_for_gate(self) -> None:
+        super().check_for_gate()
+        if None in self._stored_folders:
+            raise Difference("its episodes do not say which files the program had")
+        self._check_folders(self._stored_folders)
+
+    def limit_is_set(self, question: Question) -> bool:
+        """Whether the user or the program chose how long this call's reply may be."""
+        return "max_new_tokens" in overridden(question, self._overrides).options
+
     def position_of(self, row: StoredRow) -> int | None:
         if not isinstance(row, EpisodeRow):
             raise Difference("it was made without --program")
         self._check_program(row)
-        self.stored_readings.add(row.reading)
         number = self._number_of(row)
         self._check_overrides(row, number)
         if row.prompt.question != self._undated_prompt(number).question:
@@ -112,6 +152,9 @@ class ProgramPlan(PromptPlan):
                 self.provenance.add_prompt(self._all_items[number].id, first.prompt, first.prompt_token_ids)
         if number >= len(self.items) or row.sample >= self.samples:
             return None
+        for request, call in zip(row.requests, row.calls, strict=True):
+            limit = overridden(request.question, self._overrides).options.get("max_new_tokens")
+            self._check_limit(call, replace(call.settings, max_new_tokens=limit))
         self._note_failure(self.position(number, row.sample), row)
         return self.position(number, row.sample)
 
@@ -128,27 +171,20 @@ class ProgramPlan(PromptPlan):
                 "The program asks for temperature 0, so its samples of a prompt are copies."
                 " Give --samples 1, or override that with --temperature."
             )
-        return episode
+        calls = tuple(replace(call, model=self.provenance.stamped(call.model)) for call in episode.calls)
+        return replace(episode, model=self.provenance.stamped(episode.model), calls=calls)
 
     def warn_of_failures(self, name: str) -> None:
         if self._failures:
             warn(
-                f"The program failed in {len(self._failures):,} of the episodes of {name}. Such an episode scores 0,"
-                " and a resume keeps it. To try again, choose another output."
+                f"The program failed twice in {len(self._failures):,} of the episodes of {name}. Such an episode gets"
+                " the lowest score, and a resume keeps it. To try again, choose another output."
                 f" {self._failures[min(self._failures)]}"
             )
 
     def _chose_greedy(self, episode: Episode) -> bool:
         is_greedy = bool(episode.calls) and not any(call.settings.temperature for call in episode.calls)
         return is_greedy and "temperature" not in self._overrides.settings
-
-    def _warn_of_changed_files(self) -> None:
-        """It is no refusal, since the program itself may write to a file that its command names."""
-        for name in self.program.changed_files(replace(self.program, files=hashes_of(self.program.command))):
-            warn(
-                f"{name}, which --program names, changed while the episodes were made. Unless the program itself"
-                " writes to it, they are of two versions: start again with another output."
-            )
 
     def _note_failure(self, position: int, episode: Episode | EpisodeRow) -> None:
         if episode.failure:
@@ -165,16 +201,28 @@ class ProgramPlan(PromptPlan):
             )
 
     def _check_program(self, row: EpisodeRow) -> None:
-        if row.program.command != self.program.command:
+        info = self.program.info
+        if row.program.command != info.command:
             raise Difference("it was made with another --program")
-        for name in row.program.changed_files(self.program):
+        for name in row.program.changed_files(info):
             raise Difference(f"{name}, which --program names, has changed")
-        self.program = replace(self.program, files=row.program.files)  # a file that it has written since stays out
+        # A file that it has written since stays out.
+        self.program = replace(self.program, info=replace(info, files=row.program.files))
+        self._stored_folders.add(row.program.folder)
+
+    def _check_folders(self, stored: set[str | None]) -> None:
+        for folder_hash in stored - {self.program.info.folder}:
+            name = "a file of the program's folder"
+            with contextlib.suppress(InputError):
+                then, now = files.read_json(self._list_of_files), self.program.others
+                if key_of(then) == folder_hash:
+                    name = min(name for name in then | now if then.get(name) != now.get(name))
+            raise Difference(f"the program may depend on {name}, which has changed")
 
     def _check_overrides(self, row: EpisodeRow, number: int) -> None:
         then, now = row.overrides, self.overrides(number, row.sample)
         for name in {**then.settings, **now.settings}:
-            if then.settings.get(name) != now.settings.get(name):
+            if name != "max_new_tokens" and then.settings.get(name) != now.settings.get(name):
                 raise Difference(f"it was made with another {flag(name)}")
         if then.system != now.system and self._records_have_system and self._overrides.system is None:
             raise StaleRow(f"the prompt with the id {row.id!r} has changed")
@@ -185,9 +233,11 @@ class ProgramPlan(PromptPlan):
     def _check_limits(self, row: EpisodeRow) -> None:
         """Other limits are no obstacle, unless they would have made the episode another."""
         was_stopped = row.finish_reason == "max_calls"
-        if len(row.calls) > self.program.max_calls or (was_stopped and row.program.max_calls < self.program.max_calls):
+        if len(row.calls) > self.program.info.max_calls or (
+            was_stopped and row.program.max_calls < self.program.info.max_calls
+        ):
             raise StaleRow(f"an episode of the prompt {row.id!r} would end otherwise under this --max-calls")
-        if row.finish_reason == "timeout" and row.program.timeout < self.program.timeout:
+        if row.finish_reason == "timeout" and row.program.timeout < self.program.info.timeout:
             raise StaleRow(f"an episode of the prompt {row.id!r} was stopped by a shorter --program-timeout")
 
 

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from cftokens.backends.pool import ModelLike, is_name
 from cftokens.backends.protocol import Model
 from cftokens.core import constraints
-from cftokens.core.errors import InputError, Note, warn
+from cftokens.core.errors import Error, InputError, Note, warn
 from cftokens.core.options import check_count, flag
 from cftokens.core.prompt import ChatOptions, Prompt, tools_of
 from cftokens.core.settings import Settings
@@ -19,11 +19,12 @@ from cftokens.datasets.records import column_key
 from cftokens.datasets.unused import UnusedColumn, unused_messages
 from cftokens.engine.arm import Arm, Request
 from cftokens.engine.session import Session
+from cftokens.runs.limits import check_limit
 from cftokens.runs.plan import Made, Plan, StaleRow, Work
 from cftokens.runs.provenance import Difference, Provenance
 from cftokens.runs.rows import EpisodeRow, StoredRow
 from cftokens.runs.seeds import sample_seed
-from cftokens.vocabulary.chat_template import encode_prompt
+from cftokens.vocabulary.chat_template import encode_prompt, uses_template
 from cftokens.vocabulary.table import TokenTable
 
 T = TypeVar("T")
@@ -55,8 +56,6 @@ class PromptPlan(Plan):
         self.is_baseline = False
         #: The day of the first row, which a run that goes on tomorrow keeps.
         self.date: str | None = None
-        #: The releases by whose rules the stored rows' prompts were read.
-        self.stored_readings: set[int] = set()
 
         self._all_items = items
         self._numbers = {str(item.id): number for number, item in enumerate(items)}
@@ -87,6 +86,20 @@ class PromptPlan(Plan):
     def doubts(self) -> list[str]:
         """Where the prompts may not have been read as they were meant."""
         return [*unused_messages(self.unused_columns), *self._all_items.doubts]
+
+    @cached_property
+    def is_chat(self) -> bool | None:
+        """Whether the prompts go through a chat template. None if the model is gone, and only its rows are left."""
+        try:
+            _, table = self._session.pool.table(self._model, self._setup.load)
+        except Error:
+            return None
+        return uses_template(table, self.prompt(0))
+
+    @property
+    def limit(self) -> int:
+        """The most tokens in a text."""
+        return self.settings.max_new_tokens or self.settings.limit_for(self.is_chat is not False)
 
     def position(self, number: int, sample: int) -> int:
         return number * self.samples + sample
@@ -180,11 +193,14 @@ class PromptPlan(Plan):
         if is_name(self._model):
             self.provenance.check_name(str(self._model))
 
+    def check_for_gate(self) -> None:
+        """Raise a `Difference` unless the stored rows are known to be those that this arm would make now."""
+        self.provenance.check_for_gate(str(self._model) if is_name(self._model) else None)
+
     def position_of(self, row: StoredRow) -> int | None:
         if isinstance(row, EpisodeRow):
             raise Difference("it was made with --program")
         _check_settings(row.settings, self.settings)
-        self.stored_readings.add(row.reading)
         self.date = self.date or row.prompt.date
         number = self._number_of(row)
         self._check_prompt(row, number)
@@ -195,13 +211,22 @@ class PromptPlan(Plan):
             return None
         if row.prompt.date == self.date:  # a shard of another day may have been told another date
             self.provenance.add_prompt(self.items[number].id, self.prompt(number), first.prompt_token_ids)
-        return self.position(number, row.sample) if row.sample < self.samples else None
+        if row.sample >= self.samples:
+            return None
+        for turn in row.turns:
+            self._check_limit(turn, self.settings)
+        return self.position(number, row.sample)
 
     def to_store(self, position: int, trace: Made, /) -> Made:
-        return replace(trace, stats=trace.stats | {"reading": self._all_items.release})
+        return replace(trace, model=self.provenance.stamped(trace.model))
 
     def warn_of_failures(self, name: str) -> None:
         """Only a program can fail. `name` is what the run is called."""
+
+    def _check_limit(self, text: StoredRow, settings: Settings) -> None:
+        """`settings` are those that the text would have now."""
+        if settings.max_new_tokens or self.is_chat is not None:
+            check_limit(text, settings.limit_for(not text.prompt.raw and bool(self.is_chat)))
 
     def _number_of(self, row: StoredRow) -> int:
         number = self._numbers.get(str(row.id))
@@ -263,5 +288,5 @@ def _check_settings(stored: Settings, planned: Settings) -> None:
         old, new = getattr(stored, name), getattr(planned, name)
         if name in constraints.OPTIONS and old != new:  # its value may be very long
             raise Difference(f"it was made with another {flag(name)}" if old else f"it was made without {flag(name)}")
-        if name != "seed" and old != new:
+        if name not in ("seed", "max_new_tokens") and old != new:
             raise Difference(f"it was made with {flag(name)} {old}, not {new}")

@@ -3,12 +3,13 @@
 import copy
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from cftokens.backends.pool import ModelPool
 from cftokens.backends.protocol import Model, Tokens
 from cftokens.backends.vllm.options import comparable_options
-from cftokens.core.errors import InputError
+from cftokens.core.errors import Error, InputError
 from cftokens.core.layers import spell_layers
 from cftokens.core.names import LoadOptions, ModelName, is_gone
 from cftokens.core.prompt import Prompt
@@ -57,11 +58,23 @@ class Provenance:
         self._prompts: dict[str | int, tuple[Prompt, int]] = {}
         self._stopped_at: set[int] = set()
         self._went_past: set[int] = set()
+        self._content_hash: str | None = None
+        #: Whether a stored row of a local model has no `content_hash`.
+        self._lacks_content_hash = False
+        #: That of a caller's own object, which is worked out once for the run.
+        self._object_hash: str | None = None
+
+    def add_model(self, info: ModelInfo) -> None:
+        """The model that a stored row names."""
+        self._check_info(info)
+        self._check_content(info.content_hash)
+        if info.in_memory or Path(info.name).is_absolute():
+            self._lacks_content_hash |= info.content_hash is None
 
     def add_row(self, row: StoredRow) -> None:
         if self._longest is None:
             row.trace()  # one row is checked in full
-        self._check_info(row.model)
+        self.add_model(row.model)
         self.joint_fingerprint = self.joint_fingerprint or row.joint_vocabulary
         if row.finish_reason == "stop":
             self._went_past.update(row.token_ids[:-1])
@@ -87,7 +100,7 @@ class Provenance:
         return self._pool.name(text, self._load, info, keep_dtype=not info or text != info.unsteered_label)
 
     def check_name(self, text: str) -> None:
-        """Refuse what can be told without the weights or the network."""
+        """Refuse what can be told without loading the weights."""
         info = self.info
         if info is None:
             return
@@ -99,18 +112,42 @@ class Provenance:
         asked = {"name": name.name, "quantization": name.quantization, "dtype": name.dtype}
         self._check_fields({field: value for field, value in asked.items() if value})
         self._check_fields({"backend": name.backend, "keep": name.keep, "kv_cache": name.kv_cache})
-        revision = name.revision or info.revision
-        if name.is_folder:
+        try:
             checkpoint = self._pool.checkpoint(name, self._load)
-            self._check_tokens(checkpoint.table())
-            revision = checkpoint.revision
-        is_same = (name.label, revision) == (info.unsteered_label, info.revision)
-        self.is_confirmed = is_same and self._says_all(name, info)
+        except Error:
+            if name.is_folder or text != info.unsteered_label:
+                raise
+            self.is_confirmed = True  # the Hub cannot be reached, and the rows can still be scored
+            return
+        self._check_tokens(checkpoint.table())
+        self._check_revision(replace(info, revision=checkpoint.revision))
+        self._check_content(checkpoint.content_hash())
+        self.is_confirmed = name.label == info.unsteered_label and self._says_all(name, info)
+
+    def check_for_gate(self, text: str | None) -> None:
+        """A gate must know that the rows' model is the one that exists now. `text` is its name, if it has one."""
+        if text is not None:
+            if self.info and is_gone(text, self.info.name, self._load.vocab_dir):
+                raise InputError(
+                    f"The model {text} is gone from {self.info.name}, and a gate does not pass on its stored rows."
+                    " Put it back, or name its new place."
+                )
+            self._pool.check_reachable(self.name(text))
+            self._pool.checkpoint(self.name(text), self._load)
+        if self._lacks_content_hash:
+            raise Difference("its rows do not say exactly which weights wrote them")
+
+    def stamped(self, info: ModelInfo) -> ModelInfo:
+        """The model as a new row is to name it."""
+        return replace(info, content_hash=self._object_hash) if info.in_memory else info
 
     def checked(self, model: Model) -> Model:
         """The model, as the run knows it: a later Hub commit with the same files goes by the first one."""
         self._check_info(model.info)
         self._check_tokens(model.table)
+        if model.info.in_memory:
+            self._object_hash = self._object_hash or model.weights_hash()
+        self._check_content(self.stamped(model.info).content_hash)
         if self._longest and not still_writes(model, self._longest.trace()):
             raise Difference("the model object no longer gives its rows the same probabilities")
         self.is_confirmed = True
@@ -121,7 +158,7 @@ class Provenance:
 
     def confirm(self, load_model: Callable[[], Model]) -> None:
         """Rows that are only reused must be the job's model's too. It is loaded if nothing else can show that."""
-        if self._longest and not self.is_confirmed:
+        if self.info and not self.is_confirmed:
             self.checked(load_model())
 
     def _says_all(self, name: ModelName, info: ModelInfo) -> bool:
@@ -148,9 +185,17 @@ class Provenance:
         if not info.int8_threshold:  # then nothing is an outlier, by either rule
             del fields["int8_outliers"]
         self._check_fields(fields)
-        if not self._pool.same_weights(self.info, info, self._load):
-            self._check_fields({"revision": info.revision})
+        self._check_revision(info)
         self._last_checked = info
+
+    def _check_revision(self, info: ModelInfo) -> None:
+        if self.info and not self._pool.same_weights(self.info, info, self._load):
+            self._check_fields({"revision": info.revision})
+
+    def _check_content(self, content_hash: str | None) -> None:
+        self._content_hash = self._content_hash or content_hash
+        if content_hash not in (None, self._content_hash):
+            raise Difference("the model's weights, config or tokenizer have changed")
 
     def _check_fields(self, fields: dict[str, Any]) -> None:
         for field, value in fields.items():

@@ -11,7 +11,6 @@ from cftokens.core.prompt import Prompt
 from cftokens.core.settings import Settings
 from cftokens.core.stored import line_data, parse_stored
 from cftokens.core.trace import FORMAT, NOISE_VERSION, ModelInfo, Trace, parse
-from cftokens.datasets.reading import LATEST
 from cftokens.episodes.overrides import settings_of
 
 
@@ -29,8 +28,6 @@ class StoredStats(msgspec.Struct):
     #: In a run's counterfactual: a key for the change and the factual's text, and one for the factual's noise.
     counterfactual_of: str | None = None
     factual_noise: str | None = None
-    #: In a run of prompts: the release by whose rules they were read. Releases 1 and 2 did not store it.
-    reading: int | None = None
 
 
 class StoredRow(msgspec.Struct, kw_only=True):
@@ -91,17 +88,18 @@ class StoredRow(msgspec.Struct, kw_only=True):
         return None
 
     @property
-    def reading(self) -> int:
-        """The release by whose rules its prompt was read."""
-        if self.stats.reading:
-            return self.stats.reading
-        return 1 if self.reply is None else 2
-
-    @property
     def is_cut_off(self) -> bool:
+        if any(turn.is_cut_off for turn in self.earlier):
+            return True
         if self.finish_reason == "stop_string" and self._parts().is_thinking:
             return True
         return self.finish_reason in ("length", "context") or self.stats.incomplete
+
+    @property
+    def has_unread_call(self) -> bool:
+        """Whether its reply holds what looks like a call of a tool, which the parser could not read."""
+        tools = self.prompt.tools
+        return bool(tools) and replies.looks_like_call(replies.split_calls(self.seen[-1], tools).content)
 
     def as_written(self) -> dict[str, Any]:
         """Its JSON, without the defaults of fields that were added later. Keys of stored results are made of this."""
@@ -207,7 +205,7 @@ def _decode_episode(line: bytes, where: str) -> EpisodeRow:
         noise_version=NOISE_VERSION,
         seed=stored.overrides.seed,
         settings=settings_of(stored.overrides),
-        stats=StoredStats(reading=LATEST),
+        stats=StoredStats(),
         prompt_token_ids=[],
         token_ids=[],
         steps=[],

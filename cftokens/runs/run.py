@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Generic, TypeVar
 
-from cftokens.core.errors import InputError, warn
+from cftokens.core.errors import InputError, Note, warn
 from cftokens.core.files import PathLike
 from cftokens.core.progress import progress_bar
-from cftokens.runs.plan import Made, Plan, StaleRow, Work
+from cftokens.runs.plan import CutOffRow, Made, Plan, StaleRow, Work
 from cftokens.runs.provenance import Difference
 from cftokens.runs.rows import StoredRow
 from cftokens.runs.run_file import RunFile
@@ -18,18 +18,29 @@ from cftokens.runs.shards import WHOLE, Shard
 P = TypeVar("P", bound=Plan, covariant=True)
 
 
+class CannotResume(InputError):
+    def __init__(self, output: PathLike, difference: Difference) -> None:
+        super().__init__(f"Cannot resume {output}: {difference}. Undo that change, or choose another output.")
+        self.difference = difference
+
+
 class Run(Generic[P]):
     """Making one checks the stored rows against the plan. It loads no weights, and writes nothing."""
 
-    def __init__(self, plan: P, output: PathLike, prunes: bool = False) -> None:
-        """If it `prunes`, rows whose prompts have changed are no reason to refuse. `prune` then sets them aside."""
+    def __init__(self, plan: P, output: PathLike, prunes: bool = False, is_new: bool = False) -> None:
+        """If it `prunes`, rows whose prompts have changed are no reason to refuse. `prune` then sets them aside.
+
+        If it `is_new`, the stored rows are not read. The caller sets them aside before any row is made.
+        """
         self.plan = plan
         self._output = output
         self._prunes = prunes
-        self.has_stale_rows = False
+        #: Why some rows are to be set aside.
+        self._stale: set[str] = set()
         run = weakref.proxy(self)  # a cycle would keep the plan's model in memory until the next garbage collection
         self.file = RunFile(output, plan.size, lambda row: run._check_row(row))
-        self.file.peek()
+        if not is_new:
+            self.file.peek()
         with self.checking():
             plan.check_without_weights()
 
@@ -39,9 +50,7 @@ class Run(Generic[P]):
         try:
             yield
         except Difference as difference:
-            raise InputError(
-                f"Cannot resume {self._output}: {difference}. Undo that change, or choose another output."
-            ) from None
+            raise CannotResume(self._output, difference) from None
 
     def missing(self, positions: Iterable[int] | None = None, shard: Shard = WHOLE) -> list[int]:
         """Those of the positions, or of all, that are this shard's and have no row yet."""
@@ -72,11 +81,11 @@ class Run(Generic[P]):
             self.plan.confirm_model()
 
     def prune(self) -> None:
-        if self.has_stale_rows:
+        if self._stale:
             self.confirm_model()
             count = self.file.prune(self._is_stale)
-            warn(f"{count:,} rows whose prompts have changed or gone were moved to {self._output}.pruned.")
-            self.has_stale_rows = False
+            warn(f"{count:,} rows {' or '.join(sorted(self._stale))} were moved to {self._output}.pruned.", Note)
+            self._stale.clear()
 
     def finish(self) -> None:
         self.confirm_model()
@@ -89,11 +98,16 @@ class Run(Generic[P]):
                 raise Difference("it holds a trace that is no row of a run")
             try:
                 position = self.plan.position_of(row)
+            except CutOffRow:
+                self._stale.add("that a lower limit had cut off")
+                position = None
             except StaleRow:
                 if not self._prunes:
                     raise
-                self.has_stale_rows = True
+                self._stale.add("whose prompts have changed or gone")
                 position = None
+            if not row.texts:
+                self.plan.provenance_of(row).add_model(row.model)
             for text in row.texts:
                 self.plan.provenance_of(row).add_row(text)
             return position
@@ -101,7 +115,7 @@ class Run(Generic[P]):
     def _is_stale(self, row: StoredRow) -> bool:
         try:
             self.plan.position_of(row)
-        except StaleRow:
+        except (StaleRow, CutOffRow):
             return True
         return False
 

@@ -1,6 +1,7 @@
 """A run on disk: JSON lines that any number of workers append to, under one lock."""
 
 import contextlib
+import datetime
 import os
 from array import array
 from collections.abc import Callable, Iterator
@@ -89,6 +90,16 @@ class RunFile:
                 self._forget(None)
                 self._catch_up()
         return len(stale)
+
+    def set_aside(self, inode: int) -> Path | None:
+        """Move the whole file to a folder beside it, unless another worker has moved the file with this inode."""
+        now = datetime.datetime.now(datetime.UTC)
+        place = self.path.parent / "set-aside" / f"{self.path.stem}-{now:%Y%m%d-%H%M%S-%f}.jsonl"
+        with self._locked():
+            if not self.path.exists() or self.path.stat().st_ino != inode:
+                return None
+            place.parent.mkdir(exist_ok=True)
+            return self.path.rename(place)
 
     def sort(self) -> None:
         """Put a complete run in order, each row once, so that it shows no trace of batches or workers."""

@@ -39,7 +39,7 @@ class RunTable:
             items.append(item)
             item = replace(item, reply=row.reply)
             if row.failure:  # its output is not read
-                scored, answer = 0.0 if score else None, None
+                scored, answer = None, None
             else:
                 scored = score(row.text, item) if score else None
                 answer = extract(row.text, item) if extract else None
@@ -54,6 +54,9 @@ class RunTable:
             )
             for name, cell in zip(names, cells, strict=True):
                 columns[name].append(cell)
+        if score:  # a program that failed gets the lowest score
+            lowest = min([0.0, *filter(None, columns["score"])])
+            columns["score"] = [lowest if scored is None else scored for scored in columns["score"]]
         return TextTable(columns, items).to_pandas()
 
     def _rows(self) -> Iterator[StoredRow]:

@@ -15,7 +15,7 @@ from itertools import chain, islice, zip_longest
 from cftokens.backends.cores import sharing_cores
 from cftokens.core.trace import Trace
 from cftokens.engine.batcher import Batcher, Job
-from cftokens.runs.readings import PromptRun
+from cftokens.runs.opening import PromptRun
 
 _MOST_SECONDS = 30
 _TIMED_ROUNDS = 8
@@ -115,5 +115,5 @@ def _tokens(job: Job) -> int:
 
 def _most_tokens(job: Job) -> int:
     request = job.request
-    limit = min(request.arm.settings.max_new_tokens, request.arm.model.room(request.prompt_ids))
+    limit = min(request.limit, request.arm.model.room(request.prompt_ids))
     return sum(len(turn.steps) for turn in request.earlier) + limit * (1 + len(request.later))

@@ -35,11 +35,15 @@ class Grader:
         load: LoadOptions,
         rescore: bool = False,
         rubric: str | None = None,
+        is_gated: bool = False,
+        role: str = "scorer",
     ) -> None:
+        """Under a gate, the scores of an unfinished command do not count: what they rest on may have changed."""
         if rubric is not None:
             _check_rubric(rubric, judge_model)
         self._rubric = rubric
         self.scorer_name = scorer if isinstance(scorer, str) else getattr(scorer, "__name__", type(scorer).__name__)
+        self.built_in_name = str(scorer) if is_built_in(scorer) else None
         self._scorer = scorer if is_built_in(scorer) else load_function(scorer, "scorer", BUILT_IN)
         self._judge = load_function(judge, "judge") if judge else None
         self._judge_model = judge_model
@@ -48,12 +52,15 @@ class Grader:
         if is_name(judge_model):
             pool.checkpoint(load.name(str(judge_model)), load)
         self._rescore = rescore
-        self._score_reuse = None if is_built_in(scorer) else Reuse.of_function(self._scorer, "scores", rescore)
-        self._verdict_reuse = Reuse.of_function(self._judge, "verdicts", rescore) if self._judge else None
+        self._score_reuse = None
+        if not is_built_in(scorer):
+            role = f"{role} {self.scorer_name}"
+            self._score_reuse = Reuse.of_function(self._scorer, role, "scores", rescore, resumes=not is_gated)
+        self._verdict_reuse = Reuse.of_function(self._judge, "judge", "verdicts", rescore) if self._judge else None
 
     def for_scorer(self, scorer: Function) -> "Grader":
         """One with another scorer, and no judge."""
-        return Grader(scorer, None, None, self._pool, self._load, self._rescore)
+        return Grader(scorer, None, None, self._pool, self._load, self._rescore, role="metric")
 
     def check(self, items: Sequence[Item]) -> None:
         """Refuse an answer that the scorer cannot use, before any text is generated."""
@@ -65,6 +72,7 @@ class Grader:
         if check:
             return [check(text, item) for item, (text,) in cases()]
         assert self._score_reuse
+        self._score_reuse.begin(ledger)
         kept = KeptAnswers(ledger, self._score_reuse)
         kept.ask_function(make_scorer(self._scorer, []), cases())
         return [kept(item, *texts) for item, texts in cases()]
@@ -74,6 +82,7 @@ class Grader:
         reuse = self._verdict_reuse = self._verdict_reuse or self._reuse_without_function(ledger)
         if reuse is None:
             return None
+        reuse.begin(ledger)
         if ledger.get("judge") != reuse.identity:
             ledger["judge"] = reuse.identity
         kept = KeptAnswers(ledger, reuse)
@@ -97,9 +106,8 @@ class Grader:
     def _reuse_without_function(self, ledger: Ledger) -> Reuse | None:
         """That of the judge model, or else of the folder's last judge."""
         if self._judge_model is not None:
-            identity = key_of(self._pool.identity(self._judge_model, self._load))
-            if self._rubric:
-                identity = key_of(identity, self._rubric)
+            model = self._pool.identity(self._judge_model, self._load)
+            identity = key_of(model, self._pool.content_hash(self._judge_model, self._load), self._rubric)
             return Reuse(identity, "verdicts", not self._rescore)
         if "judge" not in ledger:
             return None

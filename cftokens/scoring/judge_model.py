@@ -7,14 +7,14 @@ from dataclasses import replace
 import torch
 
 from cftokens.backends.protocol import Model, Tokens
-from cftokens.core.errors import InputError, warn
+from cftokens.core.errors import InputError
 from cftokens.core.prompt import Prompt
 from cftokens.datasets.items import Item
 from cftokens.engine.teacher_forcing import teacher_force
 from cftokens.vocabulary.chat_template import prefill_to_reply
 
 _TIE = 0.01  # how near to a half a preference is for a tie
-_LEAST_CHANCE = 1e-4  # of the two letters together
+_LEAST_CHANCE = 1e-3  # of the two letters together
 _QUESTION = (
     "Two assistants answered a request. {task}\n\n"
     "[Request]\n{request}\n\n{reference}[Answer A]\n{a}\n\n[Answer B]\n{b}\n\nReply with one letter, A or B."
@@ -56,16 +56,22 @@ class JudgeModel:
 
     @torch.inference_mode()
     def _chances_of_a(self, questions: list[Tokens]) -> list[float]:
-        """Given that it says A or B."""
-        chances = [0.0] * len(questions)
+        """Given that it says A or B. Where it would say neither, it has no preference."""
+        chances = [0.5] * len(questions)
+        unanswered = 0
         for number, logits in teacher_force(self._model, [(ids, self._a_tokens[:1]) for ids in questions]):
             logprobs = logits[0].double().log_softmax(0)
             a = logprobs[self._a_tokens].logsumexp(0)
             b = logprobs[self._b_tokens].logsumexp(0)
-            chances[number] = float((a - b).sigmoid())
             if a.logaddexp(b) < math.log(_LEAST_CHANCE):
-                label = self._model.info.label
-                warn(f"{label} hardly ever begins with A or B, so its verdicts say little. Try another.")
+                unanswered += 1
+            else:
+                chances[number] = float((a - b).sigmoid())
+        if 2 * unanswered > len(questions):
+            raise InputError(
+                f"{self._model.info.label} hardly ever begins its reply with A or B, so it cannot judge."
+                " Choose another --judge-model. The texts are kept."
+            )
         return chances
 
     def _question(self, item: Item, a: Sequence[str], b: Sequence[str]) -> Tokens:

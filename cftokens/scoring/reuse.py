@@ -1,11 +1,14 @@
 """Which stored scores or verdicts a call may use, and how many it did use."""
 
+import uuid
 from dataclasses import dataclass, field
 from typing import Any
 
-from cftokens.core.errors import Note, warn
-from cftokens.scoring.function_identity import identity_of
+from cftokens.core.keys import key_of
+from cftokens.scoring.function_identity import identity_of, version_of
 from cftokens.scoring.ledger import Ledger
+
+_ATTEMPT = "unfinished attempt"
 
 
 @dataclass
@@ -16,22 +19,30 @@ class Reuse:
     noun: str
     #: Whether those of earlier calls count.
     is_allowed: bool = True
+    #: Whether they hold only until this command has finished, and whether an unfinished one's count.
+    is_temporary: bool = False
+    resumes: bool = True
     #: The keys of those that this call made, and of those that it took from an earlier call.
     made: set[str] = field(default_factory=set)
     reused: set[str] = field(default_factory=set)
 
     @classmethod
-    def of_function(cls, function: Any, noun: str, rescore: bool) -> "Reuse":
-        """When in doubt, score again."""
-        identity = identity_of(function)
-        if identity.unseen and not rescore:
-            name = getattr(function, "__name__", type(function).__name__)
-            warn(
-                f"{name} reads {', '.join(identity.unseen[:3])}, which could change unnoticed, so every call makes its"
-                f" {noun} again. To reuse them, set {name}.version = 1, and raise that number after each change.",
-                Note,
-            )
-        return cls(identity.key, noun, is_allowed=not (rescore or identity.unseen))
+    def of_function(cls, function: Any, role: str, noun: str, rescore: bool, resumes: bool = True) -> "Reuse":
+        """A function may read anything, so its results outlast a command only if it has a version."""
+        if version_of(function) is not None:
+            return cls(identity_of(function), noun, not rescore)
+        return cls(key_of(identity_of(function), role), noun, not rescore, is_temporary=True, resumes=resumes)
+
+    def begin(self, ledger: Ledger) -> None:
+        """Temporary results are kept under the name of an attempt, which lasts until a command has finished."""
+        if not self.is_temporary:
+            return
+        attempt = uuid.uuid4().hex
+        if self.resumes:
+            attempt = ledger[_ATTEMPT] = ledger.get(_ATTEMPT) or attempt
+        self.identity = key_of(self.identity, attempt)
+        self.is_allowed &= self.resumes
+        self.is_temporary = False
 
     @property
     def count(self) -> str:
@@ -47,3 +58,8 @@ class Reuse:
             self.reused.add(key)
             return True
         return False
+
+
+def end_attempt(ledger: Ledger) -> None:
+    if ledger.get(_ATTEMPT):
+        ledger[_ATTEMPT] = None

@@ -41,6 +41,11 @@ def looks_for_answer(spec: str | Callable[..., Any]) -> bool:
     return isinstance(spec, str) and (spec in _CHECKS or (spec.startswith("regex:") and "(?P<answer>" in spec))
 
 
+def stops_reading(spec: str | None, reply: str) -> bool:
+    """Whether a built-in scorer leaves the end of a reply unread, such as a question that a model invents."""
+    return spec in _CHECKS and own_part(reply) != reply.strip()
+
+
 def make_judge(spec: str | Callable[..., Any]) -> Judge:
     """A judge that returns 1 if the first text wins, -1 if the second does, and 0 for a tie."""
     function = load_function(spec, "judge")

@@ -12,8 +12,10 @@ import numpy as np
 
 import cftokens
 from cftokens.datasets.items import Item
+from cftokens.evaluation.clusters import Clusters
+from cftokens.evaluation.evidence import Doubt
 from cftokens.evaluation.gates import GateOptions
-from cftokens.evaluation.intervals import ALPHA
+from cftokens.evaluation.intervals import ALPHA, Scale
 from cftokens.evaluation.outcomes import Outcomes
 from cftokens.evaluation.results import Evaluation
 from cftokens.evaluation.rounds import planned_rounds
@@ -42,9 +44,16 @@ class SimulatedStudy:
 
     def summarise(self, selection: Selection, alpha: float = ALPHA) -> Evaluation:
         scores = self._scores[:, list(selection.prompts), : selection.samples]
-        items = [Item(number, "") for number in selection.prompts]
-        outcomes = Outcomes(["a", "b"], items, np.full(scores.shape, ""), scores, np.zeros(scores.shape, dtype=bool))
-        return summarise(outcomes, "exact", "clock", alpha)
+        return summarise(outcomes_of(scores), "exact", "clock", alpha)
+
+
+def outcomes_of(scores: np.ndarray, **more: Any) -> Outcomes:
+    prompts, shape = range(scores.shape[1]), scores.shape
+    items = [Item(number, "") for number in prompts]
+    given = {"cut_off": np.zeros(shape, dtype=bool), "doubts": np.full(shape, None), **more}
+    return Outcomes(
+        ["a", "b"], items, np.full(shape, ""), scores, Scale(scores), clusters=Clusters.of(prompts), **given
+    )
 
 
 def simulated(repeats: int) -> None:
@@ -60,6 +69,31 @@ def simulated(repeats: int) -> None:
     used = f"a median of {statistics.median(shares):.1%} of the rows, and a mean of {statistics.fmean(shares):.1%}"
     print(f"| the whole study | all rows | {passes['whole']} of {STUDIES} pass |")
     print(f"| --sequential | {used} | {passes['sequential']} of {STUDIES} pass |")
+
+
+def power(repeats: int) -> None:
+    """How often an arm that is as good as the first passes --max-drop 0.05, with one sample and no cross-scoring."""
+    gates = GateOptions(max_drop=0.05)
+    for changing, looping, has_limit in [(0.05, 0, True), (0.15, 0, True), (0.15, 0.03, True), (0.15, 0.03, False)]:
+        shares = []
+        for prompts in (164, 500, PROMPTS):
+            chance = np.random.default_rng(0)
+            studies = (_equal_arms(chance, prompts, changing, looping, has_limit) for _ in range(STUDIES))
+            shares.append(statistics.fmean(gates.decided(study).passed for study in studies))
+        cells = " | ".join(f"{share:.0%}" for share in shares)
+        print(f"| {changing:.0%} of scores change, {looping:.0%} loop, limit set: {has_limit} | {cells} |")
+
+
+def _equal_arms(
+    chance: np.random.Generator, prompts: int, changing: float, looping: float, has_limit: bool
+) -> Evaluation:
+    """A text that loops is cut off, and has no answer. Each arm loops on its own."""
+    luck = chance.random((prompts, 1))
+    stays_right = luck > 1 - STAY_RIGHT
+    scores = np.array([stays_right | (luck < changing / 2), stays_right | ((changing / 2 <= luck) & (luck < changing))])
+    loops = chance.random(scores.shape) < looping
+    doubts = np.where(loops & (not has_limit), np.array(Doubt.CUT_OFF), np.array(None))
+    return summarise(outcomes_of(np.where(loops, 0.0, scores), cut_off=loops, doubts=doubts), "exact", "clock")
 
 
 def real(repeats: int, models: tuple[str, str] = ("smol", "smol:8bit")) -> None:

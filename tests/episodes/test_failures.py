@@ -52,7 +52,7 @@ def assert_all_ended():
 )
 def test_a_failing_program_is_ended_with_its_children(model, monkeypatch, ending, options, calls, said):
     monkeypatch.setattr(process, "MAX_OUTPUT_BYTES", 100_000)
-    episode = cftokens.record("", model, program=program(FAMILY + ending), **options)
+    episode = cftokens.record("", model, program=program(FAMILY + ending), in_place=True, **options)
     assert len(episode.calls) == calls
     assert said in episode.failure
     assert episode.stderr.endswith("KeyError: 'city'") == ("city" in ending)
@@ -61,7 +61,7 @@ def test_a_failing_program_is_ended_with_its_children(model, monkeypatch, ending
 
 def test_a_child_with_a_session_and_an_environment_of_its_own_is_ended(model):
     family = FAMILY.replace("start_new_session=True", "start_new_session=True, env={}")
-    assert cftokens.record("", model, program=program(family + "ask('More')"), max_calls=1).failure
+    assert cftokens.record("", model, program=program(family + "ask('More')"), in_place=True, max_calls=1).failure
     assert_all_ended()
 
 
@@ -85,7 +85,7 @@ def test_a_program_that_gives_up_on_a_reply_is_reported():
         os._exit(0)
     """)
     with pytest.warns(Notice, match="did not wait for the reply to call 0"):
-        episode = cftokens.record("", loaded, program=agent, output="episode.json")
+        episode = cftokens.record("", loaded, program=agent, output="episode.json", in_place=True)
     assert episode.abandoned == cftokens.Episode.load("episode.json").abandoned == (0,)
 
 
@@ -111,7 +111,7 @@ def test_a_signal_keeps_the_calls_and_leaves_no_process(model, number):
 
     threading.Thread(target=interrupt, daemon=True).start()
     with pytest.raises(cftokens.Interrupted) as stopped:
-        cftokens.record("", model, program=program(FAMILY + "open('asked', 'w'); time.sleep(600)"))
+        cftokens.record("", model, program=program(FAMILY + "open('asked', 'w'); time.sleep(600)"), in_place=True)
     assert (stopped.value.result.finish_reason, len(stopped.value.result.calls)) == ("interrupted", 1)
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     assert_all_ended()
@@ -155,7 +155,7 @@ def test_a_failure_of_the_model_is_not_taken_for_the_programs():
 
     network.get_input_embeddings().register_forward_pre_hook(fail)
     with pytest.raises(Exception, match="the device is gone"):
-        cftokens.record("", loaded, program=program(FAMILY))
+        cftokens.record("", loaded, program=program(FAMILY), in_place=True)
     assert_all_ended()
 
 

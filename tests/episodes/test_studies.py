@@ -11,6 +11,7 @@ import cftokens
 from cftokens import InputError
 from cftokens.core.errors import Notice
 from cftokens.core.program_options import ProgramOptions
+from cftokens.episodes.folder import WorkingFolder
 from cftokens.episodes.program import describe
 
 PROMPTS = [{"id": "p", "prompt": "Lyra", "answer": "secret"}, {"id": "q", "prompt": "Maeve", "answer": "secret"}]
@@ -41,7 +42,7 @@ def test_a_run_resumes_and_its_rows_do_not_depend_on_the_jobs(folders):
 def test_a_resume_is_refused_if_anything_that_decides_an_episode_has_changed(folders):
     Path("config.txt").write_text("old")
     agent = [*program("open('log.txt', 'a').write('ran'); ask(PROMPT); ask('More')"), "--config=config.txt", "log.txt"]
-    job = {"program": agent, "model": folders["a"], "output": "run.jsonl"}
+    job = {"program": agent, "model": folders["a"], "output": "run.jsonl", "in_place": True}
     for samples in (1, 2, 3):  # the file that it writes is no change
         assert cftokens.run(PROMPTS[:1], samples=samples, **job).generated == 1
     for change, said in [
@@ -62,7 +63,7 @@ def test_a_resume_is_refused_if_anything_that_decides_an_episode_has_changed(fol
 
 
 def test_bad_studies_are_refused_before_a_program_runs(folders):
-    agent = program("open('ran', 'w')")
+    agent = program(f"open({str(Path('ran').absolute())!r}, 'w')")
     job = {"prompts": PROMPTS, "models": [folders["a"]], "to_seed": 1, "scorer": "length", "output": "e"}
     for change, said in [
         ({"to_program": agent}, "Give every arm one"),
@@ -80,7 +81,7 @@ def test_a_failed_program_scores_nothing_and_the_study_goes_on(folders):
     steady = program("ask(PROMPT); print('secret')")
     shaky = program("ask(PROMPT); print('secret'); assert PROMPT != 'Maeve', 'no such name'", "shaky.py")
     job = {"program": steady, "to_program": shaky, "scorer": "contains", "samples": 2, "output": "e"}
-    with pytest.warns(Notice, match=r"(?s)failed in 2 of the episodes.*'q'.*status 1.*no such name"):
+    with pytest.warns(Notice, match=r"(?s)failed twice in 2 of the episodes.*'q'.*status 1.*no such name"):
         result = cftokens.evaluate(PROMPTS, [folders["a"]], metric="pass^2", **job)
     assert [(model.mean, model.failed) for model in result.models] == [(1, 0), (0.5, 0.5)]
     assert [model.mean for model in result.metrics["pass^2"].models] == [1, 0.5]
@@ -103,7 +104,7 @@ def test_a_failed_program_loses_without_a_judge_and_shows_in_every_view(folders)
 
     prompts = [prompt | {"kind": prompt["id"]} for prompt in PROMPTS]
     job = {"program": steady, "to_program": shaky, "samples": 1, "output": "e", "by": "kind", "markdown": "e.md"}
-    with pytest.warns(Notice, match="failed in 1 of|status 1"):
+    with pytest.warns(Notice, match="failed twice in 1 of|status 1"):
         result = cftokens.evaluate(prompts, [folders["a"]], judge=longer, **job)
     assert set(judged) == {"p"}
     assert [(group.pairs[0].judge.win, group.pairs[0].judge.loss) for group in result.groups.values()] == [
@@ -114,21 +115,23 @@ def test_a_failed_program_loses_without_a_judge_and_shows_in_every_view(folders)
     assert "Failed" in Path("e.md").read_text()
 
 
-def test_a_run_says_that_greedy_samples_are_copies_and_that_a_file_changed(folders):
+def test_a_run_says_that_greedy_samples_are_copies(folders):
+    with pytest.warns(Notice, match="samples of a prompt are copies"):
+        cftokens.run(PROMPTS[:1], folders["a"], program=program("ask(PROMPT, temperature=0)"), samples=2, output="r")
+
+
+def test_a_named_file_that_is_not_copied_must_not_change(folders):
     Path("notes.txt").write_text("old")
-    agent = [*program("open('notes.txt', 'w').write('new'); ask(PROMPT, temperature=0)"), "notes.txt"]
-    with pytest.warns(Notice) as caught:
-        cftokens.run(PROMPTS[:1], folders["a"], program=agent, samples=2, jobs=1, output="run.jsonl")
-    changed, copies = sorted((str(warning.message) for warning in caught), reverse=True)
-    assert changed.startswith("notes.txt, which --program names, changed while")
-    assert "samples of a prompt are copies" in copies
+    agent = [*program("open(sys.argv[1], 'w').write('new'); ask(PROMPT)"), Path("notes.txt").absolute()]
+    with pytest.raises(cftokens.Error, match=r"notes\.txt, which --program names, changed while"):
+        cftokens.run(PROMPTS[:1], folders["a"], program=agent, output="run.jsonl")
 
 
 def test_the_files_of_a_shell_command_are_checked_apart_from_its_outputs():
     for name in ("agent.py", "in.txt", "errors.txt", "log.txt"):
         Path(name).touch()
     command = "sh -c 'cat in.txt|python agent.py 2>>errors.txt | tee -a log.txt'"
-    assert set(describe(ProgramOptions(command)).files) == {"agent.py", "in.txt"}
+    assert set(describe(ProgramOptions(command), WorkingFolder()).named) == {"agent.py", "in.txt"}
 
 
 def test_shards_make_the_rows_of_the_whole_run(folders):
@@ -156,7 +159,7 @@ def test_a_study_with_an_abandoned_call_is_not_cross_scored(folders):
 
 
 def test_a_sequential_study_of_a_program_stops_early(folders):
-    prompts = [{"id": number, "prompt": "Lyra"} for number in range(100)]
+    prompts = [{"id": number, "prompt": f"Lyra {number}"} for number in range(100)]
     job = {"program": program("ask(PROMPT, max_tokens=2); print('done')"), "scorer": "regex:done", "output": "e"}
     result = cftokens.evaluate(prompts, [folders["a"]], to_system="Be kind.", sequential=True, max_drop=0.3, **job)
     assert (result.stopped, result.passed, result.prompts) == ("decided", True, 32)

@@ -6,7 +6,15 @@ import numpy as np
 import pytest
 import torch
 import toys
-from evaluation.simulations import DAMAGES, LIMIT, a_few_break, drawn
+from evaluation.simulations import (
+    DAMAGES,
+    LIMIT,
+    REPEATS,
+    a_few_break,
+    each_five_times,
+    opposite_directions,
+    wrong_passes,
+)
 from made_up import evaluation_of
 
 import cftokens
@@ -17,28 +25,32 @@ from cftokens.evaluation.intervals import Estimate
 pytestmark = pytest.mark.filterwarnings("ignore:Outputs were cut off")
 
 
-def wrong_passes(damage, prompts, samples, fixed, span=1):
-    """The shares of studies that pass, paired and cross-scored."""
-    chance = np.random.default_rng(0)
-    studies = 2000 if prompts * samples <= 300 else 300
-    p, q = damage(chance, (studies, prompts, 1))
-    a, b, weights = drawn(chance, p, q, samples)
-    # On exactly these prompts, each study has a true drop of its own. Its limit lies just below that.
-    limit = (p - q).mean(axis=(1, 2)) - 0.0005 if fixed else LIMIT
-    estimates = [Estimate.of(values, span) for values in (b - a, estimators.blend(a, b, weights))]
-    return [np.mean(one.mean - one.margin(fixed=fixed) >= -limit) for one in estimates]
-
-
 @pytest.mark.parametrize("damage", DAMAGES)
-@pytest.mark.parametrize("fixed", [False, True])
-@pytest.mark.parametrize("samples", [1, 10])
-def test_a_drop_just_over_the_limit_passes_at_most_one_time_in_twenty(damage, fixed, samples):
-    for prompts in (5, 10, 30, 75, 150, 300, 1000):
-        assert max(wrong_passes(damage, prompts, samples, fixed)) <= 0.05, prompts
+@pytest.mark.parametrize("is_sequential", [False, True])
+@pytest.mark.parametrize("repeats", REPEATS)
+def test_a_drop_just_over_the_limit_passes_at_most_one_time_in_twenty(damage, is_sequential, repeats):
+    sizes = [(prompts, samples) for prompts in (10, 100) for samples in (1, 2, 4, 10)] + [(600, 2)]
+    for prompts, samples in sizes:
+        shares = wrong_passes(damage, prompts, samples, is_sequential, 400, repeats)
+        assert max(shares.values()) <= 0.05, (prompts, samples, shares)
 
 
-def test_without_the_guard_it_passes_often():
-    assert min(wrong_passes(a_few_break, 10, 10, fixed=False, span=0)) > 0.3
+def test_without_the_guard_it_passes_often(monkeypatch):
+    monkeypatch.setattr(Estimate, "_share_missed", lambda *_: 0)
+    assert wrong_passes(a_few_break, 10, 10, False, 400)[False, False] > 0.3
+
+
+def test_with_repeated_prompts_taken_as_independent_it_passes_often():
+    assert wrong_passes(a_few_break, 100, 1, False, 400, each_five_times, counts_clusters=False)[False, False] > 0.2
+
+
+def test_with_samples_centred_on_all_the_others_it_passes_often(monkeypatch):
+    def centred_on_others(a, b, weights):
+        centre = ((a + b) / 2)[..., ::-1]
+        return weights[0] * (a - centre) + weights[1] * (b - centre)
+
+    monkeypatch.setattr(estimators, "cross_differences", centred_on_others)
+    assert wrong_passes(opposite_directions, 600, 2, False, 400)[True, True] > 0.15
 
 
 def wrong_kl_passes(prompts, samples, steps, kind):
@@ -102,10 +114,6 @@ def test_a_gate_does_not_pass_when_the_first_arm_hardly_ever_answers(answered, o
     scores[:answered] = 1
     gate = gate_of(scores, scores, finds_answers=True)
     assert gate.outcome == outcome and ("holds an answer" in gate.message) == (outcome == "undecided")
-
-
-def test_a_gate_that_could_not_have_failed_says_so():
-    assert "scored 0 on every output" in gate_of(np.zeros((100, 1)), np.zeros((100, 1))).message
 
 
 def test_copies_of_a_greedy_text_narrow_neither_interval():

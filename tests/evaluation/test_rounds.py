@@ -4,11 +4,11 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from evaluation.simulations import DAMAGES, DROP, LIMIT, drawn
+from evaluation.simulations import DROP, LIMIT, drawn, each_five_times, passes
 
-from cftokens.evaluation import estimators, rounds
-from cftokens.evaluation.gates import GateOptions
-from cftokens.evaluation.intervals import ALPHA, Estimate
+from cftokens.evaluation import rounds
+from cftokens.evaluation.clusters import Clusters
+from cftokens.evaluation.intervals import ALPHA
 from cftokens.evaluation.rounds import planned_rounds
 
 
@@ -40,40 +40,23 @@ def test_the_order_comes_from_the_seed_and_the_ids():
     assert first_ids(ids, 1) == first_ids(ids[::-1], 1) != first_ids(ids, 2)
 
 
-def ever_passes(a, b, weights, limit, plans, fixed):
-    """The shares of studies that pass after some round, paired and cross-scored. Each study has its own plan."""
-    passed = np.zeros((2, len(a)), dtype=bool)
-    studies = np.arange(len(a))[:, None]
-    for same_round in zip(*plans, strict=True):
-        round = same_round[0]
-        prompts = np.array([list(own.selection.prompts) for own in same_round])
-        so_far = (..., studies, prompts, slice(round.selection.samples))
-        is_fixed = GateOptions(fixed_prompts=fixed).is_fixed(round.has_every_prompt)
-        for kind, values in enumerate((b[so_far] - a[so_far], estimators.blend(a[so_far], b[so_far], weights[so_far]))):
-            estimate = Estimate.of(values, span=1)
-            passed[kind] |= estimate.mean - estimate.margin(round.alpha, is_fixed) >= -limit
-    return passed.mean(axis=1)
-
-
-@pytest.mark.parametrize("damage", DAMAGES)
-@pytest.mark.parametrize("fixed", [False, True])
-def test_a_drop_just_over_the_limit_passes_in_some_round_at_most_one_time_in_twenty(damage, fixed):
-    chance = np.random.default_rng(0)
-    for prompts, samples, studies in ((5, 10, 500), (150, 10, 150), (1000, 2, 100)):
-        p, q = damage(chance, (studies, prompts, 1))
-        limit = (p - q).mean(axis=(1, 2)) - 0.0005 if fixed else LIMIT
-        plans = [planned_rounds(range(prompts), 0, 1, samples)] * studies
-        assert ever_passes(*drawn(chance, p, q, samples), limit, plans, fixed).max() <= 0.05, prompts
+def test_a_cluster_is_drawn_whole():
+    labels = each_five_times(1000)
+    first, second, *_ = planned_rounds(range(1000), 0, 1, 1, labels)
+    assert (len(first.selection.prompts), len(second.selection.prompts)) == (32 * 5, 64 * 5)
+    assert len(set(labels[list(first.selection.prompts)])) == 32
 
 
 def passes_on_a_sorted_file(fixed, prompts=600, studies=150):
     """The file goes from easy to hard, and the second arm fails on the hardest prompts. Each study has its seed."""
-    p = np.tile(np.linspace(1, 0.8, prompts)[:, None], (studies, 1, 1))
+    p = np.linspace(1, 0.8, prompts)[None, :, None]
     is_broken = np.cumsum(p[:, ::-1], axis=1)[:, ::-1] <= DROP * prompts + 1
     q = np.where(is_broken, 0, p)
     assert LIMIT < (p - q).mean() < LIMIT + 0.003
-    plans = [planned_rounds(range(prompts), seed, 1, 4) for seed in range(studies)]
-    return ever_passes(*drawn(np.random.default_rng(0), p, q, 4), LIMIT, plans, fixed).max()
+    chance, clusters, limits = np.random.default_rng(0), Clusters.of(range(prompts)), {False: LIMIT, True: LIMIT}
+    plans = (planned_rounds(range(prompts), seed, 1, 4) for seed in range(studies))
+    found = [passes(*drawn(chance, p, q, 4), plan, clusters, limits) for plan in plans]
+    return max(np.mean([shares[is_crossed, fixed] for shares in found]) for is_crossed in (False, True))
 
 
 @pytest.mark.parametrize("fixed", [False, True])

@@ -49,7 +49,7 @@ def write_prompts(count):
 
 
 def test_it_stops_once_the_gate_is_decided_and_a_full_run_reuses_its_rows(made):
-    prompts, models = ["b"] * 100, arms(0.9, 0.89)
+    prompts, models = toys.different_prompts(100), arms(0.9, 0.89)
     result = cftokens.evaluate(prompts, models, max_drop=0.12, samples=2, **STOP_EARLY)
     assert (result.stopped, result.passed, result.prompts, result.samples) == ("decided", True, 64, 1)
     assert result.confidence == pytest.approx(1 - 0.025 / 3) and "64 of the 200 texts" in result.stop_message
@@ -62,44 +62,48 @@ def test_it_stops_once_the_gate_is_decided_and_a_full_run_reuses_its_rows(made):
 
 
 def test_a_broken_arm_fails_in_the_first_round():
-    result = cftokens.evaluate(["b"] * 1000, arms(0.95, 0.05), max_drop=0.05, **STOP_EARLY)
+    result = cftokens.evaluate(toys.different_prompts(1000), arms(0.95, 0.05), max_drop=0.05, **STOP_EARLY)
     assert (result.stopped, result.gates[0].outcome, result.prompts) == ("decided", "worse", 32)
 
 
 def test_a_margin_is_reached_by_every_pair():
-    result = cftokens.evaluate(["b"] * 200, arms(0.5, 0.55, 0.6), margin=0.17, **STOP_EARLY)
+    result = cftokens.evaluate(toys.different_prompts(200), arms(0.5, 0.55, 0.6), margin=0.17, **STOP_EARLY)
     assert (result.stopped, result.prompts) == ("margin", 64)
     assert all(pair.best[1][1] - pair.best[0] <= 0.17 for pair in result.pairs)
 
 
 def test_it_stops_when_only_more_prompts_could_decide():
-    result = cftokens.evaluate(["b"] * 10, arms(0.9, 0.89), max_drop=0.05, samples=100, **STOP_EARLY)
+    result = cftokens.evaluate(toys.different_prompts(10), arms(0.9, 0.89), max_drop=0.05, samples=100, **STOP_EARLY)
     assert (result.stopped, result.samples, result.passed) == ("needs_prompts", 1, False)
     assert "only more prompts" in result.stop_message and "such prompts would" in result.gates[0].message
 
 
 def test_fixed_prompts_count_only_once_all_have_been_run():
     job = STOP_EARLY | {"fixed_prompts": True, "samples": 16}
-    part = cftokens.evaluate(["b"] * 40, arms(0.9, 0.89), max_drop=0.5, **job)
-    whole = cftokens.evaluate(["b"] * 40, arms(0.9, 0.89), max_drop=0.06, **job)
+    part = cftokens.evaluate(toys.different_prompts(40), arms(0.9, 0.89), max_drop=0.5, **job)
+    whole = cftokens.evaluate(toys.different_prompts(40), arms(0.9, 0.89), max_drop=0.06, **job)
     assert (part.prompts, part.fixed_prompts, part.passed) == (32, False, True)
     assert (whole.prompts, whole.samples, whole.fixed_prompts, whole.passed) == (40, 4, True, True)
 
 
 def test_a_kl_gate_waits_for_every_prompt():
-    result = cftokens.evaluate(["b"] * 70, arms(0.9, 0.89), max_kl=100, **STOP_EARLY)
+    result = cftokens.evaluate(toys.different_prompts(70), arms(0.9, 0.89), max_kl=100, **STOP_EARLY)
     assert (result.prompts, result.samples, result.passed) == (70, 1, True)
 
 
 @pytest.mark.parametrize("gate", [{"max_kl": 1, "temperature": 0}, {"max_drop": 0.5, "scorer": "number"}])
 def test_a_gate_with_nothing_to_measure_ends_the_study_at_once(gate):
-    result = cftokens.evaluate([{"prompt": "b", "answer": 1}] * 100, arms(0.9, 0.8), **STOP_EARLY | gate)
+    result = cftokens.evaluate(
+        [{"prompt": prompt, "answer": 1} for prompt in toys.different_prompts(100)], arms(0.9, 0.8), **STOP_EARLY | gate
+    )
     assert (result.stopped, result.prompts, result.passed) == ("undecidable", 32, False)
 
 
 def test_greedy_arms_get_no_copies():
     models = [toys.chain(spread=1), toys.chain(spread=2)]
-    result = cftokens.evaluate(["b"] * 40, models, max_drop=0.01, fixed_prompts=True, **STOP_EARLY | {"temperature": 0})
+    result = cftokens.evaluate(
+        toys.different_prompts(40), models, max_drop=0.01, fixed_prompts=True, **STOP_EARLY | {"temperature": 0}
+    )
     assert (result.stopped, result.prompts, result.samples) == ("needs_prompts", 40, 1) and result.pairs[0].cross
 
 

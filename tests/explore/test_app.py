@@ -27,7 +27,7 @@ def running(*models, traces=()):
     """The address of an explorer that runs in a thread."""
     server = ExplorerServer(AllowedModels(list(models), {"device": "cpu"}), Sources(traces))
     with listen(0) as listener:
-        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={server.token}"
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
@@ -60,7 +60,9 @@ def holding():
 
 class Client(httpx.Client):
     def __init__(self, address, model):
-        super().__init__(base_url=address, timeout=PATIENCE, trust_env=False)
+        super().__init__(
+            base_url=address.partition("?")[0], params=httpx.URL(address).params, timeout=PATIENCE, trust_env=False
+        )
         self.root = {"prompt": "Tell me a story.", "model": model, "max_new_tokens": 12}
 
     @contextlib.contextmanager
@@ -266,3 +268,13 @@ def test_the_page_opens_only_stored_or_named_files_and_imports_no_scorer(client,
     ] * 2
     answer = client.post(f"/api/branches/{client.grow()}/explanation", json={"scorer": "os:getcwd"})
     assert "has these scorers" in answer.text
+
+
+def test_only_the_printed_address_reaches_the_traces(folders):
+    with running(folders["a"]) as address, Client(address, folders["a"]) as client:
+        root = client.grow()
+        for query in ("", "?token=", "?token=é"):
+            with Client(address.partition("?")[0] + query, folders["a"]) as stranger:
+                assert stranger.get("/api/traces").status_code == 403
+                assert stranger.delete(f"/api/branches/{root}").status_code == 403
+        assert client.get("/api/traces").json()["traces"]

@@ -207,7 +207,7 @@ def test_stored_traces_and_rows_open_and_scroll_into_view(page, folders, model):
         tree.link(path.stem, tree.Branch(None, f"Stored {number}", "", [], False))
     cftokens.generate("From the command line", model, max_new_tokens=5).save(home.new_path())
     with running(folders["a"], traces=["r.jsonl"]) as address:
-        page.goto(f"{address}/#{cftokens.traces()[-1].id}")
+        page.goto(f"{address}#{cftokens.traces()[-1].id}")
         expect(page.locator("#tree [aria-current]")).to_be_in_viewport()
         expect(page.locator(".tok", has_text="Hm")).to_be_hidden()
         for count, words in enumerate(("Story 2", "From the command"), 31):
@@ -310,10 +310,10 @@ def test_a_row_or_a_file_that_is_opened_again_after_a_restart_is_not_duplicated(
     cftokens.generate("Ho", model, max_new_tokens=3).save("t.json")
     for _ in range(2):
         with running(folders["a"], traces=["r.jsonl", "t.json"]) as address:
-            page.goto(f"{address}/?open")
+            page.goto(f"{address}&open")
             page.locator("#traces li button", has_text="r.jsonl#0/0").click()
             expect(page.locator("#source")).to_have_text("Opened from r.jsonl#0/0.")
-            assert page.request.post(f"{address}/api/traces?name=t.json").ok
+            assert page.request.post(address.replace("/?", "/api/traces?name=t.json&")).ok
         assert len(tree.branches()) == len(cftokens.traces()) == 2
 
 
@@ -393,7 +393,7 @@ def test_the_calls_of_an_episode_open_and_branch(page, folders, model):
     episode = cftokens.record("Hi", model, program=programs.program(programs.CONVERSATION), output="episode.json")
     replace(episode, id="p", sample=0, calls=episode.calls[:1], requests=episode.requests[:1]).save("run.jsonl")
     with running(folders["a"], traces=["episode.json", "run.jsonl"]) as address:
-        page.goto(f"{address}/?open")
+        page.goto(f"{address}&open")
         names = ["episode.json#0", "episode.json#1", "episode.json#2", "run.jsonl#p/0#0"]
         expect(page.locator("#traces li bdi")).to_have_text(names)
         page.locator("#traces li button").nth(2).click()

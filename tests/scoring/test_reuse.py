@@ -1,7 +1,6 @@
 """A stored score is used again only if its function would give it again."""
 
-import json
-import sys
+import functools
 from pathlib import Path
 
 import pytest
@@ -11,61 +10,6 @@ import cftokens
 from cftokens.scoring.function_identity import identity_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::cftokens.core.errors.Notice")
-CALLABLE = "class F:\n  {}\n  def __call__(self, text, record): return {}\nf = F()"
-#: In each, @ stands for something that the user edits.
-COVERED = [
-    "WORD = '@'\ndef f(text, record): return sum(c == WORD for c in text)",
-    "WORDS = ['@']\ndef f(text, record): return text in WORDS",
-    "import functools\nf = functools.partial(lambda text, record, words: text in words, words={'@'})",
-    CALLABLE.format("def word(self): return '@'", "self.word()"),
-    CALLABLE.format("def __init__(self): self.log, self.word = [], '@'", "self.log.append(text) or self.word"),
-    "import types\nh = types.ModuleType('h')\nh.__file__, h.g = 'h.py', lambda: '@'\nf = lambda *_: h.g()",
-    "log = []\ndef f(text, record):\n  log.append(text)\n  return '@'",
-    "n, counts = 0, {'n': 0}\ndef f(text, record):\n  global n\n  n += 1\n  counts['n'] += 1\n  return '@'",
-    "from fractions import Fraction\nfrom math import sqrt\ndef f(*_):\n  import re\n  return Fraction(sqrt(4)), '@'",
-    "import cftokens\nright = cftokens.scorer('regex:@')\nf = lambda text, record: right(text, record)",
-    "def f(text, record):\n  print(text, file=open('log', 'a'))\n  return '@'",
-]
-UNSEEN = {
-    "F.word": CALLABLE.format("word = '@'", "self.word"),
-    "words": CALLABLE.format("def __init__(self): self.words = {'a': '@'}", "self.words['a']"),
-    "Rules": "class Rules:\n  word = '@'\ndef f(text, record): return Rules.word",
-    "WEIGHTS": "WEIGHTS = {'a': '@'}\ndef f(text, record):\n  found = []\n  found.append(WEIGHTS['a'])\n  return found",
-    "config": "import types\nconfig = types.SimpleNamespace(word='@')\nf = lambda *_: config.word",
-    "cache": "cache = None\ndef f(text, record):\n  global cache\n  cache = cache or 1\n  return cache",
-    "f.word": "def f(text, record): return f.word\nf.word = '@'",
-    "look_up": "look_up = {'a': '@'}.get\nf = lambda text, record: look_up(text)",
-    "log": "log = []\ndef g(): return len(log)\ndef f(text, record):\n  log.append(1)\n  return z()\nz = g",
-    "the module my_rules": "def f(text, record):\n  import my_rules\n  return my_rules.WORD",
-    "a file or the environment": "def f(text, record): return text in open('words.txt').read()",
-}
-
-
-def identity(source, word="a", version=None):
-    names = {}
-    exec(source.replace("@", word), names)
-    if version:
-        names["f"].version = version
-    return identity_of(names["f"])
-
-
-@pytest.mark.parametrize("source", COVERED)
-def test_an_edited_scorer_is_another_one(source):
-    assert identity(source) == identity(source) != identity(source, "b")
-    assert not identity(source).unseen
-
-
-@pytest.mark.parametrize("name", UNSEEN)
-def test_what_the_key_does_not_cover_is_named_unless_there_is_a_version(name):
-    assert name in identity(UNSEEN[name]).unseen
-    first, again, second = (identity(UNSEEN[name], version=version) for version in (1, 1, 2))
-    assert first == again != second and not first.unseen
-
-
-@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="a scorer is known by its bytecode")
-def test_functions_keep_the_keys_of_release_2():
-    stored = json.loads((Path(__file__).parents[1] / "fixtures/release-2/function-keys.json").read_bytes())
-    assert {source: identity(source).key for source in stored} == stored
 
 
 def study(**options):
@@ -74,17 +18,63 @@ def study(**options):
     return cftokens.evaluate(prompts, models, samples=2, max_new_tokens=4, no_cross=True, output="e", **options)
 
 
-def test_a_scorer_whose_class_attribute_changed_scores_again():
+def reads_points(text, record):
+    return float(Path("points").read_text())
+
+
+def test_without_a_version_every_command_scores_again():
+    for points in (1, 0.5):
+        Path("points").write_text(str(points))
+        assert study(scorer=reads_points).models[0].mean == points
+
+
+def test_a_version_does_not_cover_an_edit_to_the_source_file():
+    for points in (1, 0.5):
+        source = f"def points(): return {points}\ndef score(text, record): return points()\nscore.version = 1"
+        Path("mine.py").write_text(source)
+        assert study(scorer="mine.py:score").models[0].mean == points
+
+
+def test_nor_does_it_cover_the_values_that_a_function_was_made_with():
     class Scorer:
-        points = 1
+        version = 1
+
+        def __init__(self, word):
+            self.word = word
 
         def __call__(self, text, record):
-            return self.points
+            return self.word in text
 
-    with pytest.warns(UserWarning, match=r"reads Scorer\.points.* set Scorer\.version = 1"):
-        assert study(scorer=Scorer()).models[0].mean == 1
-    Scorer.points = 2
-    assert study(scorer=Scorer()).models[0].mean == 2
+    def closure(word):
+        return lambda text, record: word in text
+
+    for make in (Scorer, closure, lambda word: functools.partial(reads_points, word)):
+        assert identity_of(make("a")) == identity_of(make("a")) != identity_of(make("b"))
+
+
+def test_two_functions_on_one_line_do_not_share_scores():
+    scorer, judge = (lambda *_: 1), (lambda *_: -1)
+    result = study(scorer=scorer, judge=judge, metric=lambda *_: 0.5)
+    assert (result.models[0].mean, result.metrics["<lambda>"].models[0].mean) == (1, 0.5)
+
+
+@pytest.mark.parametrize(("gate", "scored_again"), [({}, 0), ({"max_drop": 0.1}, 2)])
+def test_an_interrupted_command_is_resumed_unless_it_is_a_gate(gate, scored_again):
+    calls = []
+
+    def scorer(text, record):
+        calls.append(text)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return 1
+
+    with pytest.raises(KeyboardInterrupt):
+        study(scorer=scorer, **gate)
+    study(scorer=scorer, **gate)
+    with_resume = len(calls) - 1
+    study(scorer=scorer, **gate)
+    whole = len(calls) - 1 - with_resume
+    assert whole > 2 and with_resume == whole + scored_again
 
 
 def test_reuse_is_counted_and_rescore_replaces_what_was_stored():

@@ -1,6 +1,7 @@
 """Finding a GGUF file, and making sure that loading it will not end the process."""
 
 import functools
+import glob
 import importlib.util
 import re
 import subprocess
@@ -14,6 +15,7 @@ from cftokens.backends.limits import missing_extra
 from cftokens.backends.protocol import Model
 from cftokens.backends.transformers import hub
 from cftokens.core.errors import InputError
+from cftokens.core.hashes import hash_of_files
 from cftokens.core.names import LoadOptions, ModelName
 from cftokens.vocabulary.table import TokenTable
 
@@ -40,19 +42,25 @@ class GgufFile:
 
     @property
     def signature(self) -> tuple:
-        return self.path, self.revision
+        return self.path, self.revision, self.content_hash()
+
+    def content_hash(self) -> str | None:
+        if not self.name.is_folder:
+            return None
+        path = Path(self.path)
+        return hash_of_files(path.parent.glob(re.sub(_PART, "-*-of-*", glob.escape(path.name))))
 
     def table(self) -> TokenTable:
-        return _tokens(self.path, self.revision)[0]
+        return _tokens(self.path, self.signature)[0]
 
     def context(self) -> int:
-        return _tokens(self.path, self.revision)[1]
+        return _tokens(self.path, self.signature)[1]
 
     def layers_and_width(self) -> tuple[int, int]:
         return self.table().tokenizer.layers_and_width
 
     def load(self, load: LoadOptions) -> Model:
-        table, context = _tokens(self.path, self.revision)
+        table, context = _tokens(self.path, self.signature)
         from cftokens.backends.llama_cpp.model import LlamaModel
 
         return LlamaModel(self.name, self.path, self.revision, table, context, load)
@@ -64,7 +72,7 @@ def _check_installed() -> None:
 
 
 @functools.lru_cache(4)
-def _tokens(path: str, revision: str) -> tuple[TokenTable, int]:
+def _tokens(path: str, signature: tuple) -> tuple[TokenTable, int]:
     """llama.cpp aborts on some damaged files, so another process tries first."""
     _check_installed()
     command = [sys.executable, "-P", str(Path(__file__).with_name("library.py")), path]

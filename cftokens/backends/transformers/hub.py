@@ -4,6 +4,7 @@ import contextlib
 import functools
 import glob
 import hashlib
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,23 @@ from huggingface_hub import errors as hub_errors
 
 from cftokens.core import files
 from cftokens.core.errors import Error, InputError, brief
+from cftokens.core.hashes import hash_of_files
 from cftokens.core.names import ALIASES, DEFAULT_MODEL, LoadOptions, ModelName
 from cftokens.vocabulary.table import TokenTable
 
+_HUB_SECONDS = 30
 ADAPTER = "adapter_config.json"
 _WEIGHTS = ("*.safetensors", "*.bin", "config.json")
-_ALL_FILES = (*_WEIGHTS, "*config.json", "*token*", "vocab.*", "merges.txt", "*.model", "chat_template.*")
+_ALL_FILES: tuple[str, ...] = (
+    *_WEIGHTS,
+    "*config.json",
+    "*token*",
+    "vocab.*",
+    "merges.txt",
+    "*.model",
+    "chat_template.*",
+)
+_ALL_FILES += ("*.index.json", "*.py")
 
 
 def locate(name: ModelName, load: LoadOptions) -> dict[str, Any]:
@@ -40,6 +52,21 @@ def locate(name: ModelName, load: LoadOptions) -> dict[str, Any]:
     if isinstance(failure, hub_errors.LocalEntryNotFoundError):
         raise _explain(name, failure)
     raise InputError(f"{name.name} has no config.json, so it is no transformers model or adapter. Name one that is.")
+
+
+def check_reachable(name: ModelName) -> None:
+    """When the Hub does not answer, a download takes whichever commit was seen last. That may not be today's."""
+    is_pinned = re.fullmatch(r"[\da-f]{40}", name.revision or "")
+    if name.is_folder or is_pinned or huggingface_hub.constants.HF_HUB_OFFLINE:
+        return
+    repository = name.name.partition(":")[0]
+    try:
+        huggingface_hub.model_info(repository, revision=name.revision, timeout=_HUB_SECONDS)
+    except Exception as error:
+        raise InputError(
+            f"A gate needs today's commit of {repository}, and the Hub did not give it ({brief(error)})."
+            " Check the name and the network. To use the downloaded copy, set HF_HUB_OFFLINE=1."
+        ) from None
 
 
 def _file(name: ModelName, file: str, source: dict[str, Any]) -> str | None:
@@ -105,6 +132,11 @@ def folder_fingerprint(folder: str) -> str:
     return _fingerprint(signature(folder, _WEIGHTS if Path(folder, "config.json").exists() else (*_WEIGHTS, ADAPTER)))
 
 
+def content_hash(folder: str) -> str:
+    """Of the weights, the config, the tokenizer and any code."""
+    return hash_of_files(path for path, *_ in signature(folder) if path.is_file())
+
+
 @functools.lru_cache(64)
 def _fingerprint(listing: tuple) -> str:
     digest = hashlib.blake2b(digest_size=8)
@@ -121,7 +153,7 @@ def same_model(repository: str, commits: Sequence[str], load: LoadOptions) -> bo
 
     def cached(commit: str) -> object:
         config = huggingface_hub.try_to_load_from_cache(repository, "config.json", load.cache_dir, commit)
-        return _fingerprint(signature(str(Path(config).parent))) if isinstance(config, str) else commit
+        return content_hash(str(Path(config).parent)) if isinstance(config, str) else commit
 
     def listed(commit: str) -> object:
         tree = huggingface_hub.list_repo_tree(repository, revision=commit)

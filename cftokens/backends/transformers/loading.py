@@ -18,6 +18,7 @@ from cftokens.backends.transformers.model import TransformersModel
 from cftokens.backends.transformers.network import Network, context_of, unwrapped
 from cftokens.backends.transformers.tuning import tune
 from cftokens.core.errors import InputError, warn
+from cftokens.core.keys import key_of
 from cftokens.core.names import LoadOptions, ModelName
 from cftokens.core.trace import Handle, ModelInfo
 from cftokens.vocabulary.table import TokenTable
@@ -37,6 +38,11 @@ class Checkpoint:
     def signature(self) -> tuple:
         own = self.name.name, self.revision, self.name.is_folder and hub.signature(self.name.name)
         return own, self.base and self.base.signature
+
+    def content_hash(self) -> str | None:
+        own = hub.content_hash(self.name.name) if self.name.is_folder else None
+        of_base = self.base and self.base.content_hash()
+        return key_of(own, of_base) if of_base else own
 
     def table(self) -> TokenTable:
         return hub.load_table(self.name, self.source, (self.base.name, self.base.source) if self.base else None)

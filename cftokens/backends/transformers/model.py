@@ -1,6 +1,7 @@
 """A transformers network and its tokens, behind the protocol."""
 
 import copy
+import hashlib
 from dataclasses import replace
 from typing import Self, cast
 
@@ -56,6 +57,13 @@ class TransformersModel(Model):
         model.directions = directions
         model._invariant = None
         return model
+
+    def weights_hash(self) -> str:
+        digest = hashlib.sha256()
+        for tensor in self.network.core.state_dict().values():
+            if isinstance(tensor, torch.Tensor) and not tensor.is_meta:
+                digest.update(tensor.detach().float().cpu().contiguous().numpy().data)
+        return digest.hexdigest()[:24]
 
     def prepare(self) -> None:
         with sharing_cores():

@@ -14,6 +14,7 @@ class VllmCheckpoint:
     def __init__(self, checkpoint: Checkpoint, load: LoadOptions) -> None:
         self._checkpoint, self._load, name = checkpoint, load, checkpoint.name
         self.revision, self.signature, self.table = checkpoint.revision, checkpoint.signature, checkpoint.table
+        self.content_hash = checkpoint.content_hash
         if name.quantization:
             raise InputError(f"The backend vllm cannot do :{name.quantization}. Name a checkpoint that is quantized.")
         if checkpoint.base:

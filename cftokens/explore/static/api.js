@@ -1,13 +1,25 @@
 // Talking to the server. Every failure is an Error whose message is fit to show.
 
-const UNREACHABLE = "The explorer does not answer. Start it again with `cftokens explore`, then reload this page.";
+const UNREACHABLE = "The explorer does not answer. Start it again with `cftokens explore`, then open the address that it prints.";
 
 function unreachable() {
   throw new Error(UNREACHABLE);
 }
 
+// Every request carries the token of the page's own address.
+export function address(path) {
+  const url = new URL(`/api/${path}`, location);
+  url.searchParams.set("token", new URLSearchParams(location.search).get("token") ?? "");
+  return url;
+}
+
+// The page's address with another branch selected.
+export function pageFor(branch) {
+  return `/?${address("").searchParams}#${branch}`;
+}
+
 async function request(path, options) {
-  const response = await fetch(`/api/${path}`, options).catch(unreachable);
+  const response = await fetch(address(path), options).catch(unreachable);
   if (response.ok) return response;
   const { message } = await response.json().catch(() => ({}));
   throw new Error(message ?? `The explorer failed with status ${response.status}. Its terminal has the details.`);

@@ -21,7 +21,7 @@ function display(branch) {
   showForm(branch);
   $("#view").innerHTML = branch?.html ?? "";
   $("#source").textContent = branch?.source ?? "";
-  $("#download").href = `/api/branches/${shown.at(-1)}/trace`;
+  $("#download").href = api.address(`branches/${shown.at(-1)}/trace`);
   say(branch ? "Click a token to change it." : "");
 
   $("#explanation").innerHTML = branch?.explanation?.html ?? "";
@@ -49,7 +49,7 @@ async function start() {
   await showSelected();
   const edit = unfinishedEdit();
   if (edit) await editStep(edit.branch, edit.step);
-  else if (location.search === "?open" && !selected()) await browse();
+  else if (new URLSearchParams(location.search).has("open") && !selected()) await browse();
 }
 
 // Leaving a branch ends what was going on there. A generation keeps its text so far.
@@ -78,7 +78,7 @@ async function grow(asked) {
     if (!done) return say("Cancelled. Nothing was stored.");
     isStored = true;
     if (!asked.edit && !asked.token) forgetDraft();
-    history.pushState(null, "", `/#${done.branch}`);
+    history.pushState(null, "", api.pageFor(done.branch));
     await showSelected();
   };
   const next = () => (isStored && $('#view .world:last-child [tabindex="0"]')) || $("#submit");
@@ -132,7 +132,7 @@ async function openRival(event) {
 async function remove() {
   if (!confirm("Delete this branch and its trace? Its own branches stay.")) return;
   await api.remove(shown.at(-1));
-  history.replaceState(null, "", `/#${shown.at(-2) ?? ""}`);
+  history.replaceState(null, "", api.pageFor(shown.at(-2) ?? ""));
   await showSelected();
 }
 

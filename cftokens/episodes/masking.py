@@ -1,0 +1,87 @@
+"""What a program knows that the model and the episode's file must not: secrets, and the path of its own copy."""
+
+import contextlib
+import os
+import re
+import urllib.parse
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from cftokens.core.prompt import Message
+from cftokens.core.question import Question
+from cftokens.core.trace import Trace
+
+_SECRET_NAME = re.compile(r"(?i)(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|(?:^|_)(?:PASS|PAT|AUTH|CREDENTIALS?))(?:_|$)")
+_PASSWORD_IN_URL = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
+_ASSIGNMENT = re.compile(r"""^(?:export +)?(\w+) *= *["']?([^"'\s]+)""", re.MULTILINE)
+
+
+def secrets() -> dict[str, str]:
+    """Each secret value of the environment and of `.env`, with the words that stand in its place."""
+    found = {}
+    for name, value in _variables():
+        values = [value] if _SECRET_NAME.search(name) else []
+        for secret in filter(_could_be_a_key, values + _PASSWORD_IN_URL.findall(value)):
+            for spelling in (urllib.parse.quote(secret, safe="", errors="replace"), secret):
+                found[spelling] = f"[masked {name}]"
+    return found
+
+
+class Masks:
+    """Those of one execution. What is masked in a request is put back where a reply quotes it."""
+
+    def __init__(self, copy: Path | None = None, folder: Path | None = None) -> None:
+        """The model is shown the real `folder` in place of the `copy`, whose path differs each time."""
+        self._masks = secrets()
+        self._in_replies: dict[str, str] = {}
+        self._paths = (str(copy), str(folder)) if copy and folder else None
+
+    def masked(self, text: str) -> str:
+        if self._paths:
+            text = text.replace(*self._paths)
+        for secret in sorted(self._masks, key=len, reverse=True):
+            if secret in text:
+                text = text.replace(secret, self._masks[secret])
+                self._in_replies[self._masks[secret]] = secret
+        return text
+
+    def question(self, question: Question) -> Question:
+        prompt = question.prompt
+        messages = (Message(one.role, *_each_text([one.content, one.extra], self.masked)) for one in prompt.messages)
+        tools, prefill = _each_text([prompt.tools, prompt.prefill], self.masked)
+        return replace(question, prompt=replace(prompt, messages=tuple(messages), tools=tools, prefill=prefill))
+
+    def reply(self, trace: Trace) -> Trace:
+        """The trace as the program is to get it."""
+        parts = {name: getattr(trace, name) for name in ("text", "reply", "reasoning", "tool_calls")}
+        return replace(trace, **_each_text(parts, self._unmasked))
+
+    def _unmasked(self, text: str) -> str:
+        if self._paths:
+            copy, folder = self._paths
+            text = re.sub(rf"(?<![\w./-]){re.escape(folder)}(?![\w-]|\.\w)", lambda _: copy, text)
+        for mask, secret in self._in_replies.items():
+            text = text.replace(mask, secret)
+        return text
+
+
+def _variables() -> Iterator[tuple[str, str]]:
+    yield from os.environ.items()
+    with contextlib.suppress(OSError):
+        yield from _ASSIGNMENT.findall(Path(".env").read_text("utf-8", errors="replace"))
+
+
+def _could_be_a_key(value: str) -> bool:
+    """Masking a common word, a number or a file's path would change texts that hold no secret."""
+    is_plain = value.isalpha() or value.isdecimal()
+    return len(value) >= (16 if is_plain else 8) and not os.path.exists(value)  # noqa: PTH110
+
+
+def _each_text(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _each_text(part, change) for key, part in value.items()}
+    if isinstance(value, list):
+        return [_each_text(part, change) for part in value]
+    return change(value) if isinstance(value, str) else value

@@ -1,0 +1,70 @@
+"""Which of a study's rows are no fair measurement of their arm. Their score is unknown."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+
+from cftokens.core.errors import Error
+from cftokens.evaluation.evidence import Doubt
+from cftokens.evaluation.selection import Selection
+from cftokens.runs.opening import PromptRun
+from cftokens.runs.program_plan import ProgramPlan
+from cftokens.runs.prompt_plan import PromptPlan
+from cftokens.runs.rows import EpisodeRow, StoredRow
+from cftokens.vocabulary.chat_template import call_format
+
+#: Whether the scorer stops reading a reply before its end.
+StopsEarly = Callable[[str], bool]
+
+
+def doubts_of(runs: Sequence[PromptRun], selection: Selection, stops_early: StopsEarly) -> np.ndarray:
+    """[arms, prompts, samples]: each row's `Doubt`, or None."""
+    shape = (len(runs), len(selection.prompts), selection.samples)
+    doubts = np.full(shape, None, dtype=object)
+    made_call = np.zeros(shape, dtype=bool)
+    can_read_calls = cache(_can_read_calls)
+    for arm, prompt, sample in np.ndindex(shape):
+        plan, row = runs[arm].plan, selection.row(runs[arm], prompt, sample)
+        made_call[arm, prompt, sample] = bool(row.texts)
+        turns = (turn for text in row.texts for turn in text.turns)
+        if isinstance(row, EpisodeRow) and row.failure and not row.calls:  # so the model had no part in the failure
+            doubts[arm, prompt, sample] = Doubt.EARLY_FAILURE
+        elif isinstance(row, EpisodeRow) and row.abandoned:
+            doubts[arm, prompt, sample] = Doubt.ABANDONED_CALL
+        elif _is_cut_by_default(plan, row, stops_early):
+            doubts[arm, prompt, sample] = Doubt.CUT_OFF
+        elif any(turn.has_unread_call for turn in turns) and not can_read_calls(plan):
+            doubts[arm, prompt, sample] = Doubt.UNREAD_CALL
+
+    # A program may need no model for some prompts. But then it needs none for them in any arm or sample.
+    call_was_due = made_call.any(axis=(0, 2), keepdims=True) | ~made_call.any(axis=(1, 2), keepdims=True)
+    doubts[call_was_due & ~made_call & ~doubts.astype(bool)] = Doubt.NO_CALL
+    return doubts
+
+
+def have_template_alone(runs: Sequence[PromptRun]) -> frozenset[int]:
+    """The arms that have a chat template, if the first has none and nobody said that it should not."""
+    first = runs[0].plan
+    if first.is_chat is not False or first.prompt(0).raw:
+        return frozenset()
+    chat_arms = frozenset(arm for arm, run in enumerate(runs) if run.plan.is_chat)
+    return frozenset() if chat_arms and first.table().ends_prompts else chat_arms
+
+
+def _is_cut_by_default(plan: PromptPlan, row: StoredRow, stops_early: StopsEarly) -> bool:
+    """A limit that somebody chose is part of the task."""
+    if isinstance(plan, ProgramPlan) and isinstance(row, EpisodeRow):
+        calls = zip(row.requests, row.calls, strict=True)
+        return any(call.is_cut_off and not plan.limit_is_set(request.question) for request, call in calls)
+    if plan.settings.max_new_tokens or not row.is_cut_off:
+        return False
+    return any(turn.is_cut_off for turn in row.earlier) or not stops_early(row.reply or "")
+
+
+def _can_read_calls(plan: PromptPlan) -> bool:
+    """If the form of a family's calls is known, one that cannot be read is the model's own mistake."""
+    try:
+        return call_format(plan.table()) != "unknown"
+    except Error:  # the model is gone
+        return False

@@ -1,0 +1,34 @@
+"""What an evaluation was asked to do."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cftokens.core.files import PathLike
+from cftokens.core.outputs import STUDY_FILES
+from cftokens.core.settings import BATCH_SIZE
+from cftokens.evaluation.arms import ArmPlan
+from cftokens.evaluation.gates import GateOptions
+
+
+@dataclass(frozen=True)
+class StudyPlan:
+    #: The first is the baseline.
+    arms: Sequence[ArmPlan]
+    folder: Path
+    #: The most samples of a prompt.
+    samples: int
+    gates: GateOptions = field(default_factory=GateOptions)
+    batch_size: int = BATCH_SIZE
+    cross_scores: bool = True
+    prune: bool = False
+    progress: bool = False
+    #: Whether the arms are ranked by the judge, for want of a scorer.
+    judge_ranks: bool = False
+    markdown: PathLike | None = None
+
+    @property
+    def outputs(self) -> list[PathLike]:
+        """All that the study writes."""
+        in_folder: list[PathLike] = [self.folder / name for name in (*STUDY_FILES, "runs", ".lock")]
+        return in_folder if self.markdown is None else [*in_folder, self.markdown]

@@ -1,0 +1,16 @@
+"""Whether a stored text holds under another limit of its length."""
+
+from cftokens.runs.plan import CutOffRow
+from cftokens.runs.provenance import Difference
+from cftokens.runs.rows import StoredRow
+
+
+def check_limit(text: StoredRow, limit: int) -> None:
+    """A text that ended by itself is the same under any limit that it fits in."""
+    old_limit = text.settings.max_new_tokens
+    if old_limit == limit:
+        return
+    if len(text.token_ids) > limit or not text.settings.follows_noise:
+        raise Difference(f"it was made with --max-new-tokens {old_limit}, not {limit}")
+    if text.finish_reason == "length":
+        raise CutOffRow

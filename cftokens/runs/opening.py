@@ -1,0 +1,40 @@
+"""Opening the runs of a file of prompts."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from cftokens.core.errors import Note, warn
+from cftokens.datasets.items import FileOptions
+from cftokens.datasets.prompts import Prompts, Source, opened, read_prompts
+from cftokens.datasets.records import quoted
+from cftokens.datasets.unused import REFERENCE
+from cftokens.runs.prompt_plan import PromptPlan
+from cftokens.runs.run import Run
+
+PromptRun = Run[PromptPlan]
+
+
+class Reader:
+    """Reads one source of prompts. Arms mostly read it alike, so each result is kept."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = opened(source)
+        self._known: list[tuple[dict[str, Any], Prompts]] = []
+
+    def read(self, options: Mapping[str, Any]) -> Prompts:
+        file_options = FileOptions.among(options)
+        for given, prompts in self._known:
+            if given == file_options:
+                return prompts
+        prompts = read_prompts(self._source, **file_options)
+        self._known.append((file_options, prompts))
+        return prompts
+
+
+def tell_doubts(runs: Sequence[PromptRun]) -> None:
+    """Say where the reading of the prompts is in doubt."""
+    for doubt in dict.fromkeys(doubt for run in runs for doubt in run.plan.doubts):
+        warn(doubt)
+    references = [column.name for column in runs[0].plan.unused_columns if column.kind == REFERENCE]
+    if references:
+        warn(f"The long text in {quoted(references)} is used neither as the prompt nor as the answer.", Note)
