@@ -53,7 +53,7 @@ SECTIONS = {
     "episodes": episodes.conversation,
     "launches": launches.count,
     "stopping": stopping.simulated,
-    "power": stopping.power,
+    "sound-arms": stopping.sound_arms,
     "stopping-real": stopping.real,
     "locate": inside.locate_time,
     "locate-memory": inside.locate_memory,

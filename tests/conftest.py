@@ -15,6 +15,7 @@ import transformers
 
 import cftokens
 from cftokens.cli import main
+from cftokens.core import hashes
 
 torch.set_num_threads(1)  # tiny models only lose by threads
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it in a job that runs in the background
@@ -34,10 +35,11 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(autouse=True)
-def own_folders(tmp_path, monkeypatch):
+def own_folders(tmp_path, tmp_path_factory, monkeypatch):
     """Each test has a working folder and a runs folder of its own."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CFTOKENS_HOME", str(tmp_path / "home"))
+    monkeypatch.setattr(hashes, "cache_folder", lambda: tmp_path_factory.getbasetemp() / "hashes")
 
 
 @pytest.fixture(scope="session")

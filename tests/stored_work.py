@@ -35,10 +35,10 @@ def edited_run(folder):
     return cftokens.counterfactual(source, fixture_model(0.5), output=output, replace=("b", "a"), top_k=3)
 
 
-def judged_study(folder):
+def judged_study(folder, judge):
     prompts = [{"prompt": "a", "answer": "b", "topic": "one"}, {"prompt": "ab", "answer": 3, "topic": "two"}]
     models = {"sharp": fixture_model(), "flat": fixture_model(0.1)}
-    judging = {"scorer": count_a, "judge_model": judge_model()}
+    judging = {"scorer": count_a, "judge_model": judge}
     return cftokens.evaluate(prompts, models, output=f"{folder}/judged", **judging, **SHORT | {"samples": 6})
 
 

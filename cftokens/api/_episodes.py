@@ -1,6 +1,7 @@
 """What `counterfactual` and `explain` do with an episode. Both run its program again."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -45,7 +46,7 @@ def episode_counterfactual(
     from cftokens.episodes.responders import Responders
 
     script = rerun.script()
-    with Host(Responders(session, change.load, RIVALS), batch_size, keeps_files=True) as host:
+    with closing(script.program), Host(Responders(session, change.load, RIVALS), batch_size, keeps_files=True) as host:
         episode = host.run_one(script)
     if output is not None:
         episode.save(output)
@@ -96,7 +97,7 @@ def explain_episode(
 
     try:
         _follow("Tries", work.planned_draws, work.draw(responders, BATCH_SIZE), progress)
-        with Host(responders, BATCH_SIZE) as host:
+        with closing(script.program), Host(responders, BATCH_SIZE) as host:
             _follow("Executions", work.planned_executions, work.execute(host, jobs), progress)
     except KeyboardInterrupt:
         raise Interrupted(episode.calls[-1], result()) from None

@@ -1,6 +1,7 @@
 """Is B better than A? Run both on shared noise, keep the runs, and score them."""
 
 from collections.abc import Iterable
+from contextlib import closing
 from typing import Any, Unpack
 
 import orjson
@@ -106,14 +107,15 @@ def evaluate(
     study = Study(session, prompts, plan, grader)
     breakdown.check(study.runs[0].plan.items, study.whole.samples)
     study.set_aside_stale_rows()
-    if gates.sequential:
-        rounds = rounds_for(study.runs, study.clusters, breakdown.fewest_samples)
-        with session.pool.keeping_what_fits():
-            evaluation, selection = run_rounds(study, rounds, gates, progress)
-    else:
-        selection = study.whole
-        study.extend(selection)
-        evaluation = gates.decided(study.summarise(selection))
+    with closing(study):
+        if gates.sequential:
+            rounds = rounds_for(study.runs, study.clusters, breakdown.fewest_samples)
+            with session.pool.keeping_what_fits():
+                evaluation, selection = run_rounds(study, rounds, gates, progress)
+        else:
+            selection = study.whole
+            study.extend(selection)
+            evaluation = gates.decided(study.summarise(selection))
     evaluation = breakdown.added_to(evaluation, study, selection)
     grader.tell_reuse()
     _warn_of_cut_outputs(evaluation)

@@ -1,6 +1,7 @@
 """Recording one execution of a program."""
 
 import datetime
+from contextlib import closing
 from typing import Any, Unpack
 
 from cftokens.api._session import session
@@ -54,7 +55,7 @@ def record(
     loaded = session.pool.get(paired(model, tokenizer), setup.load)
     session.arm(loaded, setup)  # a bad draft is refused before the program starts
     script = Script(described, prompt, datetime.date.today().isoformat(), CallPlan(loaded, overrides))
-    with Host(Responders(session, setup.load, RIVALS), BATCH_SIZE, keeps_files=True) as host:
+    with closing(described), Host(Responders(session, setup.load, RIVALS), BATCH_SIZE, keeps_files=True) as host:
         episode = host.run_one(script)
     if not episode.calls:
         raise Error(no_call_message(episode))

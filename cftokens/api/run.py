@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterable
+from contextlib import closing
 from typing import Any, Unpack
 
 from cftokens.api._dry_run import with_dry_run
@@ -73,7 +74,8 @@ def run(
     job.prune()
     if job.file.done < job.plan.size:
         job.plan.check_prompts(shows_first=progress or bool(job.plan.notes))
-    generated = fill([(job, job.missing(shard=own_share))], batch_size, job.plan.label, progress)
+    with closing(folder):
+        generated = fill([(job, job.missing(shard=own_share))], batch_size, job.plan.label, progress)
     job.finish()
     job.plan.warn_of_failures(str(output))
     seconds = round(time.perf_counter() - started, 3)

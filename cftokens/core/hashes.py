@@ -7,12 +7,18 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import cast
 
-from cftokens.core import files, home
+import platformdirs
+
+from cftokens.core import files
 from cftokens.core.errors import Error
 from cftokens.core.keys import key_of
 
 _LENGTH = 24
 _WORTH_KEEPING = 64 * 1024  # bytes
+
+
+def cache_folder() -> Path:
+    return platformdirs.user_cache_path("cftokens") / "hashes"
 
 
 def state_of(path: Path) -> tuple[int, ...]:
@@ -24,11 +30,11 @@ def state_of(path: Path) -> tuple[int, ...]:
 def file_hash(path: Path) -> str:
     if path.stat().st_size < _WORTH_KEEPING:
         return _read_and_hash(path)
-    kept = home.part("hashes") / key_of(state_of(path))
+    kept = cache_folder() / key_of(state_of(path))
     with contextlib.suppress(OSError):
         return kept.read_text("ascii")
     found = _read_and_hash(path)
-    with contextlib.suppress(Error):  # without a store, the file is read each time
+    with contextlib.suppress(Error):  # without a cache, the file is read each time
         files.write_atomically(kept, found.encode())
     return found
 

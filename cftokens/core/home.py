@@ -12,7 +12,7 @@ import platformdirs
 from cftokens.core.errors import Error, InputError
 from cftokens.core.files import PathLike
 
-_PARTS = ("runs", "episodes", "branches", "hashes")
+_PARTS = ("runs", "episodes", "branches")
 _ID = re.compile(r"\d[\da-f-]{0,40}")
 _SERVED = re.compile(r"\d{8}-\d{6}-\d{6}-[\da-f]{4}-\d+")
 
@@ -22,10 +22,11 @@ def parts() -> list[Path]:
     return [(_root() / name).resolve() for name in _PARTS]
 
 
-def part(name: str) -> Path:
-    """One of them. Traces hold prompts, so the store is closed to other users, even if it was open before."""
+def _part(name: str, to_write: bool = False) -> Path:
+    """Traces hold prompts, so the store is closed to other users, even if it was open before."""
     with contextlib.suppress(OSError):  # whoever writes there says what is wrong
-        (_root() / name).mkdir(mode=0o700, parents=True, exist_ok=True)
+        if to_write:
+            (_root() / name).mkdir(mode=0o700, parents=True, exist_ok=True)
     for known in _PARTS:
         with contextlib.suppress(OSError):
             (_root() / known).chmod(0o700)
@@ -37,17 +38,17 @@ def _root() -> Path:
 
 
 def folder() -> Path:
-    return part("runs")
+    return _part("runs")
 
 
 def new_path() -> Path:
     """A path that no trace has. Names sort by time."""
     now = datetime.datetime.now(datetime.UTC)
-    return folder() / f"{now:%Y%m%d-%H%M%S-%f}-{uuid.uuid4().hex[:4]}.json"
+    return _part("runs", to_write=True) / f"{now:%Y%m%d-%H%M%S-%f}-{uuid.uuid4().hex[:4]}.json"
 
 
 def new_episode_path() -> Path:
-    return part("episodes") / new_path().name
+    return _part("episodes", to_write=True) / new_path().name
 
 
 def served_paths(choices: int) -> list[Path]:
@@ -88,7 +89,7 @@ def locate(path: PathLike) -> Path:
 
 def branch_file(path: Path) -> Path:
     """Where the explorer keeps what it knows of a stored trace."""
-    return part("branches") / path.name
+    return _part("branches", to_write=path.exists()) / path.name
 
 
 def delete(trace: PathLike) -> Path:

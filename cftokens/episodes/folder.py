@@ -12,7 +12,7 @@ from pathlib import Path
 
 from cftokens.core import home
 from cftokens.core.errors import Error, InputError
-from cftokens.core.hashes import file_hash, state_of
+from cftokens.core.hashes import cache_folder, file_hash, state_of
 from cftokens.core.outputs import is_our_output
 from cftokens.episodes.packages import is_environment, packages_hash
 
@@ -40,14 +40,15 @@ class _Entry:
 
 
 class WorkingFolder:
-    """The current folder, as it is when it is first looked at."""
+    """The current folder, as it is when it is first looked at. `close` deletes what its copies were made from."""
 
     def __init__(self, outputs: Iterable[object] = (), inputs: Iterable[object] = ()) -> None:
         """The command's own `outputs` are not copied. Its `inputs`, which are prompts and models, are not hashed."""
         self.path = Path.cwd().resolve()
-        self._outputs = _real_paths(outputs) | set(home.parts())
+        self._outputs = _real_paths(outputs) | {*home.parts(), cache_folder().resolve()}
         self._inputs = _real_paths(inputs)
         self._states: dict[_Entry, tuple[int, ...]] = {}
+        self._snapshot: tempfile.TemporaryDirectory[str] | None = None
 
     @functools.cached_property
     def hashes(self) -> dict[str, str]:
@@ -63,7 +64,13 @@ class WorkingFolder:
         return hashes
 
     def copy(self) -> "Copy":
+        self._snapshot = self._snapshot or self._take_snapshot()
         return Copy(Path(self._snapshot.name), self.path.name)
+
+    def close(self) -> None:
+        if self._snapshot:
+            self._snapshot.cleanup()
+        self._snapshot = None
 
     def check_links(self) -> None:
         """A program that writes to a linked file writes to the real one."""
@@ -73,8 +80,7 @@ class WorkingFolder:
                 " share it. If the program is meant to write to it, add --in-place."
             )
 
-    @functools.cached_property
-    def _snapshot(self) -> tempfile.TemporaryDirectory[str]:
+    def _take_snapshot(self) -> tempfile.TemporaryDirectory[str]:
         """Copies are made from this one, so the user can go on working in the real folder."""
         snapshot = tempfile.TemporaryDirectory(prefix="cftokens-", ignore_cleanup_errors=True)
         with _explaining_failure():

@@ -37,6 +37,11 @@ class Program:
     #: What each execution gets a copy of. None under --in-place.
     folder: WorkingFolder | None
 
+    def close(self) -> None:
+        """Call it after the command's last execution."""
+        if self.folder:
+            self.folder.close()
+
     def check_unchanged(self) -> None:
         """A copy does not hold everything, and all executions of one command must be of one program."""
         if self.folder is None:

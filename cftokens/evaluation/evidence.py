@@ -75,7 +75,7 @@ def evidence_for(outcomes: Outcomes, arm: int) -> Evidence:
         at_best,
         room_to_drop=float(scores[0].mean() - scale.lowest),
         doubts=(*_unknown_rows(outcomes, arms), *_excess_failures(outcomes.names[0], failed)),
-        obstacle=_obstacle(outcomes, arm),
+        obstacle=None if at_worst.is_exact else _obstacle(outcomes, arm),
     )
 
 

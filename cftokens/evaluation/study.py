@@ -71,6 +71,12 @@ class Study:
         for arm in self._arms:
             arm.set_aside_old_rows()
 
+    def close(self) -> None:
+        """No more rows will be made."""
+        for run in self.runs:
+            if isinstance(run.plan, ProgramPlan):
+                run.plan.program.close()
+
     def finish(self) -> None:
         """The next command is no resume of this one."""
         with self.lock:

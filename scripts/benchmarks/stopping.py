@@ -71,7 +71,7 @@ def simulated(repeats: int) -> None:
     print(f"| --sequential | {used} | {passes['sequential']} of {STUDIES} pass |")
 
 
-def power(repeats: int) -> None:
+def sound_arms(repeats: int) -> None:
     """How often an arm that is as good as the first passes --max-drop 0.05, with one sample and no cross-scoring."""
     gates = GateOptions(max_drop=0.05)
     for changing, looping, has_limit in [(0.05, 0, True), (0.15, 0, True), (0.15, 0.03, True), (0.15, 0.03, False)]:

@@ -51,7 +51,7 @@ def test_it_is_sharded_and_resumed_and_never_mixed(cli):
     assert made == [2, 4, 0] and cftokens.compare("o.jsonl", "whole.jsonl").identical == 1
     for other in (f"{line} --to-temperature 1", "counterfactual --trace r.jsonl --to a --replace-token random"):
         assert "with other changes" in cli(f"{other} -o o.jsonl", status=2).err
-    assert "Cannot resume" in cli(f"{line} -o r.jsonl", status=2).err
+    assert "destroy an input" in cli(f"{line} -o r.jsonl", status=2).err
     assert "with -o" in cli(line, status=2).err
     assert "matches no row" in cli("counterfactual --trace r.jsonl --replace zebra x -o z.jsonl", status=2).err
     cli("counterfactual --trace r.jsonl --to-seed 7 -o fresh.jsonl")

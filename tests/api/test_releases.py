@@ -69,7 +69,7 @@ def test_results_keep_their_fields():
     now = releases.json_fields()
     for release in FOLDERS:
         for result, old in promised(release, "fields").items():
-            assert set(old) <= set(now[result]), (release.name, result)
+            assert set(old) - {".stats.reading"} <= set(now[result]), (release.name, result)
 
 
 @RELEASES

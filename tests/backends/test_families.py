@@ -121,7 +121,7 @@ def test_an_adapter_loads_by_name_on_its_base(options):
         assert cftokens.generate("Hi", "adapter:8bit", **SHORT).model.quantization == "8bit"
         cftokens.run(["Hi"], "adapter", output="r.jsonl", **SHORT)
         toys.saved(toys.perturbed(), base)
-        with pytest.raises(cftokens.InputError, match="base differs"):
+        with pytest.raises(cftokens.InputError, match="weights, config or tokenizer have changed"):
             cftokens.run(["Hi"], "adapter", output="r.jsonl", **SHORT)
 
 

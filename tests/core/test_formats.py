@@ -3,7 +3,6 @@
 import json
 import random
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -75,7 +74,7 @@ def test_a_stored_evaluation_scores_as_it_did_and_grows():
 def test_a_stored_cross_scored_evaluation_needs_no_new_pass():
     shutil.copytree(FIXTURES / "crossed", "old")
     (stored,), (now,) = json.loads(Path("old/eval.json").read_bytes())["pairs"], crossed_study("old").pairs
-    assert (now.cross.difference, now.kl) == pytest.approx((stored["cross"]["difference"], stored["kl"]))
+    assert now.cross and (now.difference, now.kl) == pytest.approx((stored["difference"], stored["kl"]))
     assert Path("old/logprobs.jsonl").read_bytes() == (FIXTURES / "crossed/logprobs.jsonl").read_bytes()
     assert [cftokens.replay(run, fixture_model()).agreement for run in Path("old/runs").glob("*.jsonl")] == [1, 1]
 
@@ -107,11 +106,12 @@ def test_stored_episodes_open_replay_and_resume():
 
 
 @pytest.mark.filterwarnings("ignore::cftokens.core.errors.Notice")
-@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="a scorer is known by its bytecode")
-def test_stored_scores_and_verdicts_still_count():
+def test_stored_verdicts_are_reported_until_a_judge_is_named():
     shutil.copytree(FIXTURES / "work", "old")
-    stored_work.judged_study("old")
-    assert Path("old/judged/verdicts.jsonl").read_bytes() == (FIXTURES / "work/judged/verdicts.jsonl").read_bytes()
+    (stored,) = json.loads(Path("old/judged/eval.json").read_bytes())["pairs"]
+    for judge_model in (None, stored_work.judge_model()):
+        (now,) = stored_work.judged_study("old", judge_model).pairs
+        assert (now.judge.win, now.difference) == (stored["judge"]["win"], stored["difference"])
 
 
 @pytest.mark.parametrize(

@@ -76,9 +76,9 @@ def test_other_formats_are_named(name, data, message):
         read_prompts(name)
 
 
-@pytest.mark.parametrize(("name", "line"), [("one-bad-byte.txt", "Line 1 .*CafÃ©"), ("gbk.csv", "Line 2 .*ÄãºÃ")])
-def test_windows_1252_is_shown(name, line):
-    with pytest.warns(UserWarning, match=f"read as Windows-1252. {line}"):
+@pytest.mark.parametrize(("name", "line"), [("one-bad-byte.txt", "Line 1 .*Caf"), ("gbk.csv", "Line 2 ")])
+def test_a_guessed_code_page_is_shown(name, line):
+    with pytest.warns(UserWarning, match=f"read as (Windows-125.|Shift JIS). {line}"):
         read_prompts(FILES / name)
 
 
@@ -225,3 +225,18 @@ def test_odd_cells_do_not_change_how_a_table_is_read():
 def test_a_prefill_keeps_the_braces_of_json_and_latex(prefill, filled):
     (item,) = read_prompts([{"prompt": "?", "answer": 4, "topic": "sums"}])
     assert filled_prefill(prefill, item) == filled
+
+
+@pytest.mark.filterwarnings("ignore:.*is not UTF-8")
+@pytest.mark.parametrize(
+    ("encoding", "prompt"),
+    [
+        ("utf-8", "£5"),
+        ("cp1252", "It costs £5."),
+        ("cp1251", "Какая столица России?"),
+        ("cp932", "日本の首都はどこですか"),
+    ],
+)
+def test_a_table_is_read_in_its_own_encoding(encoding, prompt):
+    Path("p.csv").write_bytes(f"prompt,answer\n{prompt},4\n".encode(encoding))
+    assert read_prompts("p.csv")[0].prompt == prompt

@@ -94,7 +94,7 @@ def test_what_a_change_caused_is_not_called_unrepeatable(model):
 
 def test_explain_stops_at_a_program_that_makes_no_call(model):
     episode = cftokens.record("", model, program=program("ask('Hi')"))
-    broken = program("open('ran', 'a').write('x'); import nothing")
+    broken = program(f"open({str(Path('ran').absolute())!r}, 'a').write('x'); import nothing")
     with pytest.raises(cftokens.Error, match=r"(?s)made no call.*No module named"):
         cftokens.explain(episode, program=broken, scorer="length")
     assert Path("ran").read_text() == "x"
@@ -107,7 +107,7 @@ def test_the_help_of_record_says_that_the_programs_own_settings_hold(cli, monkey
 
 
 def test_the_command_checks_a_change_before_it_records_and_reads_a_piped_prompt(cli):
-    agent = shlex.join(program("open('ran', 'w'); ask(PROMPT)"))
+    agent = shlex.join(program(f"open({str(Path('ran').absolute())!r}, 'w'); ask(PROMPT)"))
     for change in ("--to-temperature -1", "--to-program no-such-command", "--replace-token random", "--to-prefill x"):
         cli(f"counterfactual Lyra --from a {change} --program", agent, status=2)
     assert not Path("ran").exists()

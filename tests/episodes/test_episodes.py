@@ -189,7 +189,7 @@ def test_a_program_that_is_not_repeatable_is_named(model, body, said):
 
 
 def test_bad_changes_are_refused_before_the_program_runs(agent, episode):
-    program('open("ran", "w")')
+    program(f"open({str(Path('ran').absolute())!r}, 'w')")
     for change, said in [
         ({"program": None}, "never taken from a file"),
         ({"program": "no-such-command x"}, "no command 'no-such-command'"),

@@ -47,7 +47,7 @@ def test_a_resume_is_refused_if_anything_that_decides_an_episode_has_changed(fol
         assert cftokens.run(PROMPTS[:1], samples=samples, **job).generated == 1
     for change, said in [
         ({"program": [*agent, "--fast"]}, "another --program"),
-        ({"program": None}, "made with --program"),
+        ({"program": None, "in_place": None}, "made with --program"),
         ({"model": folders["b"]}, "model's name differs"),
         ({"temperature": 0.7}, "another --temperature"),
         ({"system": "Be kind."}, "another --system"),

@@ -18,7 +18,7 @@ from cftokens.datasets.items import Item
 from cftokens.evaluation.groups import groups_of
 from cftokens.evaluation.intervals import ALPHA
 from cftokens.evaluation.metrics import SampleMetric
-from cftokens.evaluation.summary import figures, scale_of
+from cftokens.evaluation.summary import figures
 
 pytestmark = pytest.mark.filterwarnings("ignore:Outputs were cut off")
 TOKENS = ["</s>", "<end>", "1", "2", "3", "b"]
@@ -139,7 +139,7 @@ def test_the_interval_of_pass_at_k_covers_the_truth_when_a_few_prompts_break(pro
         a = chance.random((prompts, 4)) < 0.6
         b = a & (chance.random((prompts, 1)) >= broken)
         outcomes = outcomes_of(*metric.values(np.array([a, b], dtype=float), None)[..., None])
-        low, high = figures(outcomes, ALPHA, scale_of(outcomes)).pairs[0].ci
+        low, high = figures([outcomes], ALPHA)[0].pairs[0].ci
         misses += not low <= truth <= high
     assert misses <= 5
 

@@ -61,14 +61,14 @@ def test_a_bad_arms_file_is_explained(cli, arms, message):
 
 
 def test_a_gate_tells_worse_from_too_few_samples(cli):
-    Path("arms.toml").write_text('[long]\nmodel = "a"\n[short]\nmodel = "a"\nmax_new_tokens = 1')
-    line = f"{EVAL} --arms arms.toml --scorer length --samples 8 --fixed-prompts"
+    Path("arms.toml").write_text('[long]\nmodel = "a"\n[short]\nmodel = "a"\nmax_new_tokens = 2')
+    line = f"{EVAL} --arms arms.toml --scorer length --samples 32 --fixed-prompts --score-range 0 24"
     (pair,) = cli(f"{line} --json").json[0]["pairs"]
     low, high = (-end for end in reversed(pair["cross"]["ci_fixed"]))
     assert "is ruled out" in cli(f"{line} --max-drop {high + 0.01}").out
     assert "worse than long" in cli(f"{line} --max-drop {low - 0.01}", status=3).out
     undecided = cli(f"{line} --max-drop {high - 0.01}", status=3).out
-    assert "too few samples to say" in undecided and "About 9 samples" in undecided
+    assert "too few samples to say" in undecided and "About 33 samples" in undecided
 
 
 def test_the_kl_gate_raises_nothing_in_python(folders):
@@ -107,7 +107,9 @@ def test_verdicts_are_made_once_and_kept_and_a_failure_is_retried(folders):
 def test_a_scorer_that_was_edited_scores_again(cli):
     means = []
     for value in (1, 1, 0):
-        Path("mine.py").write_text(f"def f(text, record):\n    print('scoring' + ' ' * {value})\n    return {value}\n")
+        Path("mine.py").write_text(
+            f"def f(text, record):\n    print('scoring' + ' ' * {value})\n    return {value}\nf.version = 1"
+        )
         done = cli(f"{EVAL} --models a b --scorer mine.py:f --json")
         means.append((done.json[0]["models"][0]["mean"], "scoring" in done.err))
     assert means == [(1, True), (1, False), (0, True)]

@@ -15,7 +15,6 @@ import cftokens
 from cftokens.core import hashes
 from cftokens.runs.run import Run
 
-pytestmark = pytest.mark.filterwarnings("ignore::cftokens.core.errors.Notice")
 NIGHTLY = "eval task.json --models ./base ./latest --scorer number --samples 1 --max-drop 0.5 -o study"
 
 

@@ -245,7 +245,7 @@ def test_serve_prints_its_loopback_address(folders, monkeypatch, capsys):
     bound = []
     monkeypatch.setattr(ExplorerServer, "run", lambda _, sockets: bound.extend(sockets[0].getsockname()))
     serve([folders["a"]], 0)
-    assert bound[0] == "127.0.0.1" and f"http://127.0.0.1:{bound[1]} " in capsys.readouterr().err
+    assert bound[0] == "127.0.0.1" and f"http://127.0.0.1:{bound[1]}/?token=" in capsys.readouterr().err
 
 
 def test_serve_explains_why_it_cannot_start(folders, monkeypatch):

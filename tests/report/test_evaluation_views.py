@@ -18,7 +18,7 @@ from cftokens.evaluation.estimators import Likelihoods
 from cftokens.evaluation.gates import GateOptions
 from cftokens.evaluation.intervals import ALPHA
 from cftokens.evaluation.results import Group
-from cftokens.evaluation.summary import figures, scale_of
+from cftokens.evaluation.summary import figures
 from cftokens.report.evaluation_markdown import to_markdown
 from cftokens.report.evaluation_page import outputs
 from cftokens.report.evaluation_view import evaluation_view
@@ -52,12 +52,11 @@ def judged(verdicts, **more):
 def with_groups(tables, values, **more):
     """The prompts are dealt out to the groups in turn, and the score stands for a metric too."""
     outcomes = outcomes_of(*tables, **more)
-    scale = scale_of(outcomes)
     groups = {}
     for number, value in enumerate(values):
-        found = figures(outcomes.of_prompts(list(range(number, len(NOISE), len(values)))), ALPHA, scale)
+        found = figures([outcomes.of_prompts(list(range(number, len(NOISE), len(values))))], ALPHA)[0]
         groups[value] = Group(found.prompts, found.models, found.pairs, {"pass@4": found})
-    metrics = {"pass@4": figures(outcomes, ALPHA, scale)}
+    metrics = {"pass@4": figures([outcomes], ALPHA)[0]}
     return replace(evaluation_of(*tables, **more), by="topic", groups=groups, metrics=metrics)
 
 
@@ -175,7 +174,7 @@ def test_a_program_that_fails_before_any_call_is_shown(folders):
     evaluation = cftokens.evaluate(["Hi"], {"a": folders["a"]}, scorer="regex:.", samples=1, output="e", **programs)
     assert list(evaluation.to_pandas()["failed"]) == [True, False]
     terminal, _, page = every_view(evaluation)
-    assert re.search(r"No answer +Failed *\n(.*\n)*a .* 100% +100%", terminal)
+    assert re.search(r"No answer +Failed +Unknown *\n(.*\n)*a.* 100% +100% +100%", terminal)
     assert re.search("Program: .*old.py", page)
 
 

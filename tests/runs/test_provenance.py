@@ -25,7 +25,7 @@ def alias(target):
     ("before", "after", "named"),
     [(":4bit", "", "quantization"), (":bf16", ":fp32", "dtype"), (":bf16", "", "dtype"), ("", ":8bit", "quantization")],
 )
-def test_a_finished_study_is_refused_once_its_alias_has_moved(folders, before, after, named):
+def test_a_finished_run_is_refused_and_an_arm_made_again_once_its_alias_has_moved(folders, before, after, named):
     study = {"scorer": "length", "samples": 1, **JOB, "output": "e"}
     alias(folders["a"] + before)
     cftokens.run(PROMPTS, "m", **JOB)
@@ -33,7 +33,7 @@ def test_a_finished_study_is_refused_once_its_alias_has_moved(folders, before, a
     alias(folders["a"] + after)
     with pytest.raises(cftokens.InputError, match=f"{named} differs"):
         cftokens.run(PROMPTS, "m", **JOB)
-    with pytest.raises(cftokens.InputError, match=f"{named} differs"):
+    with pytest.warns(UserWarning, match=f"made again.*{named} differs"):
         cftokens.evaluate(PROMPTS, ["m", folders["b"]], **study)
 
 

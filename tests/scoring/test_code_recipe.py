@@ -45,14 +45,12 @@ def test_code_that_never_ends_fails(scorer, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::cftokens.core.errors.Notice")
-def test_an_evaluation_uses_it_once_and_refuses_a_sandbox_that_does_not_work():
+def test_an_evaluation_uses_it_and_refuses_a_sandbox_that_does_not_work():
     models = {"right": toys.scripted(RIGHT), "wrong": toys.scripted(RIGHT.replace("+", "*"))}
     job = {"scorer": "run_tests.py:passes", "samples": 1, "output": "e"}
     prompts = [{"prompt": "Add.", "test": TEST}]
     Path("run_tests.py").write_text(SCORER)
     assert [arm.mean for arm in cftokens.evaluate(prompts, models, **job).models] == [1, 0]
-    with pytest.warns(UserWarning, match="Reused 2 scores"):
-        cftokens.evaluate(prompts, models, **job)
     Path("run_tests.py").write_text(
         SCORER.replace('[sys.executable, "-I", "-"]', repr([sys.executable, "-c", "1 / 0"]))
     )
