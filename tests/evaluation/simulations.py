@@ -112,10 +112,12 @@ def wrong_passes(damage, prompts, samples, is_sequential, studies, repeats=each_
 
 
 if __name__ == "__main__":
-    for damage, repeats in [*itertools.product(DAMAGES, REPEATS[:1]), *itertools.product(DAMAGES, REPEATS[1:])]:
+    for damage, repeats in itertools.product(DAMAGES, REPEATS):
         worst = {}
         for is_sequential in (False, True):
             sizes = itertools.product((10, 75, 300, 1319), (1, 2, 4, 10))
-            found = (wrong_passes(damage, *size, is_sequential, 1000, repeats) for size in sizes)
+            found = (
+                wrong_passes(damage, n, k, is_sequential, 500 if n * k > 1000 else 2000, repeats) for n, k in sizes
+            )
             worst[is_sequential] = max(max(shares.values()) for shares in found)
         print(f"| {damage.__name__} | {repeats.__name__} | {worst[False]:.1%} | {worst[True]:.1%} |", flush=True)

@@ -120,8 +120,8 @@ def test_a_run_gives_a_frame_and_can_score_it(models, monkeypatch):
 
 
 def test_a_sequential_study_starts_at_the_largest_k_and_gives_groups_its_level(models):
-    prompts = [{"prompt": "b", "answer": 1, "half": n // 40} for n in range(80)]
-    options = OPTIONS | {"sequential": True, "max_drop": 0.9, "no_cross": True, "by": "half"}
+    prompts = [{"prompt": text, "answer": 1, "half": n // 40} for n, text in enumerate(toys.different_prompts(80))]
+    options = OPTIONS | {"sequential": True, "margin": 0.9, "no_cross": True, "by": "half"}
     evaluation = cftokens.evaluate(prompts, models, output="e", metric=["pass@2", "maj@3"], **options)
     assert (evaluation.prompts, evaluation.samples, len(evaluation.to_pandas())) == (32, 3, 2 * 32 * 3)
     assert sum(group.prompts for group in evaluation.groups.values()) == 32
