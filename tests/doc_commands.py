@@ -2,10 +2,11 @@
 
 Commands are the lines of a block fenced with ``` or ```sh, and the lines after `$ ` in one fenced with ```console.
 These run: `cftokens ...`, `python scripts/NAME.py > FILE`, `python - <<'EOF'` and `cat > FILE <<'EOF'`.
+A page's ```python blocks run too, one after the other in one namespace.
 
 A comment on the line above a block changes what is done with it:
 
-    <!-- not run: the reason -->   its commands are only parsed
+    <!-- not run: the reason -->   its commands are only parsed, and its Python is only compiled
     <!-- file: NAME -->            it is written to that file, whatever its language
 
 A command is only parsed, too, if it waits until Ctrl-C, names a GGUF file or vLLM, needs a launcher or a shell's
@@ -21,8 +22,10 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import programs
 import pytest
 import typer
+from servers import serving
 
 import cftokens
 from cftokens.cli import app, main
@@ -37,6 +40,7 @@ _STAND_IN_RUNS = ("run.jsonl", "other.jsonl", "a.jsonl", "b.jsonl", "c.jsonl")
 _BLOCK = re.compile(r"^(?:<!-- ([^\n]*?) -->\n+)?( *)```(\w*)\n(.*?)^\2```$", re.DOTALL | re.MULTILINE)
 _LINE = re.compile(r"^([^\n]+?) <<'EOF'\n(.*?)^EOF$|^([^\n]+)$", re.DOTALL | re.MULTILINE)
 _COMMANDS = typer.main.get_command(app).commands
+_PYTHON_BLOCK = "a block of Python"
 _WAITING = ("serve", "explore")
 _MODEL_FLAGS = ("--model", "--from", "--to", "--draft", "--judge")
 _OUTPUT_FLAGS = ("-o", "--output", "--html", "--markdown", "--log")
@@ -59,6 +63,8 @@ def commands_of(page):
         body = re.sub(rf"(?m)^{indent}", "", body)
         if comment.startswith("file: "):
             yield Command(["cat"], body, comment.removeprefix("file: "))
+        elif language == "python":
+            yield Command([_PYTHON_BLOCK], body, runs=not comment.startswith("not run: "))
         elif language in ("", "sh", "bash", "console"):
             for opening, input, line in _LINE.findall(re.sub(r"\\\n *", "", body)):
                 line = opening or line
@@ -83,12 +89,15 @@ def _split(line, input, runs):
 
 
 def follow(page, models, *, stand_ins=True, flags=(), other_engines=False):
-    """The first of `models` stands for smol, and the last for any other. Returns how many commands of cftokens ran."""
-    ran, never_written = 0, set()
+    """The first of `models` stands for smol, and the last for any other. Returns how many commands and blocks ran."""
+    ran, never_written, variables = 0, set(), {}
     with pytest.MonkeyPatch.context() as patch:
         for alias in (*names.ALIASES, *names.DEFAULT_MODELS):
             patch.setitem(names.ALIASES, alias, models[0] if alias == names.DEFAULT_MODEL else models[-1])
         for command in commands_of(page):
+            if command.words == [_PYTHON_BLOCK]:
+                ran += _run_python(command, variables, models)
+                continue
             arguments = _arguments(command.words)
             if arguments is None and command.runs:
                 _prepare(command, models[-1], patch)
@@ -109,6 +118,22 @@ def follow(page, models, *, stand_ins=True, flags=(), other_engines=False):
             _run([*_smaller(arguments), *flags], command)
             ran += 1
     return ran
+
+
+def _run_python(command, variables, models):
+    source = re.sub(r"(HuggingFaceTB|Qwen)/[\w.-]+", models[-1], command.input)
+    if '["python", "agent.py"]' in source:  # a random model calls no tool, so the example would make only one call
+        source = source.replace('["python", "agent.py"]', repr(programs.program(programs.CONVERSATION)))
+    code = compile(source, "a block of the docs", "exec")
+    if not command.runs:
+        return 0
+    _provide(re.findall(r'"([\w.]+)"', source.replace('output="', "")), models)
+    with contextlib.ExitStack() as stack:
+        if "openai.OpenAI(" in source:
+            client = stack.enter_context(serving(models[0]))
+            code = source.replace("http://127.0.0.1:8000/v1", str(client.base_url))
+        exec(code, variables)
+    return 1
 
 
 def _can_run(command, arguments, other_engines):

@@ -1,10 +1,15 @@
 import re
 
 import pytest
-from doc_commands import ROOT, follow
+from doc_commands import ROOT, commands_of, follow
 from recipes import RECIPES
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+WITH_COMMANDS = [
+    page
+    for page in PAGES
+    if page.name != "recipes.md" and any(command.runs for command in commands_of(page.read_text(encoding="utf-8")))
+]
 #: A reader follows these in an empty folder, so they get no stand-ins for files.
 SELF_CONTAINED = ("README.md", "tutorial.md")
 
@@ -16,7 +21,7 @@ def test_a_recipe_runs(name, folders):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("page", [page for page in PAGES if page.name != "recipes.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", WITH_COMMANDS, ids=lambda page: page.name)
 def test_the_commands_of_a_page_run(page, folders):
     text = page.read_text(encoding="utf-8")
     follow(text, [folders["a"], folders["b"]], stand_ins=page.name not in SELF_CONTAINED)
@@ -27,6 +32,8 @@ def test_a_wrong_command_in_the_docs_is_found(folders):
     assert follow("```console\n$ cftokens generate Hi && cftokens replay last\ncftokens said so\n```", models) == 2
     with pytest.raises(AssertionError, match="failed"):
         follow("```\ncftokens replay missing.json\n```", models)
+    with pytest.raises(AttributeError):
+        follow("```python\nimport cftokens\ncftokens.generat\n```", models)
     not_run = "<!-- not run: an example -->\n```sh\ncftokens replay missing.json {}\n```"
     assert follow(not_run.format("--json"), models) == 0
     with pytest.raises(Exception, match="No such option"):
