@@ -6,7 +6,7 @@ The names here are the whole public interface. They are imported on first use, s
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from cftokens.core.results import Viewable
+from cftokens.base.results import Viewable
 
 if TYPE_CHECKING:
     from cftokens.api.build_vocab import build_vocab as build_vocab
@@ -27,24 +27,24 @@ if TYPE_CHECKING:
     from cftokens.api.run import run as run
     from cftokens.api.scorer import scorer as scorer
     from cftokens.api.traces import traces as traces
-    from cftokens.core.comparison import Comparison as Comparison
-    from cftokens.core.episode import Episode as Episode
-    from cftokens.core.errors import Error as Error
-    from cftokens.core.errors import InputError as InputError
-    from cftokens.core.errors import Interrupted as Interrupted
-    from cftokens.core.trace import Trace as Trace
+    from cftokens.base.errors import Error as Error
+    from cftokens.base.errors import InputError as InputError
+    from cftokens.base.errors import Interrupted as Interrupted
     from cftokens.integrations.noise_processor import NoiseProcessor as NoiseProcessor
+    from cftokens.records.comparison import Comparison as Comparison
+    from cftokens.records.episode import Episode as Episode
+    from cftokens.records.trace import Trace as Trace
     from cftokens.report.html import to_html as to_html
 
 _HOMES = {
     "Chat": "api.chat",
-    "Comparison": "core.comparison",
-    "Episode": "core.episode",
-    "Error": "core.errors",
-    "InputError": "core.errors",
-    "Interrupted": "core.errors",
+    "Comparison": "records.comparison",
+    "Episode": "records.episode",
+    "Error": "base.errors",
+    "InputError": "base.errors",
+    "Interrupted": "base.errors",
     "NoiseProcessor": "integrations.noise_processor",
-    "Trace": "core.trace",
+    "Trace": "records.trace",
     "build_vocab": "api.build_vocab",
     "compare": "api.compare",
     "counterfactual": "api.counterfactual",

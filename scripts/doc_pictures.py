@@ -11,8 +11,8 @@ from playwright.sync_api import Page, sync_playwright
 import cftokens
 from cftokens.explore.allowed_models import AllowedModels
 from cftokens.explore.app import ExplorerServer
-from cftokens.web.listening import listen
-from cftokens.web.loopback import LOOPBACK
+from cftokens.server.listening import listen
+from cftokens.server.loopback import LOOPBACK
 
 IMAGES = Path(__file__).parents[1] / "docs/images"
 SUM = "Emma has 97 apples and gets 21 more. How many apples does Emma have now? Answer in one sentence."

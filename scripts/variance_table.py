@@ -20,9 +20,9 @@ import torch
 import transformers
 
 import cftokens
-from cftokens.core.names import ALIASES
 from cftokens.evaluation import estimators, statistics
 from cftokens.evaluation import study as study_module
+from cftokens.options.names import ALIASES
 
 
 def rounded_copy(folder: Path) -> str:

@@ -14,8 +14,8 @@ import toys
 import transformers
 
 import cftokens
+from cftokens.base import hashes
 from cftokens.cli import main
-from cftokens.core import hashes
 
 torch.set_num_threads(1)  # tiny models only lose by threads
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it in a job that runs in the background

@@ -28,9 +28,10 @@ import typer
 from servers import serving
 
 import cftokens
+from cftokens.base import home
 from cftokens.cli import app, main
 from cftokens.cli.options import spread_models
-from cftokens.core import home, names
+from cftokens.options import names
 
 ROOT = Path(__file__).parents[1]
 #: Files that stand for the reader's own. A page that names one, and has not made it, gets a copy.

@@ -17,7 +17,7 @@ import typer
 import cftokens
 from cftokens.cli import app
 from cftokens.explore.app import routes
-from cftokens.openai_api.routes import routes as openai_routes
+from cftokens.server.openai_api.routes import routes as openai_routes
 
 PROMPTS = ["Tell me a story about the sea.", "Hi", "Once upon a time, once upon a time"]
 

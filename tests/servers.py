@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 
 import cftokens
-from cftokens.serve.server import api_server
-from cftokens.web.listening import listen
+from cftokens.server.listening import listen
+from cftokens.server.serve import api_server
 
 PATIENCE = 60
 STORY = [{"role": "user", "content": "Tell me a story."}]

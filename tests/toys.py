@@ -12,9 +12,9 @@ from scipy import stats
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 import cftokens
-from cftokens.api._session import session
-from cftokens.core.prompt import Prompt
 from cftokens.engine.generation import generate
+from cftokens.engine.session import session
+from cftokens.text.prompt import Prompt
 
 CORPUS = [
     "Once upon a time Lyra met the captain, and the captain told her a story about the sea.",

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Literal, ParamSpec, Protocol, TypeVar, cast, overload
 
-from cftokens.core.dry_run import DryRun
+from cftokens.runs.dry_run import DryRun
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)

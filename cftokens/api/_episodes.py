@@ -5,24 +5,25 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from cftokens.api._session import session
+from cftokens.attribution.call_results import EpisodeExplanation
 from cftokens.backends.pool import ModelLike
 from cftokens.backends.protocol import Model
-from cftokens.core import files
-from cftokens.core.episode import Episode
-from cftokens.core.episode_results import EpisodeComparison, EpisodeExplanation
-from cftokens.core.errors import InputError, Interrupted, warn
-from cftokens.core.names import LoadOptions
-from cftokens.core.program_options import ProgramOptions, refuse_jobs
-from cftokens.core.progress import show_progress
-from cftokens.core.settings import BATCH_SIZE
+from cftokens.base import files
+from cftokens.base.errors import InputError, Interrupted, warn
+from cftokens.base.progress import show_progress
 from cftokens.datasets.items import Item
 from cftokens.engine.arm import RIVALS
+from cftokens.engine.session import session
 from cftokens.episodes.change import EpisodeChange
 from cftokens.episodes.notices import no_call_message, warn_of_unanswered
 from cftokens.episodes.repeatability import unrepeatable
 from cftokens.episodes.rerun import Rerun
 from cftokens.episodes.script import Script
+from cftokens.options.names import LoadOptions
+from cftokens.options.program import ProgramOptions, refuse_jobs
+from cftokens.options.settings import BATCH_SIZE
+from cftokens.records.episode import Episode
+from cftokens.records.episode_comparison import EpisodeComparison
 from cftokens.scoring.scorers import make_scorer
 
 Progress = bool | Callable[[int, int], object]

@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import astuple, fields
 from pathlib import Path
 
-from cftokens.core import files
-from cftokens.core.errors import Error, InputError
-from cftokens.core.progress import progress_bar
-from cftokens.core.settings import Settings
-from cftokens.core.trace import Trace
+from cftokens.base import files
+from cftokens.base.errors import Error, InputError
+from cftokens.base.progress import progress_bar
 from cftokens.engine.arm import Request
 from cftokens.engine.batcher import Listener
 from cftokens.engine.decoders.power import Proposal
 from cftokens.engine.generation import generate_samples
+from cftokens.options.settings import Settings
+from cftokens.records.trace import Trace
 
 
 def check_log(settings: Settings, log: files.PathLike | None) -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from cftokens.api._session import session
 from cftokens.api.keywords import LoadKeywords
 from cftokens.backends.pool import ModelLike
-from cftokens.core.errors import Error, InputError, warn
-from cftokens.core.names import DEFAULT_MODELS, LoadOptions, read_models_file
-from cftokens.vocabulary.joint import FORMAT, MATCHES, JointVocabulary
+from cftokens.base.errors import Error, InputError, warn
+from cftokens.engine.session import session
+from cftokens.options.names import DEFAULT_MODELS, LoadOptions, read_models_file
+from cftokens.text.joint_vocabulary import FORMAT, MATCHES, JointVocabulary
 
 
 def build_vocab(

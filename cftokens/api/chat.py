@@ -3,18 +3,19 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Unpack
 
-from cftokens.api._session import session
 from cftokens.api.keywords import ChatKeywords, RawKeywords
 from cftokens.backends.pool import ModelLike, paired
-from cftokens.core.constraints import constraint_options
-from cftokens.core.errors import InputError, warn
-from cftokens.core.names import DEFAULT_MODEL
-from cftokens.core.prompt import ChatOptions, Prompt, PromptLike, messages_of
-from cftokens.core.settings import Settings
-from cftokens.core.trace import Trace
+from cftokens.base.errors import InputError, warn
 from cftokens.engine.batcher import Listener
 from cftokens.engine.conversation import keeping_cache, next_prompt, turn_seed
 from cftokens.engine.generation import generate_one
+from cftokens.engine.session import session
+from cftokens.options.chat import ChatOptions
+from cftokens.options.names import DEFAULT_MODEL
+from cftokens.options.settings import Settings
+from cftokens.records.trace import Trace
+from cftokens.text.constraints import constraint_options
+from cftokens.text.prompt import Prompt, PromptLike, messages_of
 
 #: A user's text, or messages such as a tool's results.
 Turn = PromptLike | Mapping[str, Any]

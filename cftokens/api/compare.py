@@ -6,19 +6,19 @@ from dataclasses import replace
 from typing import Any, Unpack, overload
 
 from cftokens.api.keywords import FileKeywords
-from cftokens.core.comparison import Comparison, RunComparison
-from cftokens.core.episode import Episode
-from cftokens.core.episode_changes import episode_changes
-from cftokens.core.episode_results import EpisodeComparison
-from cftokens.core.errors import InputError
-from cftokens.core.files import PathLike
-from cftokens.core.prompt import Prompt
-from cftokens.core.stored import EpisodeLike, TraceLike, as_stored, is_run
-from cftokens.core.trace import Trace
+from cftokens.base.errors import InputError
+from cftokens.base.files import PathLike
 from cftokens.datasets.items import Item
 from cftokens.datasets.prompts import read_prompts
-from cftokens.evaluation.run_comparison import Score, compare_runs
+from cftokens.evaluation.run_comparison import RunComparison, Score, compare_runs
+from cftokens.records.comparison import Comparison
+from cftokens.records.episode import Episode
+from cftokens.records.episode_changes import episode_changes
+from cftokens.records.episode_comparison import EpisodeComparison
+from cftokens.records.stored import EpisodeLike, TraceLike, as_stored, is_run
+from cftokens.records.trace import Trace
 from cftokens.scoring.scorers import make_scorer
+from cftokens.text.prompt import Prompt
 
 Compared = Comparison | RunComparison
 

@@ -6,27 +6,27 @@ from typing import Any, Unpack, overload
 
 from cftokens.api._episodes import episode_counterfactual
 from cftokens.api._progress import check_log, generate_with_progress
-from cftokens.api._session import session
 from cftokens.api.keywords import CounterfactualKeywords, RerunKeywords
 from cftokens.backends.pool import ModelLike, paired
-from cftokens.core.comparison import Comparison
-from cftokens.core.episode import Episode
-from cftokens.core.episode_results import EpisodeComparison
-from cftokens.core.errors import InputError
-from cftokens.core.files import PathLike
-from cftokens.core.options import check_count
-from cftokens.core.outputs import refuse_replacing
-from cftokens.core.program_options import Command, refuse_without_episodes
-from cftokens.core.prompt import PromptLike
-from cftokens.core.results import RunSummary
-from cftokens.core.settings import BATCH_SIZE
-from cftokens.core.stored import EpisodeLike, TraceLike, as_stored, is_run, read_run
-from cftokens.core.trace import Trace
+from cftokens.base.errors import InputError
+from cftokens.base.files import PathLike
+from cftokens.base.option import check_count
+from cftokens.base.outputs import refuse_replacing
 from cftokens.engine.counterfactuals import Change
+from cftokens.engine.session import session
+from cftokens.options.program import Command, refuse_without_episodes
+from cftokens.options.settings import BATCH_SIZE
+from cftokens.records.comparison import Comparison
+from cftokens.records.episode import Episode
+from cftokens.records.episode_comparison import EpisodeComparison
+from cftokens.records.stored import EpisodeLike, TraceLike, as_stored, is_run, read_run
+from cftokens.records.trace import Trace
 from cftokens.runs.edit_plan import EditPlan
 from cftokens.runs.run import Run, fill
 from cftokens.runs.shards import Shard
+from cftokens.runs.summary import RunSummary
 from cftokens.runs.table import RunTable
+from cftokens.text.prompt import PromptLike
 
 
 @overload

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 import torch
 
 from cftokens.backends import machine
+from cftokens.backends.diagnosis import Check, Diagnosis
 from cftokens.backends.protocol import Model, Tokens
 from cftokens.backends.transformers import cpu_kernels, tiny_model
 from cftokens.backends.transformers.cuda import checks as cuda_checks
-from cftokens.core.diagnosis import Check, Diagnosis
-from cftokens.core.errors import Notice, brief
-from cftokens.core.names import LoadOptions
-from cftokens.core.prompt import Prompt
+from cftokens.base.errors import Notice, brief
 from cftokens.engine.generation import generate
 from cftokens.engine.session import Session
+from cftokens.options.names import LoadOptions
+from cftokens.text.prompt import Prompt
 
 _KERNEL_CHECKS = {"cpu": [cpu_kernels.CHECK], "cuda": cuda_checks.ALL, "mps": [tiny_model.FORWARD_PASS]}
 #: Their lengths differ, so that a batch of them is padded.

@@ -7,16 +7,13 @@ from typing import Any, Unpack
 import orjson
 
 from cftokens.api._dry_run import with_dry_run
-from cftokens.api._session import session
 from cftokens.api.keywords import EvaluateKeywords
 from cftokens.backends.pool import ModelLike
-from cftokens.core import files
-from cftokens.core.dry_run import DryRun
-from cftokens.core.errors import InputError, Interrupted, Note, warn
-from cftokens.core.names import LoadOptions
-from cftokens.core.options import check_path
-from cftokens.core.outputs import refuse_replacing, refuse_study_file
-from cftokens.core.settings import BATCH_SIZE
+from cftokens.base import files
+from cftokens.base.errors import InputError, Interrupted, Note, warn
+from cftokens.base.option import check_path
+from cftokens.base.outputs import refuse_replacing, refuse_study_file
+from cftokens.engine.session import session
 from cftokens.evaluation.arms import Arms, Models, plan_arms
 from cftokens.evaluation.breakdown import Breakdown, Metrics
 from cftokens.evaluation.dry_run import preview_study
@@ -25,10 +22,13 @@ from cftokens.evaluation.plan import StudyPlan
 from cftokens.evaluation.results import Evaluation
 from cftokens.evaluation.sequential import rounds_for, run_rounds
 from cftokens.evaluation.study import Study
+from cftokens.options.names import LoadOptions
+from cftokens.options.settings import BATCH_SIZE
 from cftokens.report.evaluation_markdown import to_markdown
 from cftokens.report.phrases import share
 from cftokens.report.plot import error_plot
 from cftokens.report.sheet import csv_bytes
+from cftokens.runs.dry_run import DryRun
 from cftokens.scoring.grader import Function, Grader
 
 SAMPLES = 10

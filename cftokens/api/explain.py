@@ -5,24 +5,23 @@ from dataclasses import replace
 from typing import Any, Literal, Unpack, overload
 
 from cftokens.api._episodes import Progress, explain_episode
-from cftokens.api._session import session
 from cftokens.api.keywords import ExplainKeywords, LoadKeywords
+from cftokens.attribution.call_results import EpisodeExplanation
 from cftokens.attribution.prompt import PromptAttribution, check_has_parts
+from cftokens.attribution.prompt_results import PromptExplanation
+from cftokens.attribution.token_results import Explanation
 from cftokens.attribution.tokens import Attribution
 from cftokens.backends.pool import ModelLike, paired
-from cftokens.core.episode import Episode
-from cftokens.core.episode_results import EpisodeExplanation
-from cftokens.core.errors import InputError, Interrupted
-from cftokens.core.explanation import Explanation
-from cftokens.core.names import LoadOptions
-from cftokens.core.options import check_count
-from cftokens.core.program_options import Command, ProgramOptions, refuse_without_episodes
-from cftokens.core.progress import show_progress
-from cftokens.core.prompt_explanation import PromptExplanation
-from cftokens.core.stored import EpisodeLike, TraceLike, as_stored
-from cftokens.core.trace import Trace
+from cftokens.base.errors import InputError, Interrupted
+from cftokens.base.option import check_count
+from cftokens.base.progress import show_progress
 from cftokens.datasets.items import Item
-from cftokens.engine.session import Setup
+from cftokens.engine.session import Setup, session
+from cftokens.options.names import LoadOptions
+from cftokens.options.program import Command, ProgramOptions, refuse_without_episodes
+from cftokens.records.episode import Episode
+from cftokens.records.stored import EpisodeLike, TraceLike, as_stored
+from cftokens.records.trace import Trace
 from cftokens.scoring.scorers import looks_for_answer, make_scorer
 
 SAMPLES = 8

@@ -6,23 +6,23 @@ import orjson
 import safetensors.torch
 import torch
 
-from cftokens.api._session import session
 from cftokens.api.keywords import LoadKeywords
 from cftokens.backends.pool import ModelLike, paired
-from cftokens.core import files
-from cftokens.core.errors import InputError
-from cftokens.core.names import LoadOptions
-from cftokens.core.outputs import refuse_replacing
-from cftokens.core.stored import TraceLike, as_trace
-from cftokens.core.trace import Trace
+from cftokens.base import files
+from cftokens.base.errors import InputError
+from cftokens.base.outputs import refuse_replacing
 from cftokens.engine.noise_source import joint_for
+from cftokens.engine.session import session
 from cftokens.engine.teacher_forcing import scan_trace
+from cftokens.options.names import LoadOptions
+from cftokens.records.stored import TraceLike, as_trace
+from cftokens.records.trace import Trace
 from cftokens.sampling.coupling import coupling_named
 from cftokens.sampling.couplings.stream import StreamCoupling
 from cftokens.sampling.logit_columns import positions
 from cftokens.sampling.race import Sampler
-from cftokens.vocabulary import entries
-from cftokens.vocabulary.joint import JointVocabulary
+from cftokens.text import entries
+from cftokens.text.joint_vocabulary import JointVocabulary
 
 
 def export_noise(

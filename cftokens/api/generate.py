@@ -4,15 +4,16 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Unpack
 
 from cftokens.api._progress import check_log, generate_with_progress
-from cftokens.api._session import session
 from cftokens.api.keywords import GenerateKeywords
 from cftokens.backends.pool import ModelLike, paired
-from cftokens.core.files import PathLike
-from cftokens.core.names import DEFAULT_MODEL
-from cftokens.core.outputs import refuse_replacing
-from cftokens.core.prompt import ChatOptions, Prompt, PromptLike
-from cftokens.core.trace import Trace
+from cftokens.base.files import PathLike
+from cftokens.base.outputs import refuse_replacing
 from cftokens.engine.noise_source import joint_for
+from cftokens.engine.session import session
+from cftokens.options.chat import ChatOptions
+from cftokens.options.names import DEFAULT_MODEL
+from cftokens.records.trace import Trace
+from cftokens.text.prompt import Prompt, PromptLike
 
 
 def generate(

@@ -6,9 +6,9 @@ Each option is declared, explained and checked in an `Options` class. tests/api/
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
-from cftokens.core.files import PathLike
-from cftokens.core.program_options import Command
-from cftokens.core.prompt import Tools
+from cftokens.base.files import PathLike
+from cftokens.options.program import Command
+from cftokens.text.prompt import Tools
 
 #: A dict, the path of a file, or a pydantic class.
 Schema = Mapping[str, Any] | PathLike | type

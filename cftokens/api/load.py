@@ -2,11 +2,11 @@
 
 from typing import Any, Unpack
 
-from cftokens.api._session import session
 from cftokens.api.keywords import LoadKeywords
 from cftokens.backends.pool import ModelLike, paired
 from cftokens.backends.protocol import Model
-from cftokens.core.names import LoadOptions
+from cftokens.engine.session import session
+from cftokens.options.names import LoadOptions
 
 
 def load(model: ModelLike, tokenizer: Any = None, **options: Unpack[LoadKeywords]) -> Model:

@@ -4,24 +4,24 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, Unpack
 
-from cftokens.api._session import session
 from cftokens.api.keywords import PromptFileKeywords
+from cftokens.attribution.layer_results import Location
 from cftokens.attribution.layers import LayerAttribution, Written
 from cftokens.backends.pool import ModelLike, is_name
 from cftokens.backends.transformers.alike import check_shapes
 from cftokens.backends.transformers.loading import Checkpoint
 from cftokens.backends.transformers.swapping import ModelPair
-from cftokens.core.errors import InputError, Interrupted
-from cftokens.core.files import PathLike
-from cftokens.core.location import Location
-from cftokens.core.names import LoadOptions
-from cftokens.core.options import check_count
-from cftokens.core.progress import show_progress
-from cftokens.core.prompt import ChatOptions
-from cftokens.core.settings import BATCH_SIZE
+from cftokens.base.errors import InputError, Interrupted
+from cftokens.base.files import PathLike
+from cftokens.base.option import check_count
+from cftokens.base.progress import show_progress
 from cftokens.datasets.items import FileOptions
 from cftokens.datasets.prompts import read_prompts
 from cftokens.engine.generation import generate
+from cftokens.engine.session import session
+from cftokens.options.chat import ChatOptions
+from cftokens.options.names import LoadOptions
+from cftokens.options.settings import BATCH_SIZE
 from cftokens.runs.prompt_plan import PromptPlan
 
 

@@ -8,22 +8,23 @@ from typing import Any, Unpack
 
 import torch
 
-from cftokens.api._session import session
 from cftokens.api.keywords import GenerateKeywords
 from cftokens.backends.pool import ModelLike, paired
 from cftokens.backends.protocol import Model, Tokens
-from cftokens.core.errors import InputError, warn
-from cftokens.core.names import DEFAULT_MODEL
-from cftokens.core.options import check_text
-from cftokens.core.prompt import ChatOptions, Prompt, PromptLike
-from cftokens.core.settings import Settings
-from cftokens.core.trace import Trace
+from cftokens.base.errors import InputError, warn
+from cftokens.base.option import check_text
 from cftokens.engine.arm import Arm, Request
 from cftokens.engine.noise_source import evidence_for
+from cftokens.engine.session import session
 from cftokens.engine.teacher_forcing import scan
+from cftokens.options.chat import ChatOptions
+from cftokens.options.names import DEFAULT_MODEL
+from cftokens.options.settings import Settings
+from cftokens.records.trace import Trace
 from cftokens.sampling.coupling import coupling_named
 from cftokens.sampling.hindsight import Evidence
-from cftokens.vocabulary.chat_template import uses_template
+from cftokens.text.chat_template import uses_template
+from cftokens.text.prompt import Prompt, PromptLike
 
 
 def observe(

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import cast
 
-from cftokens.core.files import PathLike
-from cftokens.core.stored import read_rows
-from cftokens.core.trace import Trace
+from cftokens.base.files import PathLike
+from cftokens.records.stored import read_rows
+from cftokens.records.trace import Trace
 
 
 def read_run(path: PathLike) -> Iterator[Trace]:

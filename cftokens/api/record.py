@@ -4,24 +4,24 @@ import datetime
 from contextlib import closing
 from typing import Any, Unpack
 
-from cftokens.api._session import session
 from cftokens.api.keywords import RecordKeywords
 from cftokens.backends.pool import ModelLike, paired
-from cftokens.core import files
-from cftokens.core.episode import Episode
-from cftokens.core.errors import Error
-from cftokens.core.names import DEFAULT_MODEL
-from cftokens.core.options import check_text
-from cftokens.core.outputs import refuse_replacing
-from cftokens.core.program_options import Command, ProgramOptions, refuse_jobs
-from cftokens.core.prompt import ChatOptions
-from cftokens.core.settings import BATCH_SIZE
+from cftokens.base import files
+from cftokens.base.errors import Error
+from cftokens.base.option import check_text
+from cftokens.base.outputs import refuse_replacing
 from cftokens.engine.arm import RIVALS
+from cftokens.engine.session import session
 from cftokens.episodes.folder import WorkingFolder
 from cftokens.episodes.notices import no_call_message, warn_of_unanswered
 from cftokens.episodes.overrides import overrides_of
 from cftokens.episodes.program import describe
 from cftokens.episodes.script import CallPlan, Script
+from cftokens.options.chat import ChatOptions
+from cftokens.options.names import DEFAULT_MODEL
+from cftokens.options.program import Command, ProgramOptions, refuse_jobs
+from cftokens.options.settings import BATCH_SIZE
+from cftokens.records.episode import Episode
 
 
 def record(

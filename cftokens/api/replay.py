@@ -7,20 +7,19 @@ from dataclasses import replace
 from itertools import groupby, islice
 from typing import Any, NamedTuple, Unpack
 
-from cftokens.api._session import session
 from cftokens.api.keywords import LoadKeywords
 from cftokens.backends.pool import ModelLike, paired
-from cftokens.core.episode import Episode
-from cftokens.core.errors import warn
-from cftokens.core.names import LoadOptions
-from cftokens.core.results import Mismatch, Replay
-from cftokens.core.settings import Settings
-from cftokens.core.stored import TraceLike, as_stored, is_run, read_rows
-from cftokens.core.trace import Trace
+from cftokens.base.errors import warn
 from cftokens.engine.arm import Arm, Request
 from cftokens.engine.edits import Edit
-from cftokens.engine.session import Setup
+from cftokens.engine.replay_result import Mismatch, Replay
+from cftokens.engine.session import Setup, session
 from cftokens.engine.verification import Outcome, verify
+from cftokens.options.names import LoadOptions
+from cftokens.options.settings import Settings
+from cftokens.records.episode import Episode
+from cftokens.records.stored import TraceLike, as_stored, is_run, read_rows
+from cftokens.records.trace import Trace
 from cftokens.sampling.coupling import Coupling
 
 _LISTED = 1000

@@ -7,26 +7,26 @@ from contextlib import closing
 from typing import Any, Unpack
 
 from cftokens.api._dry_run import with_dry_run
-from cftokens.api._session import session
 from cftokens.api.keywords import RunKeywords
 from cftokens.backends.pool import ModelLike, paired
-from cftokens.core.dry_run import DryRun
-from cftokens.core.files import PathLike
-from cftokens.core.names import DEFAULT_MODEL
-from cftokens.core.options import check_count, check_path
-from cftokens.core.outputs import refuse_replacing
-from cftokens.core.program_options import ProgramOptions
-from cftokens.core.prompt import ChatOptions
-from cftokens.core.results import RunSummary
-from cftokens.core.settings import BATCH_SIZE
-from cftokens.core.stored import coupling_of_runs
+from cftokens.base.files import PathLike
+from cftokens.base.option import check_count, check_path
+from cftokens.base.outputs import refuse_replacing
 from cftokens.datasets.items import FileOptions
+from cftokens.engine.session import session
 from cftokens.episodes.folder import WorkingFolder
+from cftokens.options.chat import ChatOptions
+from cftokens.options.names import DEFAULT_MODEL
+from cftokens.options.program import ProgramOptions
+from cftokens.options.settings import BATCH_SIZE
+from cftokens.records.stored import coupling_of_runs
+from cftokens.runs.dry_run import DryRun
 from cftokens.runs.opening import Reader, tell_doubts
 from cftokens.runs.preview import preview, try_arm
 from cftokens.runs.program_plan import plan_for
 from cftokens.runs.run import Run, fill
 from cftokens.runs.shards import Shard
+from cftokens.runs.summary import RunSummary
 from cftokens.runs.table import RunTable
 
 

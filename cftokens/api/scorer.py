@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from cftokens.core.errors import InputError
+from cftokens.base.errors import InputError
 from cftokens.datasets.items import item_of_record
 from cftokens.scoring.scorers import BUILT_IN, is_built_in, make_scorer
 

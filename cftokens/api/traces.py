@@ -2,9 +2,9 @@
 
 from itertools import islice
 
-from cftokens.core import home
-from cftokens.core.errors import InputError
-from cftokens.core.listing import Listed
+from cftokens.base import home
+from cftokens.base.errors import InputError
+from cftokens.records.listing import Listed
 
 
 def traces(search: str = "", limit: int | None = None) -> list[Listed]:

@@ -6,10 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cftokens.core.episode import CallKey, Episode
-from cftokens.core.episode_results import ExplainedCall, said
-from cftokens.core.errors import Error, warn
-from cftokens.core.trace import Trace
+from cftokens.attribution.call_results import ExplainedCall
+from cftokens.base.errors import Error, warn
 from cftokens.engine.arm import Request
 from cftokens.engine.generation import generate
 from cftokens.episodes.host import Host
@@ -18,6 +16,9 @@ from cftokens.episodes.repeatability import unrepeatable
 from cftokens.episodes.responders import Responders, edited
 from cftokens.episodes.script import CallPlan, Script
 from cftokens.evaluation.intervals import UNLIMITED, Estimate
+from cftokens.records.episode import CallKey, Episode
+from cftokens.records.episode_comparison import said
+from cftokens.records.trace import Trace
 from cftokens.runs.seeds import sample_seed
 
 

@@ -9,18 +9,18 @@ from typing import NamedTuple
 
 import torch
 
+from cftokens.attribution.layer_results import Keep, LocatedPart, Location
 from cftokens.backends.protocol import Model, Tokens
 from cftokens.backends.transformers.swapping import ModelPair
-from cftokens.core.layers import spell_layers
-from cftokens.core.location import Keep, LocatedPart, Location
-from cftokens.core.names import QUANTIZATIONS
-from cftokens.core.prompt import Prompt
-from cftokens.core.settings import Settings
 from cftokens.engine.teacher_forcing import teacher_force
+from cftokens.options.layers import spell_layers
+from cftokens.options.names import QUANTIZATIONS
+from cftokens.options.settings import Settings
 from cftokens.sampling import noise
 from cftokens.sampling.filters import distribution
 from cftokens.sampling.logit_columns import LogitColumns
 from cftokens.sampling.race import parts_of
+from cftokens.text.prompt import Prompt
 
 #: Texts are measured a few at a time, since the first model's logits and its layers' outputs are kept meanwhile.
 #: These are the most tokens at a time: those of the replies, and all of them.

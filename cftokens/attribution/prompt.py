@@ -9,14 +9,14 @@ import torch
 
 from cftokens.attribution import prompt_parts
 from cftokens.attribution.prompt_parts import Part
+from cftokens.attribution.prompt_results import ExplainedPart, PromptExplanation
 from cftokens.backends.protocol import Batch, Model
-from cftokens.core.errors import InputError
-from cftokens.core.prompt_explanation import ExplainedPart, PromptExplanation
-from cftokens.core.trace import Trace
+from cftokens.base.errors import InputError
 from cftokens.engine.arm import Arm, Request
 from cftokens.engine.edits import Edit
 from cftokens.engine.generation import generate
 from cftokens.engine.teacher_forcing import audit, audit_request, teacher_force
+from cftokens.records.trace import Trace
 from cftokens.sampling.coupling import Coupling
 
 #: The most parts without a budget, and with any budget.

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from cftokens.core.prompt import Message, Prompt
+from cftokens.text.prompt import Message, Prompt
 
 # How strongly a sentence is set apart from the one before it.
 _SENTENCE, _LINE, _PARAGRAPH, _MESSAGE = range(4)

@@ -10,15 +10,15 @@ import numpy as np
 import torch
 
 from cftokens.attribution.rivals import Design, Rivals
+from cftokens.attribution.token_results import ExplainedStep, Explanation
 from cftokens.backends.cores import sharing_cores
-from cftokens.core.explanation import ExplainedStep, Explanation
-from cftokens.core.settings import BATCH_SIZE
-from cftokens.core.trace import Step, Trace
 from cftokens.engine.arm import Arm, Request
 from cftokens.engine.row import Row
 from cftokens.engine.scheduler import Scheduler
 from cftokens.engine.teacher_forcing import scan_trace
 from cftokens.evaluation import statistics
+from cftokens.options.settings import BATCH_SIZE
+from cftokens.records.trace import Step, Trace
 from cftokens.sampling.coupling import Coupling
 from cftokens.sampling.filters import distribution
 

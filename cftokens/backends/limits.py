@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
-from cftokens.core.errors import InputError
-from cftokens.core.names import LLAMA_CPP, VLLM
-from cftokens.core.settings import Settings
+from cftokens.base.errors import InputError
+from cftokens.options.names import LLAMA_CPP, VLLM
+from cftokens.options.settings import Settings
 
 
 def check_settings(backend: str | None, settings: Settings, is_observed: bool = False) -> None:

@@ -6,10 +6,10 @@ import platform
 import psutil
 import torch
 
+from cftokens.backends.diagnosis import Device
 from cftokens.backends.transformers.devices import device_names
-from cftokens.core.diagnosis import Device
-from cftokens.core.errors import brief
-from cftokens.core.names import LLAMA_CPP, VLLM
+from cftokens.base.errors import brief
+from cftokens.options.names import LLAMA_CPP, VLLM
 
 _LIBRARIES = ("cftokens", "torch", "triton", "transformers", "tokenizers", "accelerate", "bitsandbytes", "peft")
 _BACKEND_PACKAGES = {"transformers": "transformers", LLAMA_CPP: "llama-cpp-python", VLLM: "vllm"}

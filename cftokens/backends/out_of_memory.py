@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import torch
 
-from cftokens.core.errors import OutOfMemory, brief
+from cftokens.base.errors import OutOfMemory, brief
 
 _SIGNS = ("out of memory", "allocate memory", "not enough memory", "bad_alloc", "alloc_failed")
 

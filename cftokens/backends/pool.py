@@ -20,12 +20,12 @@ from cftokens.backends.transformers import hub
 from cftokens.backends.transformers.loading import Borrowed, Checkpoint
 from cftokens.backends.vllm.files import VllmCheckpoint
 from cftokens.backends.vllm.options import comparable_options
-from cftokens.core.errors import InputError, Note, warn
-from cftokens.core.layers import check_layers
-from cftokens.core.names import KV_CACHES, LLAMA_CPP, QUANTIZATIONS, VLLM, LoadOptions, ModelName, parse_name
-from cftokens.core.steering import Steering
-from cftokens.core.trace import ModelInfo
-from cftokens.vocabulary.table import TokenTable
+from cftokens.base.errors import InputError, Note, warn
+from cftokens.options.layers import check_layers
+from cftokens.options.names import KV_CACHES, LLAMA_CPP, QUANTIZATIONS, VLLM, LoadOptions, ModelName, parse_name
+from cftokens.options.steering import Steering
+from cftokens.records.trace import ModelInfo
+from cftokens.text.table import TokenTable
 
 #: A name, a loaded `Model`, a trace's `ModelInfo`, a transformers model, or a (model, tokenizer) pair.
 ModelLike = Any

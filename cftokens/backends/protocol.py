@@ -10,15 +10,15 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import torch
 
-from cftokens.core.errors import InputError
-from cftokens.core.names import LoadOptions
-from cftokens.core.prompt import Prompt
-from cftokens.core.settings import Settings
-from cftokens.core.trace import ModelInfo, Step, Trace
+from cftokens.base.errors import InputError
+from cftokens.options.names import LoadOptions
+from cftokens.options.settings import Settings
+from cftokens.records.trace import ModelInfo, Step, Trace
 from cftokens.sampling.coupling import coupling_named
 from cftokens.sampling.logit_columns import LogitColumns
-from cftokens.vocabulary.chat_template import encode_prompt, strips_space
-from cftokens.vocabulary.table import TokenTable
+from cftokens.text.chat_template import encode_prompt, strips_space
+from cftokens.text.prompt import Prompt
+from cftokens.text.table import TokenTable
 
 Tokens = list[int]
 #: For some layers, the vector that is added to the layer's output.

@@ -10,10 +10,10 @@ import torch
 
 from cftokens.backends.limits import check_steering
 from cftokens.backends.protocol import Directions, Files, Model
-from cftokens.core.errors import InputError, brief
-from cftokens.core.files import PathLike
-from cftokens.core.layers import check_layers
-from cftokens.core.steering import Steering, fingerprint_of
+from cftokens.base.errors import InputError, brief
+from cftokens.base.files import PathLike
+from cftokens.options.layers import check_layers
+from cftokens.options.steering import Steering, fingerprint_of
 
 _TENSOR_NAME = re.compile(r"direction\.(0|[1-9][0-9]{0,5})")
 

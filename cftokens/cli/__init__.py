@@ -14,6 +14,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from cftokens.base.errors import Error, InputError, brief
 from cftokens.cli import (
     counterfactual,
     doctor,
@@ -31,7 +32,6 @@ from cftokens.cli import (
 )
 from cftokens.cli.options import refuse_repeats, spread_models, with_groups
 from cftokens.cli.output import note, warning_printer
-from cftokens.core.errors import Error, InputError, brief
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 #: Each command, the options that its help begins with, and its example. It also needs a place in `_HEADINGS`.

@@ -6,16 +6,16 @@ from typing import Annotated
 import typer
 
 import cftokens
+from cftokens.base.errors import InputError
 from cftokens.cli import options as o
 from cftokens.cli import prompt_input
 from cftokens.cli.counterfactual_options import Asked
 from cftokens.cli.counterfactual_text import of_text
 from cftokens.cli.episodes import of_episode
 from cftokens.cli.output import check_outputs, leads, resumable, show_summary, write_page
-from cftokens.core.episode import Episode
-from cftokens.core.errors import InputError
-from cftokens.core.settings import BATCH_SIZE
-from cftokens.core.stored import as_stored, has_many, is_run, read_run
+from cftokens.options.settings import BATCH_SIZE
+from cftokens.records.episode import Episode
+from cftokens.records.stored import as_stored, has_many, is_run, read_run
 
 
 def counterfactual(

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from cftokens.base.errors import InputError
 from cftokens.cli.options import Given
-from cftokens.core.edit_options import EditOptions
-from cftokens.core.errors import InputError
-from cftokens.core.names import DEFAULT_MODEL, DEFAULT_VOCAB_DIR, parse_name, with_variant
-from cftokens.core.trace import Trace
+from cftokens.options.edits import EditOptions
+from cftokens.options.names import DEFAULT_MODEL, DEFAULT_VOCAB_DIR, parse_name, with_variant
+from cftokens.records.trace import Trace
 
 
 @dataclass(frozen=True, kw_only=True)

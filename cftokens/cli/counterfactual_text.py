@@ -6,19 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from cftokens.backends.limits import check_settings
+from cftokens.base import home
+from cftokens.base.errors import InputError
 from cftokens.cli import prompt_input
 from cftokens.cli.counterfactual_options import Asked
 from cftokens.cli.options import Given
 from cftokens.cli.output import keep, keeping_partial, note, note_cut_off, show, show_json, styled, ticker, write_page
-from cftokens.core import home
-from cftokens.core.comparison import Comparison
-from cftokens.core.errors import InputError
-from cftokens.core.names import LoadOptions
-from cftokens.core.program_options import refuse_without_episodes
-from cftokens.core.prompt import ChatOptions, Prompt
-from cftokens.core.settings import Settings, split_options
-from cftokens.core.trace import Trace
+from cftokens.options.chat import ChatOptions
+from cftokens.options.names import LoadOptions
+from cftokens.options.program import refuse_without_episodes
+from cftokens.options.settings import Settings, split_options
+from cftokens.records.comparison import Comparison
+from cftokens.records.trace import Trace
 from cftokens.report.comparison_view import comparison_view, samples_view
+from cftokens.text.prompt import Prompt
 
 
 def of_text(asked: Asked, stored: Trace | None) -> None:
@@ -82,7 +83,7 @@ def _describes_factual(asked: Asked) -> bool:
 
 def _check_second_arm(model: Any, arms: _Arms, loading: Given, is_observed: bool) -> None:
     """The factual should not be written for a second arm that will be refused."""
-    from cftokens.api._session import session
+    from cftokens.engine.session import session
 
     if isinstance(model, str):
         load = LoadOptions(**LoadOptions.among(loading | arms.after))
@@ -116,9 +117,9 @@ def _factuals(asked: Asked, prompt: Prompt, model: Any, options: Given) -> list[
 
 
 def _counterfactuals(factuals: list[Trace], model: str | None, changes: Given, output: Path | None) -> list[Comparison]:
-    from cftokens.api._session import session
     from cftokens.api.counterfactual import counterfactual_each
     from cftokens.engine.counterfactuals import Change
+    from cftokens.engine.session import session
 
     prompt, log = changes.pop("prompt", None), changes.pop("log", None)
     change = Change(session, model, prompt, changes)

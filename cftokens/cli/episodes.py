@@ -9,15 +9,15 @@ from typing import Annotated
 import typer
 
 import cftokens
+from cftokens.base import home
+from cftokens.base.errors import Error, InputError, Interrupted
 from cftokens.cli import options as o
 from cftokens.cli import prompt_input
 from cftokens.cli.counterfactual_options import Asked
 from cftokens.cli.output import check_outputs, note, note_cut_off, show, show_json, styled, write_page
-from cftokens.core import home
-from cftokens.core.episode import Episode
-from cftokens.core.errors import Error, InputError, Interrupted
-from cftokens.core.names import DEFAULT_MODEL
-from cftokens.core.program_options import ProgramOptions
+from cftokens.options.names import DEFAULT_MODEL
+from cftokens.options.program import ProgramOptions
+from cftokens.records.episode import Episode
 from cftokens.report.episode_view import episode_view, episodes_view
 
 
@@ -85,7 +85,7 @@ def of_episode(asked: Asked, factual: Episode | None) -> None:
 
 def _record_factual(asked: Asked, second_model: str | None, changes: o.Given) -> Episode:
     """The program's tools should not run for a change that will be refused."""
-    from cftokens.api._session import session
+    from cftokens.engine.session import session
     from cftokens.episodes.change import EpisodeChange
     from cftokens.episodes.folder import WorkingFolder
     from cftokens.episodes.overrides import overrides_of

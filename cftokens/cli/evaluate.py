@@ -6,14 +6,14 @@ from typing import Annotated
 import typer
 
 import cftokens
+from cftokens.base.errors import Interrupted
+from cftokens.base.outputs import refuse_study_file
 from cftokens.cli import options as o
 from cftokens.cli.output import check_outputs, leads, note, resumable, show, show_dry_run, show_json, write_page
 from cftokens.cli.run import DryRunFlag, Prompts, Prune, Samples
-from cftokens.core.dry_run import DryRun
-from cftokens.core.errors import Interrupted
-from cftokens.core.outputs import refuse_study_file
-from cftokens.core.settings import BATCH_SIZE
+from cftokens.options.settings import BATCH_SIZE
 from cftokens.report.evaluation_view import evaluation_view
+from cftokens.runs.dry_run import DryRun
 
 _METRIC_HELP = "A further figure: pass@K, pass^K, maj@K or any scorer. May be repeated."
 

@@ -5,12 +5,12 @@ from typing import Annotated
 import typer
 
 import cftokens
+from cftokens.attribution.call_results import EpisodeExplanation
+from cftokens.attribution.prompt_results import PromptExplanation
+from cftokens.base.errors import Interrupted
 from cftokens.cli import options as o
 from cftokens.cli.output import check_outputs, note, show, show_json, styled, write_page
-from cftokens.core.episode_results import EpisodeExplanation
-from cftokens.core.errors import Interrupted
-from cftokens.core.prompt_explanation import PromptExplanation
-from cftokens.core.stored import as_stored
+from cftokens.records.stored import as_stored
 from cftokens.report.episode_view import calls_view
 from cftokens.report.explanation_view import explanation_view
 from cftokens.report.prompt_view import prompt_view

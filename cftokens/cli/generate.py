@@ -4,8 +4,8 @@ import cftokens
 from cftokens.cli import options as o
 from cftokens.cli import prompt_input
 from cftokens.cli.output import check_outputs, keep, keeping_partial, note_cut_off, show_json, show_text, text_stream
-from cftokens.core.names import DEFAULT_MODEL, LoadOptions
-from cftokens.core.settings import Settings
+from cftokens.options.names import DEFAULT_MODEL, LoadOptions
+from cftokens.options.settings import Settings
 
 
 def generate(

@@ -5,12 +5,12 @@ from typing import Annotated
 import typer
 
 import cftokens
+from cftokens.base.errors import Interrupted
 from cftokens.cli import options as o
 from cftokens.cli.output import check_outputs, note, show, show_json, write_page
 from cftokens.cli.run import Prompts, Samples
-from cftokens.core.errors import Interrupted
-from cftokens.core.names import DEFAULT_MODEL
-from cftokens.core.settings import BATCH_SIZE
+from cftokens.options.names import DEFAULT_MODEL
+from cftokens.options.settings import BATCH_SIZE
 from cftokens.report.location_view import location_view
 
 

@@ -13,18 +13,18 @@ from typing import Annotated, Any, cast, get_args
 import orjson
 import typer
 
-from cftokens.core.edit_options import EditOptions
-from cftokens.core.errors import InputError, warn
-from cftokens.core.names import LoadOptions, is_folder
-from cftokens.core.options import Option, Options, flag, option
-from cftokens.core.outputs import refuse_replacing
-from cftokens.core.program_options import CallOptions, ProgramOptions
-from cftokens.core.prompt import ChatOptions
-from cftokens.core.settings import Settings
+from cftokens.base.errors import InputError, warn
+from cftokens.base.option import Option, Options, flag, option
+from cftokens.base.outputs import refuse_replacing
 from cftokens.datasets.items import FileOptions
 from cftokens.datasets.prompt_files import SUFFIXES
 from cftokens.evaluation.arms import VARYING
 from cftokens.evaluation.gates import GateOptions
+from cftokens.options.chat import ChatOptions
+from cftokens.options.edits import EditOptions
+from cftokens.options.names import LoadOptions, is_folder
+from cftokens.options.program import CallOptions, ProgramOptions
+from cftokens.options.settings import Settings
 from cftokens.scoring.scorers import BUILT_IN
 
 Given = dict[str, Any]

@@ -13,17 +13,17 @@ from rich.console import Console, RenderableType
 from rich.control import Control
 from rich.segment import ControlType
 
-from cftokens.core import files, home
-from cftokens.core.dry_run import DryRun
-from cftokens.core.errors import Error, InputError, Interrupted, Note, Notice
-from cftokens.core.replies import Thought
-from cftokens.core.results import RunSummary
-from cftokens.core.stored import is_run
-from cftokens.core.trace import Trace
+from cftokens.base import files, home
+from cftokens.base.errors import Error, InputError, Interrupted, Note, Notice
+from cftokens.records.stored import is_run
+from cftokens.records.trace import Trace
 from cftokens.report.dry_run_view import dry_run_view
 from cftokens.report.phrases import cut_off_notices
 from cftokens.report.run_view import summary_view
 from cftokens.report.terminal import harmless, line
+from cftokens.runs.dry_run import DryRun
+from cftokens.runs.summary import RunSummary
+from cftokens.text.replies import Thought
 
 
 @contextlib.contextmanager

@@ -5,10 +5,10 @@ import select
 import sys
 from typing import Any
 
+from cftokens.base import files
+from cftokens.base.errors import InputError
+from cftokens.base.option import flag
 from cftokens.cli.options import Given
-from cftokens.core import files
-from cftokens.core.errors import InputError
-from cftokens.core.options import flag
 
 
 def given_prompt(argument: str | None, source: Given, chat: Given) -> Any:

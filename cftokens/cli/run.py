@@ -8,9 +8,9 @@ import typer
 import cftokens
 from cftokens.cli import options as o
 from cftokens.cli.output import leads, resumable, show_dry_run, show_summary
-from cftokens.core.dry_run import DryRun
-from cftokens.core.names import DEFAULT_MODEL
-from cftokens.core.settings import BATCH_SIZE
+from cftokens.options.names import DEFAULT_MODEL
+from cftokens.options.settings import BATCH_SIZE
+from cftokens.runs.dry_run import DryRun
 
 Prompts = Annotated[str, typer.Argument(help="A JSONL, JSON, CSV, TSV, Parquet or text file, or - for standard input.")]
 Samples = Annotated[int, typer.Option(help="Texts for each prompt.")]

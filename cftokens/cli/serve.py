@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 
 from cftokens.cli import options as o
-from cftokens.core.names import DEFAULT_MODEL
-from cftokens.core.settings import BATCH_SIZE
-from cftokens.serve import server
-from cftokens.web.loopback import LOOPBACK
+from cftokens.options.names import DEFAULT_MODEL
+from cftokens.options.settings import BATCH_SIZE
+from cftokens.server import serve as server
+from cftokens.server.loopback import LOOPBACK
 
 Models = Annotated[
     list[str] | None, typer.Option("--model", help=f"{o.MODEL_HELP} May be repeated.", show_default=DEFAULT_MODEL)

@@ -6,12 +6,12 @@ from typing import Annotated
 import typer
 
 import cftokens
+from cftokens.base.errors import InputError
 from cftokens.cli import options as o
 from cftokens.cli.output import check_outputs, show, show_json, show_text, styled, write_page
-from cftokens.core.episode import Episode
-from cftokens.core.episode_results import EpisodeComparison
-from cftokens.core.errors import InputError
-from cftokens.core.stored import as_stored, as_trace, is_run
+from cftokens.records.episode import Episode
+from cftokens.records.episode_comparison import EpisodeComparison
+from cftokens.records.stored import as_stored, as_trace, is_run
 from cftokens.report.comparison_view import comparison_view
 from cftokens.report.episode_view import episodes_view
 from cftokens.report.replay_view import replay_view

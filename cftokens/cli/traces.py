@@ -5,11 +5,11 @@ from typing import Annotated
 import typer
 
 import cftokens
+from cftokens.base import home
+from cftokens.base.errors import InputError
 from cftokens.cli import options as o
 from cftokens.cli.output import check_outputs, note, show, show_json, show_text, write_page
-from cftokens.core import home
-from cftokens.core.errors import InputError
-from cftokens.core.stored import as_trace
+from cftokens.records.stored import as_trace
 from cftokens.report.terminal import line
 from cftokens.report.trace_view import listing_heading, listing_text, trace_view
 

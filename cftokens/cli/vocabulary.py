@@ -7,7 +7,7 @@ import typer
 import cftokens
 from cftokens.cli import options as o
 from cftokens.cli.output import note, show, show_json
-from cftokens.core.names import LoadOptions
+from cftokens.options.names import LoadOptions
 from cftokens.report.vocabulary_view import vocabulary_view
 
 

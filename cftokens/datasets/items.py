@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from cftokens.core import replies
-from cftokens.core.errors import InputError
-from cftokens.core.options import Options, check_text, option
+from cftokens.base.errors import InputError
+from cftokens.base.option import Options, check_text, option
 from cftokens.datasets import layouts
 from cftokens.datasets.answer_letters import answer_letters
 from cftokens.datasets.choices import find_choices
 from cftokens.datasets.conversations import Messages
 from cftokens.datasets.reading import Reading
 from cftokens.datasets.records import Record, as_text, column_key
+from cftokens.text import replies
 
 PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
 _PREFILL_PART = re.compile(r"\\[A-Za-z]+\{[^{}]*\}|\{\{|\}\}|\{([^\W\d][\w -]*)\}")

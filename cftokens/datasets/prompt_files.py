@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cftokens.core import files
-from cftokens.core.errors import InputError, brief
-from cftokens.core.prompt import MAX_NESTING
+from cftokens.base import files
+from cftokens.base.errors import InputError, brief
 from cftokens.datasets.conversations import is_conversation
 from cftokens.datasets.layouts import LAYOUT_COLUMNS
 from cftokens.datasets.records import Record, column_key, quoted
 from cftokens.datasets.tables import Table
+from cftokens.text.prompt import MAX_NESTING
 
 MAX_FILE_BYTES = 500_000_000
 MAX_RECORD_CHARACTERS = 10_000_000

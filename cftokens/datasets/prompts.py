@@ -6,8 +6,8 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from cftokens.core.errors import InputError
-from cftokens.core.files import PathLike
+from cftokens.base.errors import InputError
+from cftokens.base.files import PathLike
 from cftokens.datasets.answer_letters import answer_letters
 from cftokens.datasets.choices import Choices
 from cftokens.datasets.conversations import Messages

@@ -6,8 +6,7 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
-from cftokens.core.errors import InputError
-from cftokens.core.prompt import messages_of, tools_of
+from cftokens.base.errors import InputError
 from cftokens.datasets import conversations, layouts
 from cftokens.datasets.choices import Choices, find_choices
 from cftokens.datasets.conversations import Messages
@@ -15,6 +14,7 @@ from cftokens.datasets.items import PLACEHOLDER, FileOptions, Item
 from cftokens.datasets.reading import Reading
 from cftokens.datasets.records import Record, as_text, column_key, is_blank, literal, parsed, quoted
 from cftokens.datasets.unused import UnusedColumns
+from cftokens.text.prompt import messages_of, tools_of
 
 # Longer numbers stay text: spreadsheets and JavaScript would round them.
 _INTEGER_ID = re.compile(r"(0|-?[1-9][0-9]{0,14})(\.0)?")

@@ -9,7 +9,7 @@ from typing import Any
 
 import orjson
 
-from cftokens.core.errors import InputError
+from cftokens.base.errors import InputError
 
 _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _LONGEST_LITERAL = 100_000

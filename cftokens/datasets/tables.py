@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, zip_longest
 
-from cftokens.core.errors import InputError, warn
+from cftokens.base.errors import InputError, warn
 from cftokens.datasets.layouts import LAYOUT_COLUMNS
 from cftokens.datasets.records import column_key, quoted
 

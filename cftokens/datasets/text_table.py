@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from cftokens.core.errors import InputError
+from cftokens.base.errors import InputError
 from cftokens.datasets.items import Item
 from cftokens.datasets.records import as_text
 

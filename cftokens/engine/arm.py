@@ -11,12 +11,8 @@ from typing import Any
 import llguidance
 
 from cftokens.backends.protocol import Model, Tokens
-from cftokens.core import replies
-from cftokens.core.errors import InputError, warn
-from cftokens.core.options import flag
-from cftokens.core.prompt import Prompt
-from cftokens.core.settings import Settings
-from cftokens.core.trace import FORMAT, NOISE_VERSION, Step, Trace
+from cftokens.base.errors import InputError, warn
+from cftokens.base.option import flag
 from cftokens.engine.conversation import next_prompt, turn_seed
 from cftokens.engine.drafts.lookup import FactualDraft
 from cftokens.engine.drafts.sampled import make_draft
@@ -24,10 +20,14 @@ from cftokens.engine.processors.batch import processors_for
 from cftokens.engine.processors.masks import Masks
 from cftokens.engine.row import Row
 from cftokens.engine.text import Ending, Writer
+from cftokens.options.settings import Settings
+from cftokens.records.trace import FORMAT, NOISE_VERSION, Step, Trace
 from cftokens.sampling.coupling import Coupling, coupling_named
 from cftokens.sampling.race import Sampler
-from cftokens.vocabulary.chat_template import uses_template
-from cftokens.vocabulary.joint import JointVocabulary
+from cftokens.text import replies
+from cftokens.text.chat_template import uses_template
+from cftokens.text.joint_vocabulary import JointVocabulary
+from cftokens.text.prompt import Prompt
 
 #: Enough losers that the other text's token is usually among them.
 RIVALS = 9

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from cftokens.backends.pool import release_memory
-from cftokens.core.errors import Error, OutOfMemory, warn
-from cftokens.core.replies import Thought
-from cftokens.core.trace import Trace
+from cftokens.base.errors import Error, OutOfMemory, warn
 from cftokens.engine.arm import Request, stats_of
 from cftokens.engine.row import Row
 from cftokens.engine.scheduler import Scheduler
+from cftokens.records.trace import Trace
+from cftokens.text.replies import Thought
 
 
 @dataclass(frozen=True)

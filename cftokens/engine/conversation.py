@@ -9,11 +9,11 @@ from typing import Any
 import torch
 
 from cftokens.backends.protocol import Batch, Model, Texts
-from cftokens.core import replies
-from cftokens.core.prompt import Message, Prompt, PromptLike, messages_of
-from cftokens.core.trace import Trace
-from cftokens.vocabulary.chat_template import takes_tool_calls
-from cftokens.vocabulary.table import TokenTable
+from cftokens.records.trace import Trace
+from cftokens.text import replies
+from cftokens.text.chat_template import takes_tool_calls
+from cftokens.text.prompt import Message, Prompt, PromptLike, messages_of
+from cftokens.text.table import TokenTable
 
 
 def turn_seed(seed: int, turn: int) -> int:

@@ -8,23 +8,24 @@ import torch
 
 from cftokens.backends.pool import ModelLike
 from cftokens.backends.protocol import Model, Text
-from cftokens.core.changes import changes_between
-from cftokens.core.comparison import check_same_prompt
-from cftokens.core.constraints import OPTIONS
-from cftokens.core.edit_options import EditOptions
-from cftokens.core.errors import InputError
-from cftokens.core.names import LoadOptions
-from cftokens.core.options import flag
-from cftokens.core.prompt import ChatOptions, PromptLike
-from cftokens.core.settings import Settings
-from cftokens.core.trace import Trace
+from cftokens.base.errors import InputError
+from cftokens.base.option import flag
 from cftokens.engine.arm import RIVALS, Request
 from cftokens.engine.edits import Edit, NoMatch
 from cftokens.engine.noise_source import origin_for
 from cftokens.engine.processors.batch import batch_for
 from cftokens.engine.session import Session, Setup
+from cftokens.options.chat import ChatOptions
+from cftokens.options.edits import EditOptions
+from cftokens.options.names import LoadOptions
+from cftokens.options.settings import Settings
+from cftokens.records.changes import changes_between
+from cftokens.records.comparison import check_same_prompt
+from cftokens.records.trace import Trace
 from cftokens.sampling import noise
 from cftokens.sampling.filters import distribution
+from cftokens.text.constraints import OPTIONS
+from cftokens.text.prompt import PromptLike
 
 _LIKELY = 0.9  # a random token comes from the likeliest others that hold this much of their mass
 _TEXTS_AT_ONCE = 64

@@ -7,11 +7,11 @@ import re
 from dataclasses import dataclass
 
 from cftokens.backends.protocol import Model
-from cftokens.core.edit_options import EditOptions
-from cftokens.core.errors import InputError
-from cftokens.core.prompt import Prompt
-from cftokens.core.trace import Trace
-from cftokens.vocabulary.table import TextStream, TokenTable
+from cftokens.base.errors import InputError
+from cftokens.options.edits import EditOptions
+from cftokens.records.trace import Trace
+from cftokens.text.prompt import Prompt
+from cftokens.text.table import TextStream, TokenTable
 
 
 class NoMatch(InputError):

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from cftokens.backends.cores import sharing_cores
-from cftokens.core.errors import Interrupted
-from cftokens.core.trace import Trace
+from cftokens.base.errors import Interrupted
 from cftokens.engine.arm import Request
 from cftokens.engine.batcher import Batcher, Job, Listener
+from cftokens.records.trace import Trace
 
 _SAMPLES_AT_ONCE = 128
 

@@ -6,18 +6,18 @@ import torch
 
 from cftokens.backends.pool import ModelPool
 from cftokens.backends.protocol import Model, Tokens
-from cftokens.core.errors import InputError
-from cftokens.core.names import LoadOptions
-from cftokens.core.prompt import Prompt
-from cftokens.core.settings import Settings
-from cftokens.core.trace import Trace
+from cftokens.base.errors import InputError
 from cftokens.engine.rounding import still_writes
 from cftokens.engine.teacher_forcing import scan_trace, teacher_force
+from cftokens.options.names import LoadOptions
+from cftokens.options.settings import Settings
+from cftokens.records.trace import Trace
 from cftokens.sampling.coupling import Coupling, coupling_named
 from cftokens.sampling.filters import distribution
 from cftokens.sampling.hindsight import Evidence, Matrix
 from cftokens.sampling.race import Sampler, parts_of
-from cftokens.vocabulary.joint import JointVocabulary
+from cftokens.text.joint_vocabulary import JointVocabulary
+from cftokens.text.prompt import Prompt
 
 
 class NoiseSource:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import torch
 
-from cftokens.core.trace import Rival, Step
 from cftokens.engine.processors.masks import Mask
+from cftokens.records.trace import Rival, Step
 from cftokens.sampling.coupling import Coupling
 from cftokens.sampling.filters import distribution
 from cftokens.sampling.race import Sampler

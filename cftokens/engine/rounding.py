@@ -5,9 +5,9 @@ import math
 import torch
 
 from cftokens.backends.protocol import Model
-from cftokens.core.names import LLAMA_CPP
-from cftokens.core.trace import Step, Trace
 from cftokens.engine.teacher_forcing import teacher_force
+from cftokens.options.names import LLAMA_CPP
+from cftokens.records.trace import Step, Trace
 from cftokens.sampling.race import Sampler
 
 #: How far rounding can move a logit between a cached and a full pass.

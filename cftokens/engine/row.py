@@ -9,14 +9,14 @@ from typing import Any, Protocol
 import torch
 
 from cftokens.backends.protocol import Model, Text, Tokens
-from cftokens.core.prompt import Prompt
-from cftokens.core.trace import Step
 from cftokens.engine.overruling import FreeStep, free_steps, with_ruling
 from cftokens.engine.processors.base import Processor
 from cftokens.engine.processors.masks import Masks
+from cftokens.records.trace import Step
 from cftokens.sampling.coupling import Coupling
 from cftokens.sampling.couplings.step import StepCoupling
 from cftokens.sampling.race import Sampler
+from cftokens.text.prompt import Prompt
 
 
 @dataclass(frozen=True)

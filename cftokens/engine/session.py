@@ -8,14 +8,14 @@ from typing import Any
 from cftokens.backends.limits import check_settings
 from cftokens.backends.pool import ModelLike, ModelPool, is_name
 from cftokens.backends.protocol import Model
-from cftokens.core.names import LoadOptions
-from cftokens.core.options import Options
-from cftokens.core.settings import Settings
-from cftokens.core.trace import Trace
+from cftokens.base.option import Options
 from cftokens.engine.arm import RIVALS, Arm
 from cftokens.engine.drafts.sampled import NGRAM
 from cftokens.engine.noise_source import NoiseSource, joint_for
 from cftokens.engine.rounding import still_writes
+from cftokens.options.names import LoadOptions
+from cftokens.options.settings import Settings
+from cftokens.records.trace import Trace
 
 
 @dataclass(frozen=True)
@@ -60,3 +60,7 @@ class Session:
         if draft and not (isinstance(draft, str) and (draft == "lookup" or draft.startswith(NGRAM))):
             draft = self.pool.get(draft, setup.load.without_variant(), role="draft")
         return Arm(model, setup.settings, draft, joint_for(setup.settings, setup.load, joint_fingerprint), rivals)
+
+
+#: The one that the public functions share, so that a model stays loaded from one call to the next.
+session = Session()

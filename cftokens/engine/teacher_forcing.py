@@ -6,10 +6,10 @@ import torch
 
 from cftokens.backends.cores import sharing_cores
 from cftokens.backends.protocol import LoopRequest, Model, Text, Tokens
-from cftokens.core.prompt import Prompt
-from cftokens.core.settings import Settings
-from cftokens.core.trace import Step, Trace
 from cftokens.engine.processors.batch import batch_for
+from cftokens.options.settings import Settings
+from cftokens.records.trace import Step, Trace
+from cftokens.text.prompt import Prompt
 
 _CACHED_TOKENS = 8192  # among so many, rows share their prefixes and their passes
 _NO_PROCESSORS = Settings()

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cftokens.core import replies
-from cftokens.core.errors import warn
-from cftokens.core.trace import Step
-from cftokens.vocabulary.table import TextStream, TokenTable
+from cftokens.base.errors import warn
+from cftokens.records.trace import Step
+from cftokens.text import replies
+from cftokens.text.table import TextStream, TokenTable
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 import torch
 
 from cftokens.backends.protocol import Text
-from cftokens.core.errors import InputError
-from cftokens.core.results import Mismatch
-from cftokens.core.trace import Step, Trace
+from cftokens.base.errors import InputError
 from cftokens.engine.arm import Request
 from cftokens.engine.generation import generate_one
 from cftokens.engine.processors.batch import batch_for
+from cftokens.engine.replay_result import Mismatch
 from cftokens.engine.rounding import rounding
 from cftokens.engine.teacher_forcing import audit, audit_request, pick_of, teacher_force
+from cftokens.records.trace import Step, Trace
 from cftokens.sampling.coupling import Coupling
 from cftokens.sampling.filters import distribution, probability_error
 from cftokens.sampling.race import parts_of, winning_time

@@ -8,10 +8,10 @@ from functools import partial
 from typing import Self, TypeVar
 
 from cftokens.backends.cores import dismiss_idle_threads, sharing_cores
-from cftokens.core.errors import Error
-from cftokens.core.trace import Trace
+from cftokens.base.errors import Error
 from cftokens.engine.arm import Request
 from cftokens.engine.batcher import Batcher, Job, Listener
+from cftokens.records.trace import Trace
 
 T = TypeVar("T")
 

@@ -5,16 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 from cftokens.backends.pool import ModelLike
-from cftokens.core.edit_options import EditOptions
-from cftokens.core.episode import Overrides
-from cftokens.core.errors import InputError
-from cftokens.core.names import LoadOptions
-from cftokens.core.options import check_text
-from cftokens.core.program_options import CallOptions, ProgramOptions
-from cftokens.core.prompt import ChatOptions
-from cftokens.core.settings import Settings
+from cftokens.base.errors import InputError
+from cftokens.base.option import check_text
 from cftokens.engine.session import Session, Setup
 from cftokens.episodes.overrides import overrides_of, settings_of
+from cftokens.options.chat import ChatOptions
+from cftokens.options.edits import EditOptions
+from cftokens.options.names import LoadOptions
+from cftokens.options.program import CallOptions, ProgramOptions
+from cftokens.options.settings import Settings
+from cftokens.records.episode import Overrides
 
 
 class EpisodeChange:

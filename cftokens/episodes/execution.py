@@ -11,20 +11,20 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from cftokens.core.episode import CallKey, CallRequest, Episode
-from cftokens.core.errors import InputError
-from cftokens.core.question import Question
-from cftokens.core.trace import FORMAT, Trace
+from cftokens.base.errors import InputError
 from cftokens.engine.worker import Engine, Submission
 from cftokens.episodes.keys import CallKeys
 from cftokens.episodes.masking import Masks
 from cftokens.episodes.process import Process
 from cftokens.episodes.responders import Responders, edited, with_recorded_as_draft
 from cftokens.episodes.script import CallPlan, Script
-from cftokens.openai_api.answers import Answer, Finished
-from cftokens.openai_api.calls import Call
-from cftokens.openai_api.logprobs import logprobs_of
-from cftokens.openai_api.refusals import Refusal
+from cftokens.records.episode import CallKey, CallRequest, Episode
+from cftokens.records.question import Question
+from cftokens.records.trace import FORMAT, Trace
+from cftokens.server.openai_api.answers import Answer, Finished
+from cftokens.server.openai_api.calls import Call
+from cftokens.server.openai_api.logprobs import logprobs_of
+from cftokens.server.openai_api.refusals import Refusal
 
 #: All that a program is told of the model's name, so that it cannot act on that.
 _MODEL_NAME = "cftokens"

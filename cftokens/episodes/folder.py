@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from cftokens.core import home
-from cftokens.core.errors import Error, InputError
-from cftokens.core.hashes import cache_folder, file_hash, state_of
-from cftokens.core.outputs import is_our_output
+from cftokens.base import home
+from cftokens.base.errors import Error, InputError
+from cftokens.base.hashes import cache_folder, file_hash, state_of
+from cftokens.base.outputs import is_our_output
 from cftokens.episodes.packages import is_environment, packages_hash
 
 MOST_FILES = 20_000

@@ -10,17 +10,17 @@ from typing import Self
 
 from starlette.requests import Request
 
-from cftokens.core.episode import Episode
-from cftokens.core.errors import Interrupted, Note, warn
+from cftokens.base.errors import Interrupted, Note, warn
 from cftokens.engine.worker import Engine
 from cftokens.episodes.execution import Execution
 from cftokens.episodes.responders import Responders
 from cftokens.episodes.script import Script
-from cftokens.openai_api.guard import Guard
-from cftokens.openai_api.refusals import Refusal
-from cftokens.openai_api.routes import ApiServer
-from cftokens.web.listening import listen
-from cftokens.web.loopback import LOOPBACK
+from cftokens.records.episode import Episode
+from cftokens.server.listening import listen
+from cftokens.server.loopback import LOOPBACK
+from cftokens.server.openai_api.guard import Guard
+from cftokens.server.openai_api.refusals import Refusal
+from cftokens.server.openai_api.routes import ApiServer
 
 _TICK_SECONDS = 0.02
 #: A longer gap between two looks is our own delay, such as a slow scorer or Ctrl-Z. The programs may have waited.

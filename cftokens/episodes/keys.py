@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from cftokens.core.episode import CallKey
-from cftokens.core.question import Question
 from cftokens.episodes.script import Script
+from cftokens.records.episode import CallKey
+from cftokens.records.question import Question
 
 
 class CallKeys:

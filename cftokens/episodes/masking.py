@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from cftokens.core.prompt import Message
-from cftokens.core.question import Question
-from cftokens.core.trace import Trace
+from cftokens.records.question import Question
+from cftokens.records.trace import Trace
+from cftokens.text.prompt import Message
 
 _SECRET_NAME = re.compile(r"(?i)(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|(?:^|_)(?:PASS|PAT|AUTH|CREDENTIALS?))(?:_|$)")
 _PASSWORD_IN_URL = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")

@@ -1,7 +1,7 @@
 """What the user is told when a program and its server did not get on."""
 
-from cftokens.core.episode import Episode
-from cftokens.core.errors import warn
+from cftokens.base.errors import warn
+from cftokens.records.episode import Episode
 
 
 def no_call_message(episode: Episode) -> str:

@@ -5,14 +5,15 @@ from dataclasses import replace
 from typing import Any
 
 from cftokens.backends.pool import is_name
-from cftokens.core import constraints
-from cftokens.core.episode import Overrides
-from cftokens.core.errors import InputError
-from cftokens.core.options import flag
-from cftokens.core.prompt import ChatOptions, Prompt
-from cftokens.core.question import Question
-from cftokens.core.serialization import to_data
-from cftokens.core.settings import Settings, split_options
+from cftokens.base.errors import InputError
+from cftokens.base.option import flag
+from cftokens.base.serialization import to_data
+from cftokens.options.chat import ChatOptions
+from cftokens.options.settings import Settings, split_options
+from cftokens.records.episode import Overrides
+from cftokens.records.question import Question
+from cftokens.text import constraints
+from cftokens.text.prompt import Prompt
 
 NO_OVERRIDES = Overrides(Settings.seed, {"coupling": Settings.coupling, "decoder": Settings.decoder})
 

@@ -5,8 +5,8 @@ import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from cftokens.core.hashes import file_hash
-from cftokens.core.keys import key_of
+from cftokens.base.hashes import file_hash
+from cftokens.base.keys import key_of
 
 
 def is_environment(path: Path) -> bool:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import psutil
 
-from cftokens.core.errors import InputError
-from cftokens.web.loopback import LOOPBACK
+from cftokens.base.errors import InputError
+from cftokens.server.loopback import LOOPBACK
 
 #: Of standard output, and likewise of standard error.
 MAX_OUTPUT_BYTES = 16 * 1024 * 1024

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from cftokens.core.episode import ProgramInfo
-from cftokens.core.errors import Error, InputError
-from cftokens.core.hashes import file_hash
-from cftokens.core.keys import key_of
-from cftokens.core.program_options import ProgramOptions
+from cftokens.base.errors import Error, InputError
+from cftokens.base.hashes import file_hash
+from cftokens.base.keys import key_of
 from cftokens.episodes.folder import TooLarge, WorkingFolder
 from cftokens.episodes.masking import Masks
 from cftokens.episodes.packages import outside_hashes
-from cftokens.web.listening import check_installed
+from cftokens.options.program import ProgramOptions
+from cftokens.records.episode import ProgramInfo
+from cftokens.server.listening import check_installed
 
 _SHELL_WORDS = ("|", "||", "&&", ";", "&", "<", ">", ">>", "2>", "2>&1")
 _SHELLS = ("sh", "bash", "dash", "zsh")

@@ -2,12 +2,12 @@
 
 import json
 
-from cftokens.core.changes import change_in_words, quoted
-from cftokens.core.episode import Episode
-from cftokens.core.episode_results import said
-from cftokens.core.question import Question
-from cftokens.core.serialization import to_data
-from cftokens.core.trace import Trace
+from cftokens.base.serialization import to_data
+from cftokens.records.changes import change_in_words, quoted
+from cftokens.records.episode import Episode
+from cftokens.records.episode_comparison import said
+from cftokens.records.question import Question
+from cftokens.records.trace import Trace
 
 
 def unrepeatable(recorded: Episode, again: Episode) -> str | None:

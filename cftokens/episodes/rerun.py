@@ -4,11 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from cftokens.core.changes import arrow
-from cftokens.core.episode import Episode
-from cftokens.core.episode_changes import episode_changes
-from cftokens.core.errors import InputError, warn
-from cftokens.core.program_options import ProgramOptions
+from cftokens.base.errors import InputError, warn
 from cftokens.engine.edits import Edit
 from cftokens.engine.noise_source import origin_for
 from cftokens.engine.session import Session
@@ -17,6 +13,10 @@ from cftokens.episodes.folder import WorkingFolder
 from cftokens.episodes.overrides import overridden
 from cftokens.episodes.program import Program, describe
 from cftokens.episodes.script import CallPlan, ForcedEdit, Script
+from cftokens.options.program import ProgramOptions
+from cftokens.records.changes import arrow
+from cftokens.records.episode import Episode
+from cftokens.records.episode_changes import episode_changes
 
 
 class Rerun:

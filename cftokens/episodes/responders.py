@@ -3,17 +3,17 @@
 from dataclasses import replace
 
 from cftokens.backends.protocol import Model
-from cftokens.core.episode import CallKey
-from cftokens.core.names import LoadOptions
-from cftokens.core.question import Question
-from cftokens.core.settings import Settings
-from cftokens.core.trace import ModelInfo
 from cftokens.engine.arm import Request
 from cftokens.engine.counterfactuals import expected_tokens
 from cftokens.engine.session import Session, Setup
 from cftokens.episodes.overrides import overridden
 from cftokens.episodes.script import CallPlan
-from cftokens.openai_api.served_model import ServedModel
+from cftokens.options.names import LoadOptions
+from cftokens.options.settings import Settings
+from cftokens.records.episode import CallKey
+from cftokens.records.question import Question
+from cftokens.records.trace import ModelInfo
+from cftokens.server.openai_api.served_model import ServedModel
 
 
 class Responders:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cftokens.backends.protocol import Model
-from cftokens.core.episode import CallKey, Episode, Overrides
-from cftokens.core.question import Question
-from cftokens.core.trace import ModelInfo, Trace
 from cftokens.engine.edits import Edit
 from cftokens.episodes.program import Program
+from cftokens.records.episode import CallKey, Episode, Overrides
+from cftokens.records.question import Question
+from cftokens.records.trace import ModelInfo, Trace
 from cftokens.sampling.coupling import Coupling
 
 

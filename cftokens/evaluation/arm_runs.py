@@ -8,15 +8,15 @@ from itertools import permutations
 from pathlib import Path
 from typing import Any
 
-from cftokens.core.errors import InputError, Note, warn
-from cftokens.core.names import VLLM, LoadOptions
-from cftokens.core.outputs import refuse_replacing
-from cftokens.core.stored import coupling_of_runs
+from cftokens.base.errors import InputError, Note, warn
+from cftokens.base.outputs import refuse_replacing
 from cftokens.datasets.prompts import Source
 from cftokens.engine.session import Session
 from cftokens.episodes.folder import WorkingFolder
 from cftokens.evaluation.arms import ArmPlan, file_names
 from cftokens.evaluation.plan import StudyPlan
+from cftokens.options.names import VLLM, LoadOptions
+from cftokens.records.stored import coupling_of_runs
 from cftokens.runs.opening import PromptRun, Reader, tell_doubts
 from cftokens.runs.plan import StaleRow
 from cftokens.runs.program_plan import plan_for

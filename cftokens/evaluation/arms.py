@@ -8,15 +8,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cftokens.core import constraints, files
-from cftokens.core.errors import InputError
-from cftokens.core.keys import key_of
-from cftokens.core.names import DEFAULT_MODEL, LoadOptions
-from cftokens.core.options import Option, check_names, flag
-from cftokens.core.program_options import ProgramOptions
-from cftokens.core.prompt import ChatOptions
-from cftokens.core.settings import Settings, split_options
+from cftokens.base import files
+from cftokens.base.errors import InputError
+from cftokens.base.keys import key_of
+from cftokens.base.option import Option, check_names, flag
 from cftokens.datasets.items import FileOptions
+from cftokens.options.chat import ChatOptions
+from cftokens.options.names import DEFAULT_MODEL, LoadOptions
+from cftokens.options.program import ProgramOptions
+from cftokens.options.settings import Settings, split_options
+from cftokens.text import constraints
 
 Models = Sequence[Any] | dict[str, Any]
 Arms = Mapping[str, Mapping[str, Any]] | files.PathLike

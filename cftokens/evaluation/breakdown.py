@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from cftokens.core.errors import InputError
-from cftokens.core.options import check_text
+from cftokens.base.errors import InputError
+from cftokens.base.option import check_text
 from cftokens.datasets.items import Item
 from cftokens.datasets.text_table import TextTable
 from cftokens.evaluation.groups import groups_of

@@ -10,15 +10,15 @@ from functools import cached_property
 from typing import Self
 
 from cftokens.backends.protocol import Tokens
-from cftokens.core.keys import key_of
-from cftokens.core.prompt import Prompt
-from cftokens.core.serialization import to_data
-from cftokens.core.settings import Settings
-from cftokens.core.trace import Trace
+from cftokens.base.keys import key_of
+from cftokens.base.serialization import to_data
 from cftokens.engine.arm import Arm
 from cftokens.evaluation.selection import Selection
+from cftokens.options.settings import Settings
+from cftokens.records.trace import Trace
 from cftokens.runs.opening import PromptRun
 from cftokens.runs.rows import StoredRow
+from cftokens.text.prompt import Prompt
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,15 @@ from itertools import chain, islice
 import numpy as np
 
 from cftokens.backends.protocol import Tokens
-from cftokens.core.errors import Error, warn
-from cftokens.core.keys import key_of
-from cftokens.core.progress import show_progress
-from cftokens.core.settings import Settings
-from cftokens.core.trace import Trace
+from cftokens.base.errors import Error, warn
+from cftokens.base.keys import key_of
+from cftokens.base.progress import show_progress
 from cftokens.engine.arm import Arm
 from cftokens.evaluation.cross_arms import Call, CrossArm
 from cftokens.evaluation.estimators import UNSEEN_NATS, Likelihoods, imbalance
 from cftokens.evaluation.text_logprobs import TextToScore, ends_there, score_texts
+from cftokens.options.settings import Settings
+from cftokens.records.trace import Trace
 from cftokens.runs.rows import StoredRow
 from cftokens.scoring.ledger import Ledger
 

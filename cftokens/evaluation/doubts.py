@@ -5,14 +5,14 @@ from functools import cache
 
 import numpy as np
 
-from cftokens.core.errors import Error
+from cftokens.base.errors import Error
 from cftokens.evaluation.evidence import Doubt
 from cftokens.evaluation.selection import Selection
 from cftokens.runs.opening import PromptRun
 from cftokens.runs.program_plan import ProgramPlan
 from cftokens.runs.prompt_plan import PromptPlan
 from cftokens.runs.rows import EpisodeRow, StoredRow
-from cftokens.vocabulary.chat_template import call_format
+from cftokens.text.chat_template import call_format
 
 #: Whether the scorer stops reading a reply before its end.
 StopsEarly = Callable[[str], bool]

@@ -7,8 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from cftokens.core.dry_run import DryRun, Limits
-from cftokens.core.options import check_count
+from cftokens.base.option import check_count
 from cftokens.datasets.prompts import Source
 from cftokens.engine.session import Session
 from cftokens.evaluation.arm_runs import arm_runs
@@ -18,6 +17,7 @@ from cftokens.evaluation.groups import clusters_of
 from cftokens.evaluation.intervals import Estimate
 from cftokens.evaluation.plan import StudyPlan
 from cftokens.evaluation.text_logprobs import TextToScore, score_texts
+from cftokens.runs.dry_run import DryRun, Limits
 from cftokens.runs.preview import TriedArm, preview, try_arm
 from cftokens.runs.shards import Shard
 from cftokens.scoring.grader import Grader

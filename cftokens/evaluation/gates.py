@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
 
-from cftokens.core.errors import InputError
-from cftokens.core.options import Options, check_text, option
+from cftokens.base.errors import InputError
+from cftokens.base.option import Options, check_text, option
 from cftokens.evaluation import wording
 from cftokens.evaluation.evidence import Evidence
 from cftokens.evaluation.intervals import Estimate, Interval

@@ -5,8 +5,8 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
-from cftokens.core.errors import InputError, Note, warn
-from cftokens.core.keys import key_of
+from cftokens.base.errors import InputError, Note, warn
+from cftokens.base.keys import key_of
 from cftokens.datasets.items import Item
 from cftokens.datasets.records import Record, as_text, column_key, is_blank, parsed, quoted
 from cftokens.evaluation.clusters import Clusters

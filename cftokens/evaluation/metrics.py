@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cftokens.core.errors import InputError, warn
+from cftokens.base.errors import InputError, warn
 
 PASS_AT, PASS_ALL, MAJORITY = "pass@", "pass^", "maj@"
 _FORM = re.compile(r"\s*(pass@|pass\^|maj@)(.*?)\s*", re.IGNORECASE | re.DOTALL)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cftokens.core.files import PathLike
-from cftokens.core.outputs import STUDY_FILES
-from cftokens.core.settings import BATCH_SIZE
+from cftokens.base.files import PathLike
+from cftokens.base.outputs import STUDY_FILES
 from cftokens.evaluation.arms import ArmPlan
 from cftokens.evaluation.gates import GateOptions
+from cftokens.options.settings import BATCH_SIZE
 
 
 @dataclass(frozen=True)

@@ -8,21 +8,21 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
-from cftokens.core.episode import Overrides
-from cftokens.core.errors import Error
-from cftokens.core.keys import key_of
-from cftokens.core.question import Question
-from cftokens.core.serialization import to_data
-from cftokens.core.settings import Settings
+from cftokens.base.errors import Error
+from cftokens.base.keys import key_of
+from cftokens.base.serialization import to_data
 from cftokens.engine.arm import Arm
 from cftokens.episodes.overrides import overridden
 from cftokens.evaluation.cross_arms import Call, CrossArm, obstacle_between
 from cftokens.evaluation.selection import Selection
-from cftokens.openai_api.questions import prompt_for, settings_for
+from cftokens.options.settings import Settings
+from cftokens.records.episode import Overrides
+from cftokens.records.question import Question
 from cftokens.runs.opening import PromptRun
 from cftokens.runs.program_plan import ProgramPlan
 from cftokens.runs.rows import EpisodeRow, StoredRow
-from cftokens.vocabulary.table import TokenTable
+from cftokens.server.openai_api.questions import prompt_for, settings_for
+from cftokens.text.table import TokenTable
 
 
 class ProgramArm(CrossArm):

@@ -6,12 +6,12 @@ from typing import Any
 
 import orjson
 
-from cftokens.core.results import Viewable
-from cftokens.core.serialization import SPARSE, TRANSIENT, to_data
-from cftokens.core.trace import Trace
+from cftokens.base.results import Viewable
+from cftokens.base.serialization import SPARSE, TRANSIENT, to_data
 from cftokens.datasets.text_table import TextTable
 from cftokens.evaluation.evidence import Evidence
 from cftokens.evaluation.intervals import ALPHA, Estimate, Interval, excludes_zero
+from cftokens.records.trace import Trace
 
 FORMAT = 1
 

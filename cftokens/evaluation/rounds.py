@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cftokens.core.keys import key_of
+from cftokens.base.keys import key_of
 from cftokens.evaluation.intervals import ALPHA
 from cftokens.evaluation.selection import Selection
 

@@ -4,21 +4,21 @@ import heapq
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein, Prefix
 
-from cftokens.core.changes import recorded_edit
-from cftokens.core.comparison import RowDifference, RunComparison
-from cftokens.core.errors import InputError, warn
-from cftokens.core.files import PathLike
-from cftokens.core.keys import key_of
-from cftokens.core.prompt import Prompt
-from cftokens.core.serialization import to_data
-from cftokens.core.stored import read_run
-from cftokens.core.trace import Trace
+from cftokens.base.errors import InputError, warn
+from cftokens.base.files import PathLike
+from cftokens.base.keys import key_of
+from cftokens.base.results import Result
+from cftokens.base.serialization import TRANSIENT, to_data
 from cftokens.evaluation.statistics import difference_interval, limits_of
+from cftokens.records.changes import recorded_edit
+from cftokens.records.stored import read_run
+from cftokens.records.trace import Trace
+from cftokens.text.prompt import Prompt
 
 _LISTED = 20
 _OTHER_SEEDS = "The runs have different seeds, so their rows do not share noise."
@@ -28,6 +28,55 @@ _GREEDY = "{} is greedy (temperature 0), so it shares no noise, and its samples 
 
 #: Takes a row, and then what one of the runs was asked there, its text and that text's reply.
 Score = Callable[[Trace, str, str, str], float]
+
+
+@dataclass(frozen=True)
+class RowDifference:
+    id: str | int | None
+    sample: int | None
+    prompt: str
+    text_a: str
+    text_b: str
+    edit_distance: float
+    score_a: float | None
+    score_b: float | None
+    first_divergence: int | None
+    #: For a page, where the two runs asked differently: each one's whole prompt.
+    prompts: tuple[Prompt, Prompt] | None = field(default=None, compare=False, repr=False, metadata=TRANSIENT)
+    #: For a page: the edit that made the second text, in words.
+    edit: str | None = field(default=None, compare=False, metadata=TRANSIENT)
+
+    @property
+    def gap(self) -> tuple[float, float]:
+        return abs((self.score_b or 0) - (self.score_a or 0)), self.edit_distance
+
+
+@dataclass(frozen=True)
+class RunComparison(Result):
+    """Two runs, over the rows that both have."""
+
+    rows: int
+    unmatched: int
+    #: The share of rows with equal texts.
+    identical: float
+    #: The mean over rows.
+    edit_distance: float
+    #: The median over the rows that differ.
+    first_divergence: int | None
+    most_different: tuple[RowDifference, ...] = ()
+    #: With a scorer: the second run's mean score minus the first's, and its 95% interval.
+    difference: float | None = None
+    ci: tuple[float, float] | None = None
+    #: Ways in which the runs are not alike enough to be compared so.
+    warnings: tuple[str, ...] = ()
+    #: With a scorer: each run's mean score. Each prompt counts once.
+    mean_a: float | None = None
+    mean_b: float | None = None
+    #: For a view: the two files, all the rows, the first row of each run, and the second run's edits, commonest first.
+    names: tuple[str, str] = field(default=("first", "second"), compare=False, metadata=TRANSIENT)
+    every_row: tuple[RowDifference, ...] = field(default=(), compare=False, repr=False, metadata=TRANSIENT)
+    first_rows: tuple[Trace, Trace] | None = field(default=None, compare=False, repr=False, metadata=TRANSIENT)
+    edits: tuple[str, ...] = field(default=(), compare=False, metadata=TRANSIENT)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from cftokens.core.progress import duration, show_line
+from cftokens.base.progress import duration, show_line
 from cftokens.evaluation import wording
 from cftokens.evaluation.arm_runs import is_greedy
 from cftokens.evaluation.clusters import Clusters

@@ -9,13 +9,8 @@ from itertools import combinations, compress
 import filelock
 import numpy as np
 
-from cftokens.core.changes import changes_of
-from cftokens.core.comparison import check_same_prompt
-from cftokens.core.episode import Episode
-from cftokens.core.episode_changes import episode_changes
-from cftokens.core.errors import InputError
-from cftokens.core.options import check_count
-from cftokens.core.trace import Trace
+from cftokens.base.errors import InputError
+from cftokens.base.option import check_count
 from cftokens.datasets.prompts import Source
 from cftokens.engine.session import Session
 from cftokens.evaluation.arm_runs import are_twins, arm_runs, is_greedy
@@ -31,6 +26,11 @@ from cftokens.evaluation.program_arms import ProgramArm
 from cftokens.evaluation.results import Evaluation
 from cftokens.evaluation.selection import Selection
 from cftokens.evaluation.summary import summarise
+from cftokens.records.changes import changes_of
+from cftokens.records.comparison import check_same_prompt
+from cftokens.records.episode import Episode
+from cftokens.records.episode_changes import episode_changes
+from cftokens.records.trace import Trace
 from cftokens.runs.opening import PromptRun
 from cftokens.runs.program_plan import ProgramPlan
 from cftokens.runs.prompt_plan import PromptPlan

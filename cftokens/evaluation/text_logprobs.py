@@ -8,14 +8,14 @@ from itertools import count
 import torch
 
 from cftokens.backends.protocol import Model, Tokens
-from cftokens.core.prompt import Prompt
-from cftokens.core.trace import Trace
 from cftokens.engine.arm import Arm, Request
 from cftokens.engine.teacher_forcing import audit, audit_request, pick_of, teacher_force
+from cftokens.records.trace import Trace
 from cftokens.runs.rows import StoredRow
 from cftokens.sampling.couplings.step import StepCoupling
 from cftokens.sampling.filters import distribution
 from cftokens.sampling.race import parts_of
+from cftokens.text.prompt import Prompt
 
 _END = -1  # any stop token
 

@@ -4,11 +4,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-from cftokens.core.errors import InputError
-from cftokens.core.names import DEFAULT_MODEL, QUANTIZATIONS, LoadOptions, ModelName, parse_name
-from cftokens.core.settings import Settings
-from cftokens.core.trace import ModelInfo, Trace
-from cftokens.vocabulary.table import TokenTable
+from cftokens.base.errors import InputError
+from cftokens.options.names import DEFAULT_MODEL, QUANTIZATIONS, LoadOptions, ModelName, parse_name
+from cftokens.options.settings import Settings
+from cftokens.records.trace import ModelInfo, Trace
+from cftokens.text.table import TokenTable
 
 _QUANTIZATION = re.compile(rf":({'|'.join(QUANTIZATIONS)})(?=:|$)")
 
@@ -35,7 +35,7 @@ class AllowedModels:
 
     def table(self, trace: Trace) -> TokenTable | None:
         """The tokens of a trace's model, if it may be loaded."""
-        from cftokens.api._session import session
+        from cftokens.engine.session import session
 
         if not any(self._is(name, trace.model) for name in self._named):
             return None
@@ -51,7 +51,7 @@ class AllowedModels:
             self.check(trace.origin)
 
     def _is(self, name: ModelName, info: ModelInfo) -> bool:
-        from cftokens.api._session import session
+        from cftokens.engine.session import session
 
         if info.in_memory or (info.name, info.backend) != (name.name, name.backend):
             return False

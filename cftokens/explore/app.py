@@ -14,11 +14,8 @@ from fastapi import APIRouter, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, Response, StreamingResponse
 
-from cftokens.core import home
-from cftokens.core.comparison import Comparison
-from cftokens.core.errors import Error
-from cftokens.core.listing import Listed
-from cftokens.core.trace import Trace
+from cftokens.base import home
+from cftokens.base.errors import Error
 from cftokens.explore import explaining, tree
 from cftokens.explore.allowed_models import AllowedModels, split
 from cftokens.explore.branching import PROMPT_SHOWN, BranchRequest, grow
@@ -27,6 +24,9 @@ from cftokens.explore.guard import Guard, failure
 from cftokens.explore.jobs import Event, Jobs, Work
 from cftokens.explore.messages import in_the_pages_words
 from cftokens.explore.sources import LISTED, Sources
+from cftokens.records.comparison import Comparison
+from cftokens.records.listing import Listed
+from cftokens.records.trace import Trace
 from cftokens.report.html import render
 
 _HERE = Path(__file__).parent

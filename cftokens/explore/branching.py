@@ -7,13 +7,13 @@ from typing import Any
 from pydantic import BaseModel
 
 import cftokens
-from cftokens.core.comparison import Comparison
-from cftokens.core.errors import InputError, Interrupted
-from cftokens.core.trace import Trace
+from cftokens.base.errors import InputError, Interrupted
 from cftokens.explore import tree
 from cftokens.explore.allowed_models import AllowedModels, bits_of
+from cftokens.records.comparison import Comparison
+from cftokens.records.trace import Trace
 from cftokens.report.layout import excerpt
-from cftokens.vocabulary.chat_template import strips_space
+from cftokens.text.chat_template import strips_space
 
 _SETTINGS = {"seed", "temperature", "coupling", "max_new_tokens"}
 _LINE_END = re.compile(r"\r\n|\r|\n")

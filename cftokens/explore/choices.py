@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from cftokens.core.errors import InputError
-from cftokens.core.trace import Rival, Trace
+from cftokens.base.errors import InputError
 from cftokens.explore.tree import Branch
+from cftokens.records.trace import Rival, Trace
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ import msgspec
 from pydantic import BaseModel
 
 import cftokens
-from cftokens.core.errors import InputError, Interrupted
-from cftokens.core.explanation import Explanation
-from cftokens.core.trace import Trace
+from cftokens.attribution.token_results import Explanation
+from cftokens.base.errors import InputError, Interrupted
 from cftokens.explore import tree
 from cftokens.explore.allowed_models import AllowedModels
 from cftokens.explore.jobs import Event
+from cftokens.records.trace import Trace
 from cftokens.report.html import render
 from cftokens.scoring.scorers import BUILT_IN, is_built_in
 

@@ -6,7 +6,7 @@ from starlette.datastructures import Headers, QueryParams
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from cftokens.web.loopback import is_from_another_site, names_loopback
+from cftokens.server.loopback import is_from_another_site, names_loopback
 
 MAX_REQUEST_BYTES = 256 * 1024
 

@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from cftokens.core.errors import Error, brief
-from cftokens.core.replies import Thought
+from cftokens.base.errors import Error, brief
 from cftokens.explore.messages import in_the_pages_words
+from cftokens.text.replies import Thought
 
 #: Its type is accepted or waiting, then started, then text many times, and at last done, cancelled or error.
 Event = dict[str, Any]

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from cftokens.explore.allowed_models import AllowedModels
-from cftokens.web.listening import check_installed, listen
-from cftokens.web.loopback import LOOPBACK
+from cftokens.server.listening import check_installed, listen
+from cftokens.server.loopback import LOOPBACK
 
 
 def serve(models: list[str], port: int, traces: Sequence[str] = (), **options: Any) -> None:

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import cftokens
-from cftokens.core import files, home
-from cftokens.core.episode import Episode, holds_episode
-from cftokens.core.errors import InputError
-from cftokens.core.listing import Listed
-from cftokens.core.stored import as_stored, as_trace, is_run, is_torn, line_data, read_rows
-from cftokens.core.trace import ModelInfo, Trace
+from cftokens.base import files, home
+from cftokens.base.errors import InputError
 from cftokens.explore import tree
 from cftokens.explore.allowed_models import AllowedModels
 from cftokens.explore.branching import describe
+from cftokens.records.episode import Episode, holds_episode
+from cftokens.records.listing import Listed
+from cftokens.records.stored import as_stored, as_trace, is_run, is_torn, line_data, read_rows
+from cftokens.records.trace import ModelInfo, Trace
 
 LISTED = 100
 

@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 import orjson
 
-from cftokens.core import files, home
-from cftokens.core.errors import InputError
-from cftokens.core.serialization import to_data
-from cftokens.core.trace import Trace
+from cftokens.base import files, home
+from cftokens.base.errors import InputError
+from cftokens.base.serialization import to_data
+from cftokens.records.trace import Trace
 
 _ID = re.compile(r"[0-9a-f-]{1,64}")
 

@@ -4,22 +4,23 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from cftokens.api._session import session
 from cftokens.backends.pool import ModelLike
 from cftokens.backends.protocol import Model
-from cftokens.core.files import PathLike
-from cftokens.core.names import LoadOptions
-from cftokens.core.prompt import ChatOptions, Prompt
-from cftokens.core.settings import BATCH_SIZE, Settings
-from cftokens.core.trace import Trace
+from cftokens.base.files import PathLike
 from cftokens.engine.arm import Arm, Request
 from cftokens.engine.generation import generate
+from cftokens.engine.session import session
 from cftokens.engine.worker import Engine
+from cftokens.options.chat import ChatOptions
+from cftokens.options.names import LoadOptions
+from cftokens.options.settings import BATCH_SIZE, Settings
+from cftokens.records.trace import Trace
 from cftokens.runs.plan import Plan
 from cftokens.runs.provenance import Difference, Provenance
 from cftokens.runs.rows import StoredRow
 from cftokens.runs.run import Run
 from cftokens.runs.seeds import sample_seed
+from cftokens.text.prompt import Prompt
 
 
 class Sample(NamedTuple):

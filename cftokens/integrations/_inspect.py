@@ -20,10 +20,10 @@ from inspect_ai.model import (
 )
 from inspect_ai.tool import ToolCall
 
-from cftokens.core import replies
-from cftokens.core.errors import InputError
-from cftokens.core.prompt import Prompt
-from cftokens.core.trace import Trace
+from cftokens.base.errors import InputError
+from cftokens.records.trace import Trace
+from cftokens.text import replies
+from cftokens.text.prompt import Prompt
 
 _SAME_NAMES = ("seed", "temperature", "top_k", "top_p", "presence_penalty")
 _REASONS: dict[str, Any] = {"length": "max_tokens", "context": "model_length"}

@@ -15,12 +15,12 @@ from lm_eval.models.utils import normalize_gen_kwargs
 
 from cftokens.backends.pool import ModelLike
 from cftokens.backends.protocol import Tokens
-from cftokens.core.errors import InputError, warn
-from cftokens.core.files import PathLike
-from cftokens.core.names import DEFAULT_MODEL
-from cftokens.core.prompt import Prompt
+from cftokens.base.errors import InputError, warn
+from cftokens.base.files import PathLike
 from cftokens.engine.teacher_forcing import teacher_force
 from cftokens.integrations._harness import Harness, Sample
+from cftokens.options.names import DEFAULT_MODEL
+from cftokens.text.prompt import Prompt
 
 _SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "presence_penalty")
 

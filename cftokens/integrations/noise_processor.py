@@ -5,12 +5,12 @@ from typing import Any, Unpack
 
 import torch
 
-from cftokens.api._session import session
 from cftokens.api.keywords import NoiseKeywords
 from cftokens.backends.pool import paired
 from cftokens.backends.transformers import LogitsProcessor
-from cftokens.core.errors import InputError
-from cftokens.core.settings import Settings
+from cftokens.base.errors import InputError
+from cftokens.engine.session import session
+from cftokens.options.settings import Settings
 from cftokens.sampling.coupling import Coupling
 
 _TAKEN = ("seed", "temperature", "top_k", "top_p", "min_p", "coupling")

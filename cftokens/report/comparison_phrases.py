@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from cftokens.core.changes import changes_of, have_same_edit
-from cftokens.core.comparison import Comparison, Side, is_unfinished
-from cftokens.core.trace import Trace
+from cftokens.records.changes import changes_of, have_same_edit
+from cftokens.records.comparison import Comparison, Side, is_unfinished
+from cftokens.records.trace import Trace
 from cftokens.report import phrases
 
 _NOISE = "the random numbers that pick the tokens"

@@ -6,8 +6,8 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from cftokens.core.comparison import Comparison, Side, align
-from cftokens.core.trace import Rival, Trace
+from cftokens.records.comparison import Comparison, Side, align
+from cftokens.records.trace import Rival, Trace
 from cftokens.report import comparison_phrases, phrases
 from cftokens.report.terminal import harmless, line, table
 

@@ -3,7 +3,7 @@
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from cftokens.core.diagnosis import Diagnosis
+from cftokens.backends.diagnosis import Diagnosis
 from cftokens.report.terminal import line, table
 
 

@@ -5,10 +5,10 @@ import textwrap
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from cftokens.core.dry_run import DryRun, Limits
 from cftokens.report import phrases
 from cftokens.report.run_phrases import ROWS
 from cftokens.report.terminal import line, table
+from cftokens.runs.dry_run import DryRun, Limits
 
 _SHOWN = 2000  # characters from each end of a text
 

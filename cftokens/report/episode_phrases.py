@@ -2,10 +2,11 @@
 
 import shlex
 
-from cftokens.core.changes import quoted
-from cftokens.core.episode import Episode
-from cftokens.core.episode_changes import episode_changes
-from cftokens.core.episode_results import EpisodeComparison, EpisodeExplanation, ExplainedCall
+from cftokens.attribution.call_results import EpisodeExplanation, ExplainedCall
+from cftokens.records.changes import quoted
+from cftokens.records.episode import Episode
+from cftokens.records.episode_changes import episode_changes
+from cftokens.records.episode_comparison import EpisodeComparison
 from cftokens.report import layout, phrases
 from cftokens.report.explanation_phrases import average_instead
 from cftokens.report.transcript import Entry, Turn, TurnPair, written_reply

@@ -7,8 +7,9 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from cftokens.core.episode import Episode
-from cftokens.core.episode_results import EpisodeComparison, EpisodeExplanation, ExplainedCall
+from cftokens.attribution.call_results import EpisodeExplanation, ExplainedCall
+from cftokens.records.episode import Episode
+from cftokens.records.episode_comparison import EpisodeComparison
 from cftokens.report import episode_phrases, phrases, transcript
 from cftokens.report.terminal import harmless, line, table
 from cftokens.report.transcript import Entry, Marked, Turn

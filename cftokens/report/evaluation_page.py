@@ -4,10 +4,10 @@ import base64
 import re
 from dataclasses import replace
 
-from cftokens.core import replies
 from cftokens.evaluation.results import Evaluation, Example, ModelScore, Pair
 from cftokens.report import layout, phrases
 from cftokens.report.plot import error_plot
+from cftokens.text import replies
 
 _LONG_NAME = 10
 _RIGHT_TO_LEFT = re.compile(r"[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")

@@ -3,12 +3,12 @@
 A change is always the later arm minus the earlier one, so a drop is negative everywhere.
 """
 
-from cftokens.core.changes import quoted
 from cftokens.evaluation import wording
 from cftokens.evaluation.intervals import excludes_zero
 from cftokens.evaluation.metrics import SampleMetric
 from cftokens.evaluation.results import Evaluation, Figures, Gate, ModelScore, Pair
 from cftokens.evaluation.summary import SKIPPED
+from cftokens.records.changes import quoted
 from cftokens.report import phrases
 
 CLEAR_MARK = "*"

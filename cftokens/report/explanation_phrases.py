@@ -1,8 +1,8 @@
 """The sentences that describe which tokens decided a score, at a terminal and on a page."""
 
-from cftokens.core.changes import quoted
-from cftokens.core.explanation import ExplainedStep, Explanation
-from cftokens.core.prompt_explanation import PromptExplanation
+from cftokens.attribution.prompt_results import PromptExplanation
+from cftokens.attribution.token_results import ExplainedStep, Explanation
+from cftokens.records.changes import quoted
 from cftokens.report import phrases
 
 #: The columns of the table of steps.

@@ -3,8 +3,8 @@
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from cftokens.core.changes import quoted
-from cftokens.core.explanation import ExplainedStep, Explanation
+from cftokens.attribution.token_results import ExplainedStep, Explanation
+from cftokens.records.changes import quoted
 from cftokens.report import explanation_phrases, phrases
 from cftokens.report.terminal import harmless, line, table
 

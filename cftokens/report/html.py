@@ -7,17 +7,19 @@ from typing import Any
 
 import jinja2
 
-from cftokens.core.changes import changes_of
-from cftokens.core.comparison import Comparison, RunComparison
-from cftokens.core.episode import Episode
-from cftokens.core.episode_results import EpisodeComparison, EpisodeExplanation
-from cftokens.core.errors import InputError
-from cftokens.core.explanation import Explanation
-from cftokens.core.location import Location
-from cftokens.core.prompt_explanation import PromptExplanation
-from cftokens.core.results import Result
-from cftokens.core.trace import Trace
+from cftokens.attribution.call_results import EpisodeExplanation
+from cftokens.attribution.layer_results import Location
+from cftokens.attribution.prompt_results import PromptExplanation
+from cftokens.attribution.token_results import Explanation
+from cftokens.base.errors import InputError
+from cftokens.base.results import Result
 from cftokens.evaluation.results import Evaluation
+from cftokens.evaluation.run_comparison import RunComparison
+from cftokens.records.changes import changes_of
+from cftokens.records.comparison import Comparison
+from cftokens.records.episode import Episode
+from cftokens.records.episode_comparison import EpisodeComparison
+from cftokens.records.trace import Trace
 from cftokens.report import (
     comparison_phrases,
     episode_phrases,

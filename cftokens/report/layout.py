@@ -13,10 +13,10 @@ import orjson
 import regex
 from rapidfuzz.distance import Indel
 
-from cftokens.core.comparison import Comparison, Span, align
-from cftokens.core.explanation import Explanation
-from cftokens.core.prompt import Message, Prompt
-from cftokens.core.trace import Step, Trace
+from cftokens.attribution.token_results import Explanation
+from cftokens.records.comparison import Comparison, Span, align
+from cftokens.records.trace import Step, Trace
+from cftokens.text.prompt import Message, Prompt
 
 #: A token's shade, and the margin under which it gets it.
 SHADES = {"narrowest": 0.2, "narrower": 0.6, "narrow": 1.5}

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from cftokens.core.changes import quoted
-from cftokens.core.location import LocatedPart, Location
+from cftokens.attribution.layer_results import LocatedPart, Location
+from cftokens.records.changes import quoted
 from cftokens.report import phrases
 
 TERMS = {

@@ -3,7 +3,7 @@
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from cftokens.core.location import Location
+from cftokens.attribution.layer_results import Location
 from cftokens.report import location_phrases, phrases
 from cftokens.report.terminal import line, table
 

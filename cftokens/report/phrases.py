@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
-from cftokens.core import constraints
-from cftokens.core.changes import constraint_text, quoted, setting_text
-from cftokens.core.options import flag
-from cftokens.core.settings import Settings
-from cftokens.core.trace import Rival, Step, Trace
+from cftokens.base.option import flag
+from cftokens.options.settings import Settings
+from cftokens.records.changes import constraint_text, quoted, setting_text
+from cftokens.records.trace import Rival, Step, Trace
+from cftokens.text import constraints
 
 UNKNOWN = "–"
 ENDINGS = {

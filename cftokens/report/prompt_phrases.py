@@ -3,8 +3,8 @@
 import math
 import re
 
-from cftokens.core.changes import quoted
-from cftokens.core.prompt_explanation import ExplainedPart, PromptExplanation
+from cftokens.attribution.prompt_results import ExplainedPart, PromptExplanation
+from cftokens.records.changes import quoted
 from cftokens.report import phrases
 
 #: A text that becomes less than about 10% less likely has hardly been affected.

@@ -3,7 +3,7 @@
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from cftokens.core.prompt_explanation import PromptExplanation
+from cftokens.attribution.prompt_results import PromptExplanation
 from cftokens.report import explanation_phrases, phrases, prompt_phrases
 from cftokens.report.terminal import line, table
 

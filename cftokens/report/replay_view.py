@@ -3,8 +3,8 @@
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from cftokens.core.changes import quoted
-from cftokens.core.results import Mismatch, Replay
+from cftokens.engine.replay_result import Mismatch, Replay
+from cftokens.records.changes import quoted
 from cftokens.report import phrases
 from cftokens.report.terminal import line, table
 

@@ -1,9 +1,9 @@
 """The sentences that describe runs and their comparison, at a terminal and on a page."""
 
-from cftokens.core.changes import changes_between
-from cftokens.core.comparison import RunComparison
-from cftokens.core.results import RunSummary
+from cftokens.evaluation.run_comparison import RunComparison
+from cftokens.records.changes import changes_between
 from cftokens.report import phrases
+from cftokens.runs.summary import RunSummary
 
 ROWS = "A row is one sample of one prompt."
 _EDITS_LISTED = 3

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cftokens.core.comparison import RowDifference, RunComparison, Span, align
+from cftokens.evaluation.run_comparison import RowDifference, RunComparison
+from cftokens.records.comparison import Span, align
 from cftokens.report.layout import named_parts
 
 _MOST_ROWS, _MOST_CHARACTERS = 20_000, 40_000_000

@@ -3,10 +3,10 @@
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from cftokens.core.comparison import RowDifference, RunComparison
-from cftokens.core.results import RunSummary
+from cftokens.evaluation.run_comparison import RowDifference, RunComparison
 from cftokens.report import layout, phrases, run_phrases
 from cftokens.report.terminal import line, table
+from cftokens.runs.summary import RunSummary
 
 _LISTED = 5
 _PROMPT_SHOWN = 40

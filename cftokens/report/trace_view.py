@@ -3,8 +3,8 @@
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from cftokens.core.listing import Listed
-from cftokens.core.trace import Trace
+from cftokens.records.listing import Listed
+from cftokens.records.trace import Trace
 from cftokens.report import layout, phrases
 from cftokens.report.terminal import harmless, line
 

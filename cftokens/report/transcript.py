@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cftokens.core import replies
-from cftokens.core.comparison import Comparison
-from cftokens.core.episode import Episode
-from cftokens.core.episode_results import CallPair, EpisodeComparison
-from cftokens.core.prompt import Message, Prompt
-from cftokens.core.trace import Trace
+from cftokens.records.comparison import Comparison
+from cftokens.records.episode import Episode
+from cftokens.records.episode_comparison import CallPair, EpisodeComparison
+from cftokens.records.trace import Trace
 from cftokens.report import layout
+from cftokens.text import replies
+from cftokens.text.prompt import Message, Prompt
 
 THINKING = "Thinking"
 TOOL_CALL = "Tool call"

@@ -6,24 +6,25 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from cftokens.core.edit_options import EditOptions
-from cftokens.core.errors import InputError
-from cftokens.core.files import PathLike
-from cftokens.core.keys import key_of
-from cftokens.core.names import LoadOptions
-from cftokens.core.prompt import ChatOptions, Prompt
-from cftokens.core.serialization import to_data
-from cftokens.core.steering import Steering
-from cftokens.core.stored import located_rows, row_at
-from cftokens.core.trace import ModelInfo, Trace
+from cftokens.base.errors import InputError
+from cftokens.base.files import PathLike
+from cftokens.base.keys import key_of
+from cftokens.base.serialization import to_data
 from cftokens.engine.arm import Request
 from cftokens.engine.conversation import turn_seed
 from cftokens.engine.counterfactuals import Change
 from cftokens.engine.edits import NoMatch
+from cftokens.options.chat import ChatOptions
+from cftokens.options.edits import EditOptions
+from cftokens.options.names import LoadOptions
+from cftokens.options.steering import Steering
+from cftokens.records.stored import located_rows, row_at
+from cftokens.records.trace import ModelInfo, Trace
 from cftokens.runs.plan import Plan
 from cftokens.runs.provenance import Difference, Provenance
 from cftokens.runs.rows import StoredRow
 from cftokens.runs.seeds import sample_seed
+from cftokens.text.prompt import Prompt
 
 _ROWS_A_WAVE = 512  # their noise is worked out together, which may need the factual's model
 

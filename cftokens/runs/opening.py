@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cftokens.core.errors import Note, warn
+from cftokens.base.errors import Note, warn
 from cftokens.datasets.items import FileOptions
 from cftokens.datasets.prompts import Prompts, Source, opened, read_prompts
 from cftokens.datasets.records import quoted

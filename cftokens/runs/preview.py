@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cftokens.core.dry_run import ArmPreview, DryRun
-from cftokens.core.errors import InputError, Note, warn
+from cftokens.base.errors import InputError, Note, warn
+from cftokens.runs.dry_run import ArmPreview, DryRun
 from cftokens.runs.opening import PromptRun
 from cftokens.runs.program_plan import ProgramPlan
 from cftokens.runs.shards import Shard

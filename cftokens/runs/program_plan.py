@@ -9,14 +9,10 @@ from typing import Any
 import orjson
 
 from cftokens.backends.pool import ModelLike
-from cftokens.core import files
-from cftokens.core.episode import Episode, Overrides
-from cftokens.core.errors import InputError, Note, warn
-from cftokens.core.keys import key_of
-from cftokens.core.options import flag
-from cftokens.core.program_options import ProgramOptions, refuse_without_episodes
-from cftokens.core.question import Question
-from cftokens.core.settings import Settings
+from cftokens.base import files
+from cftokens.base.errors import InputError, Note, warn
+from cftokens.base.keys import key_of
+from cftokens.base.option import flag
 from cftokens.datasets.prompts import Prompts
 from cftokens.engine.arm import Arm
 from cftokens.engine.session import Session
@@ -25,6 +21,10 @@ from cftokens.episodes.notices import failure_message, no_call_message, unanswer
 from cftokens.episodes.overrides import overridden, overrides_of
 from cftokens.episodes.program import describe
 from cftokens.episodes.script import CallPlan, Script
+from cftokens.options.program import ProgramOptions, refuse_without_episodes
+from cftokens.options.settings import Settings
+from cftokens.records.episode import Episode, Overrides
+from cftokens.records.question import Question
 from cftokens.runs.plan import StaleRow
 from cftokens.runs.prompt_plan import PromptPlan
 from cftokens.runs.provenance import Difference

@@ -8,24 +8,25 @@ from typing import Any, TypeVar
 
 from cftokens.backends.pool import ModelLike, is_name
 from cftokens.backends.protocol import Model
-from cftokens.core import constraints
-from cftokens.core.errors import Error, InputError, Note, warn
-from cftokens.core.options import check_count, flag
-from cftokens.core.prompt import ChatOptions, Prompt, tools_of
-from cftokens.core.settings import Settings
+from cftokens.base.errors import Error, InputError, Note, warn
+from cftokens.base.option import check_count, flag
 from cftokens.datasets.items import FileOptions, filled_prefill, prefill_columns
 from cftokens.datasets.prompts import Prompts
 from cftokens.datasets.records import column_key
 from cftokens.datasets.unused import UnusedColumn, unused_messages
 from cftokens.engine.arm import Arm, Request
 from cftokens.engine.session import Session
+from cftokens.options.chat import ChatOptions
+from cftokens.options.settings import Settings
 from cftokens.runs.limits import check_limit
 from cftokens.runs.plan import Made, Plan, StaleRow, Work
 from cftokens.runs.provenance import Difference, Provenance
 from cftokens.runs.rows import EpisodeRow, StoredRow
 from cftokens.runs.seeds import sample_seed
-from cftokens.vocabulary.chat_template import encode_prompt, uses_template
-from cftokens.vocabulary.table import TokenTable
+from cftokens.text import constraints
+from cftokens.text.chat_template import encode_prompt, uses_template
+from cftokens.text.prompt import Prompt, tools_of
+from cftokens.text.table import TokenTable
 
 T = TypeVar("T")
 

@@ -9,16 +9,16 @@ from typing import Any
 from cftokens.backends.pool import ModelPool
 from cftokens.backends.protocol import Model, Tokens
 from cftokens.backends.vllm.options import comparable_options
-from cftokens.core.errors import Error, InputError
-from cftokens.core.layers import spell_layers
-from cftokens.core.names import LoadOptions, ModelName, is_gone
-from cftokens.core.prompt import Prompt
-from cftokens.core.steering import Steering
-from cftokens.core.trace import ModelInfo
+from cftokens.base.errors import Error, InputError
 from cftokens.engine.rounding import still_writes
+from cftokens.options.layers import spell_layers
+from cftokens.options.names import LoadOptions, ModelName, is_gone
+from cftokens.options.steering import Steering
+from cftokens.records.trace import ModelInfo
 from cftokens.runs.rows import StoredRow
-from cftokens.vocabulary.chat_template import encode_prompt
-from cftokens.vocabulary.table import TokenTable
+from cftokens.text.chat_template import encode_prompt
+from cftokens.text.prompt import Prompt
+from cftokens.text.table import TokenTable
 
 _IDENTITY = (
     "name",

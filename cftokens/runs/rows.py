@@ -4,14 +4,14 @@ from typing import Any
 
 import msgspec
 
-from cftokens.core import replies
-from cftokens.core.episode import CallRequest, Episode, Overrides, ProgramInfo, failure_of, parse_episode
-from cftokens.core.errors import InputError
-from cftokens.core.prompt import Prompt
-from cftokens.core.settings import Settings
-from cftokens.core.stored import line_data, parse_stored
-from cftokens.core.trace import FORMAT, NOISE_VERSION, ModelInfo, Trace, parse
+from cftokens.base.errors import InputError
 from cftokens.episodes.overrides import settings_of
+from cftokens.options.settings import Settings
+from cftokens.records.episode import CallRequest, Episode, Overrides, ProgramInfo, failure_of, parse_episode
+from cftokens.records.stored import line_data, parse_stored
+from cftokens.records.trace import FORMAT, NOISE_VERSION, ModelInfo, Trace, parse
+from cftokens.text import replies
+from cftokens.text.prompt import Prompt
 
 
 class StoredStep(msgspec.Struct):

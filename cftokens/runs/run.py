@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Generic, TypeVar
 
-from cftokens.core.errors import InputError, Note, warn
-from cftokens.core.files import PathLike
-from cftokens.core.progress import progress_bar
+from cftokens.base.errors import InputError, Note, warn
+from cftokens.base.files import PathLike
+from cftokens.base.progress import progress_bar
 from cftokens.runs.plan import CutOffRow, Made, Plan, StaleRow, Work
 from cftokens.runs.provenance import Difference
 from cftokens.runs.rows import StoredRow

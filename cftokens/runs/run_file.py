@@ -11,10 +11,10 @@ from pathlib import Path
 import filelock
 import orjson
 
-from cftokens.core import files
-from cftokens.core.errors import Error
-from cftokens.core.results import Result
-from cftokens.core.stored import is_torn
+from cftokens.base import files
+from cftokens.base.errors import Error
+from cftokens.base.results import Result
+from cftokens.records.stored import is_torn
 from cftokens.runs.rows import StoredRow, decode_row
 
 

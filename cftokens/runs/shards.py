@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 
-from cftokens.core.errors import InputError
+from cftokens.base.errors import InputError
 
 
 @dataclass(frozen=True)

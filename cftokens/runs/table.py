@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from cftokens.core import files
-from cftokens.core.stored import is_torn
+from cftokens.base import files
 from cftokens.datasets.items import Item
 from cftokens.datasets.text_table import TextTable
+from cftokens.records.stored import is_torn
 from cftokens.runs.rows import StoredRow, decode_row
 from cftokens.scoring.scorers import answer_extractor, make_scorer
 

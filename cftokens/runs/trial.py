@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from itertools import chain, islice, zip_longest
 
 from cftokens.backends.cores import sharing_cores
-from cftokens.core.trace import Trace
 from cftokens.engine.batcher import Batcher, Job
+from cftokens.records.trace import Trace
 from cftokens.runs.opening import PromptRun
 
 _MOST_SECONDS = 30

@@ -11,11 +11,11 @@ from typing import Self
 
 import torch
 
-from cftokens.core.errors import InputError
+from cftokens.base.errors import InputError
 from cftokens.sampling import noise
 from cftokens.sampling.hindsight import Evidence
 from cftokens.sampling.logit_columns import LogitColumns
-from cftokens.vocabulary.joint import JointVocabulary
+from cftokens.text.joint_vocabulary import JointVocabulary
 
 
 class Coupling:

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from cftokens.core.errors import Error
-from cftokens.core.settings import Settings
-from cftokens.core.trace import Rival, Step
+from cftokens.base.errors import Error
+from cftokens.options.settings import Settings
+from cftokens.records.trace import Rival, Step
 from cftokens.sampling import noise
 from cftokens.sampling.logit_columns import LogitColumns
 from cftokens.sampling.race import parts_of

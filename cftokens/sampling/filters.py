@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from cftokens.core.settings import Settings
+from cftokens.options.settings import Settings
 
 # Sorting a vocabulary takes milliseconds on a CPU, and the nucleus is nearly always this small.
 _USUAL_NUCLEUS = 512

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import torch
 
-from cftokens.core.errors import Error, InputError
+from cftokens.base.errors import Error, InputError
 from cftokens.sampling import noise
 
 _BYTES_IN_MEMORY = 2**24

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from cftokens.sampling.shortlist import Shortlist
-from cftokens.vocabulary.table import TokenTable
+from cftokens.text.table import TokenTable
 
 
 class LogitColumns:

@@ -7,9 +7,9 @@ from itertools import accumulate
 
 import torch
 
-from cftokens.core.errors import Error
-from cftokens.core.settings import Settings
-from cftokens.core.trace import Rival, Step
+from cftokens.base.errors import Error
+from cftokens.options.settings import Settings
+from cftokens.records.trace import Rival, Step
 from cftokens.sampling import noise
 from cftokens.sampling.coupling import Coupling
 from cftokens.sampling.couplings.step import fresh_rows

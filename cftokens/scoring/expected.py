@@ -4,7 +4,7 @@ import re
 import reprlib
 import unicodedata
 
-from cftokens.core.errors import InputError, warn
+from cftokens.base.errors import InputError, warn
 from cftokens.datasets.items import Item
 from cftokens.datasets.records import as_text
 from cftokens.scoring.answers import boxes

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from cftokens.core.keys import key_of
+from cftokens.base.keys import key_of
 
 _PLAIN = (str, bytes, int, float, re.Pattern, Path)
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from cftokens.backends.pool import ModelLike, ModelPool, is_name
-from cftokens.core.errors import InputError, Note, warn
-from cftokens.core.keys import key_of
-from cftokens.core.names import LoadOptions
-from cftokens.core.options import check_text
-from cftokens.core.progress import show_progress
+from cftokens.base.errors import InputError, Note, warn
+from cftokens.base.keys import key_of
+from cftokens.base.option import check_text
+from cftokens.base.progress import show_progress
 from cftokens.datasets.items import Item
+from cftokens.options.names import LoadOptions
 from cftokens.scoring.judge_model import JudgeModel
 from cftokens.scoring.ledger import Ledger
 from cftokens.scoring.reuse import Reuse

@@ -7,11 +7,11 @@ from dataclasses import replace
 import torch
 
 from cftokens.backends.protocol import Model, Tokens
-from cftokens.core.errors import InputError
-from cftokens.core.prompt import Prompt
+from cftokens.base.errors import InputError
 from cftokens.datasets.items import Item
 from cftokens.engine.teacher_forcing import teacher_force
-from cftokens.vocabulary.chat_template import prefill_to_reply
+from cftokens.text.chat_template import prefill_to_reply
+from cftokens.text.prompt import Prompt
 
 _TIE = 0.01  # how near to a half a preference is for a tie
 _LEAST_CHANCE = 1e-3  # of the two letters together

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from cftokens.core import files
-from cftokens.core.errors import Error
+from cftokens.base import files
+from cftokens.base.errors import Error
 
 _LINE = msgspec.json.Decoder(tuple[str, msgspec.Raw])
 

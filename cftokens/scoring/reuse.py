@@ -4,7 +4,7 @@ import uuid
 from dataclasses import dataclass, field
 from typing import Any
 
-from cftokens.core.keys import key_of
+from cftokens.base.keys import key_of
 from cftokens.scoring.function_identity import identity_of, version_of
 from cftokens.scoring.ledger import Ledger
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from cftokens.core.errors import InputError, warn
+from cftokens.base.errors import InputError, warn
 from cftokens.datasets.items import Item
 from cftokens.scoring import expected, latex
 from cftokens.scoring.answers import own_part

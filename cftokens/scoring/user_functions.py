@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from cftokens.core.errors import Error, InputError, brief
+from cftokens.base.errors import Error, InputError, brief
 from cftokens.datasets.items import Item
 
 

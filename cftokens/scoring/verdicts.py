@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from cftokens.core import replies
-from cftokens.core.errors import Error
-from cftokens.core.keys import key_of
+from cftokens.base.errors import Error
+from cftokens.base.keys import key_of
 from cftokens.datasets.items import Item
 from cftokens.scoring.judge_model import JudgeModel
 from cftokens.scoring.ledger import Ledger
 from cftokens.scoring.reuse import Reuse
+from cftokens.text import replies
 
 #: A prompt, and the text or the two texts to give a number for.
 Case = tuple[Item, tuple[str, ...]]

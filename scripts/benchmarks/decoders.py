@@ -12,12 +12,12 @@ import torch
 import cftokens
 from benchmarks.timing import STORY, Work, length, ours, report, stock, theirs
 from cftokens.backends.protocol import Model, Text
-from cftokens.core.prompt import Prompt
-from cftokens.core.settings import Settings
 from cftokens.engine.arm import Arm
 from cftokens.engine.decoders.power import Chain
 from cftokens.engine.drafts.logit_cache import LogitCache
 from cftokens.engine.teacher_forcing import scan
+from cftokens.options.settings import Settings
+from cftokens.text.prompt import Prompt
 
 PASSAGE = (
     "The harbour lay quiet under a low grey sky when the captain came down to the quay. She had sailed these waters"

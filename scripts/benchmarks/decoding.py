@@ -12,11 +12,11 @@ from benchmarks.shapes import random_llama
 from benchmarks.timing import STORY, length, ours, rates, report, stock, theirs
 from cftokens.backends.transformers import attention, quantization
 from cftokens.backends.transformers.network import Network
-from cftokens.core.prompt import Prompt
-from cftokens.core.settings import Settings
 from cftokens.engine.teacher_forcing import scan
+from cftokens.options.settings import Settings
 from cftokens.sampling.couplings.step import StepCoupling
 from cftokens.sampling.race import Sampler
+from cftokens.text.prompt import Prompt
 
 MODEL = "smol-135m"
 TOKENS = 64

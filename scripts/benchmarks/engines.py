@@ -9,9 +9,9 @@ import torch
 import cftokens
 from benchmarks.shapes import random_llama
 from benchmarks.timing import STORY, length, ours, rates, report
-from cftokens.core.prompt import Prompt
-from cftokens.core.settings import Settings
+from cftokens.options.settings import Settings
 from cftokens.sampling.device_race import DeviceRace, Entrant
+from cftokens.text.prompt import Prompt
 
 TOKENS = 128
 

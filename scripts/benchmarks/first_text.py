@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from benchmarks.scheduler import RELEASE_2, ROOT, checked_out
 from benchmarks.timing import STORY
-from cftokens.core.names import ALIASES
+from cftokens.options.names import ALIASES
 
 _BARE = """
 import sys, transformers

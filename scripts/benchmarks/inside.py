@@ -18,9 +18,9 @@ from benchmarks.timing import ours
 from cftokens.attribution.layers import LayerAttribution, Written
 from cftokens.backends.protocol import Model
 from cftokens.backends.transformers.swapping import ModelPair
-from cftokens.core.layers import spell_layers
-from cftokens.core.settings import Settings
 from cftokens.engine.teacher_forcing import teacher_force
+from cftokens.options.layers import spell_layers
+from cftokens.options.settings import Settings
 
 DATA = Path(__file__).parents[1] / "data"
 MODEL = "smol-135m"

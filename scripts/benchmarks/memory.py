@@ -10,8 +10,8 @@ import transformers
 
 import cftokens
 from benchmarks.timing import STORY, ours, stock, theirs
-from cftokens.core.names import parse_name
 from cftokens.engine.teacher_forcing import scan
+from cftokens.options.names import parse_name
 
 MODEL = "smol-135m"
 

@@ -19,10 +19,10 @@ import numpy as np
 import cftokens
 from benchmarks.shapes import random_llama
 from benchmarks.timing import STORY
-from cftokens.core.prompt import Prompt
-from cftokens.core.settings import Settings
 from cftokens.engine.arm import Arm
 from cftokens.engine.scheduler import Scheduler
+from cftokens.options.settings import Settings
+from cftokens.text.prompt import Prompt
 
 ROOT = Path(__file__).parents[2]
 RELEASE_1 = "6ba494c"

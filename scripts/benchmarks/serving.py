@@ -20,7 +20,7 @@ import cftokens
 from benchmarks.scheduler import MODEL
 from benchmarks.shapes import random_llama
 from benchmarks.timing import STORY, report
-from cftokens.core.names import ALIASES
+from cftokens.options.names import ALIASES
 
 CLIENTS = 32
 TOKENS = 64

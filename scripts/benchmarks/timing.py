@@ -9,13 +9,13 @@ import torch
 import transformers
 
 import cftokens
-from cftokens.api._session import session
 from cftokens.backends.protocol import Model
 from cftokens.backends.transformers.quantization import quantization_options
-from cftokens.core.names import parse_name
-from cftokens.core.prompt import Prompt
 from cftokens.engine.arm import RIVALS
 from cftokens.engine.generation import generate
+from cftokens.engine.session import session
+from cftokens.options.names import parse_name
+from cftokens.text.prompt import Prompt
 
 STORY = "Write a long story about a captain and a storm."
 #: Does some work, and returns how many tokens that was.

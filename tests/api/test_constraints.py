@@ -15,8 +15,8 @@ import toys
 from page_checks import check_page, open_report
 
 import cftokens
-from cftokens.api._session import session
-from cftokens.core.errors import InputError, Notice
+from cftokens.base.errors import InputError, Notice
+from cftokens.engine.session import session
 
 pytestmark = pytest.mark.filterwarnings("ignore:Outputs were cut off")
 WORDS = r"(the|sea|ship)( (the|sea|ship)){5}"

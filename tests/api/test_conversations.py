@@ -10,8 +10,8 @@ import torch
 import toys
 
 import cftokens
-from cftokens.core import replies
-from cftokens.core.prompt import Prompt
+from cftokens.text import replies
+from cftokens.text.prompt import Prompt
 
 FILES = Path(__file__).parents[1] / "fixtures/prompt-files"
 SHORT = {"max_new_tokens": 8}

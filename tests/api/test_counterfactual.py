@@ -10,8 +10,8 @@ import torch
 import toys
 
 import cftokens
-from cftokens.api._session import session
-from cftokens.core.comparison import align
+from cftokens.engine.session import session
+from cftokens.records.comparison import align
 from cftokens.sampling import hindsight
 
 SHORT = {"max_new_tokens": 30}

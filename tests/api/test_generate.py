@@ -8,10 +8,10 @@ import torch
 import toys
 
 import cftokens
-from cftokens.core.names import parse_name, with_variant
-from cftokens.core.prompt import Prompt
-from cftokens.vocabulary.chat_template import encode_prompt
-from cftokens.vocabulary.table import TokenTable
+from cftokens.options.names import parse_name, with_variant
+from cftokens.text.chat_template import encode_prompt
+from cftokens.text.prompt import Prompt
+from cftokens.text.table import TokenTable
 
 
 def encoded(tokenizer, *arguments, **options):

@@ -9,12 +9,12 @@ import toys
 from openai.types.chat import ChatCompletionMessage
 
 import cftokens
-from cftokens.core import replies
-from cftokens.core.prompt import Prompt
-from cftokens.core.trace import Step
 from cftokens.engine.text import Writer
-from cftokens.vocabulary.chat_template import call_format, encode_prompt
-from cftokens.vocabulary.table import TokenTable
+from cftokens.records.trace import Step
+from cftokens.text import replies
+from cftokens.text.chat_template import call_format, encode_prompt
+from cftokens.text.prompt import Prompt
+from cftokens.text.table import TokenTable
 
 TOOLS = [
     {"type": "function", "function": {"name": "tide", "parameters": {"properties": {"days": {"type": "integer"}}}}}

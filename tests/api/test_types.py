@@ -9,14 +9,14 @@ import pytest
 
 import cftokens
 from cftokens.api import keywords
-from cftokens.core.edit_options import EditOptions
-from cftokens.core.names import LoadOptions
-from cftokens.core.program_options import CallOptions, ProgramOptions
-from cftokens.core.prompt import ChatOptions
-from cftokens.core.settings import Settings
 from cftokens.datasets.items import FileOptions
 from cftokens.evaluation.arms import VARYING
 from cftokens.evaluation.gates import GateOptions
+from cftokens.options.chat import ChatOptions
+from cftokens.options.edits import EditOptions
+from cftokens.options.names import LoadOptions
+from cftokens.options.program import CallOptions, ProgramOptions
+from cftokens.options.settings import Settings
 
 ROOT = Path(__file__).parents[2]
 GENERATING = (LoadOptions, Settings, ChatOptions)

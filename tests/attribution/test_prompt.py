@@ -9,9 +9,9 @@ import toys
 
 import cftokens
 from cftokens.attribution import prompt_parts
-from cftokens.core.prompt import Prompt
-from cftokens.core.prompt_explanation import ExplainedPart, PromptExplanation
+from cftokens.attribution.prompt_results import ExplainedPart, PromptExplanation
 from cftokens.report import prompt_phrases
+from cftokens.text.prompt import Prompt
 
 SENTENCES = ["Lyra met the captain.", "The ship was old!", "Was the storm near?"]
 TEXT = " ".join(SENTENCES)

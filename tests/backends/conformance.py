@@ -12,8 +12,8 @@ import toys
 
 import cftokens
 from cftokens.backends.protocol import Text
-from cftokens.core.prompt import Prompt
 from cftokens.engine.teacher_forcing import teacher_force
+from cftokens.text.prompt import Prompt
 
 PROMPTS = ["Tell me a story about the sea.", "Hi", "Tell me a story about the sea.", "Once upon a time"]
 

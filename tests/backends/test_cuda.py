@@ -15,11 +15,11 @@ import cftokens
 from cftokens.backends.transformers import arithmetic, attention, devices
 from cftokens.backends.transformers.cuda import checks
 from cftokens.cli import main
-from cftokens.core.prompt import Prompt
-from cftokens.core.settings import Settings
 from cftokens.engine.scheduler import Scheduler
+from cftokens.options.settings import Settings
 from cftokens.sampling import noise
 from cftokens.sampling.device_race import DeviceRace, Entrant
+from cftokens.text.prompt import Prompt
 
 PROMPTS = ["Hi", "Tell me a story about the sea.", "Once upon a time"]
 SHORT = {"max_new_tokens": 6}

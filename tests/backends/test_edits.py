@@ -19,8 +19,8 @@ from steering_files import directions, hooked, save
 
 import cftokens
 from cftokens.backends.transformers.loading import Checkpoint
-from cftokens.core.layers import parse_layers, spell_layers
-from cftokens.core.names import parse_name
+from cftokens.options.layers import parse_layers, spell_layers
+from cftokens.options.names import parse_name
 
 pytestmark = pytest.mark.filterwarnings("ignore:Outputs were cut off")
 SHORT = {"max_new_tokens": 12}

@@ -13,8 +13,8 @@ import cftokens
 from cftokens.backends.llama_cpp.files import chosen
 from cftokens.backends.pool import ModelPool
 from cftokens.backends.vllm.options import recorded
-from cftokens.core.names import LoadOptions, parse_name
-from cftokens.core.settings import Settings
+from cftokens.options.names import LoadOptions, parse_name
+from cftokens.options.settings import Settings
 from cftokens.runs.provenance import Provenance
 from cftokens.sampling.couplings.step import StepCoupling
 from cftokens.sampling.device_race import DeviceRace, Entrant

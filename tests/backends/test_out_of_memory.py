@@ -10,8 +10,8 @@ import transformers
 
 import cftokens
 from cftokens.backends.transformers import devices, weights
-from cftokens.core.names import LoadOptions, parse_name
 from cftokens.engine.decoders import plain
+from cftokens.options.names import LoadOptions, parse_name
 
 
 def limit_the_sampler(monkeypatch, rows):

@@ -12,12 +12,12 @@ import toys
 from backends.conformance import PROMPTS, Conformance
 
 import cftokens
-from cftokens.api._session import session
 from cftokens.backends.protocol import Text
 from cftokens.backends.transformers import cpu_kernels
 from cftokens.backends.transformers.lane import Lane
-from cftokens.core.names import LoadOptions
+from cftokens.engine.session import session
 from cftokens.engine.teacher_forcing import scan
+from cftokens.options.names import LoadOptions
 
 
 def uncached(network, prompt, tokens):

@@ -15,9 +15,9 @@ from huggingface_hub import errors as hub_errors
 
 import cftokens
 from cftokens.backends.transformers.network import Network
+from cftokens.base import home
 from cftokens.cli import app
 from cftokens.cli.options import spread_models
-from cftokens.core import home
 from cftokens.engine.text import Writer
 
 GENERATE = "generate --model a --max-new-tokens 12"

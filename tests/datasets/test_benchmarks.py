@@ -11,7 +11,7 @@ import pyarrow.parquet
 import pytest
 
 import cftokens
-from cftokens.core.errors import InputError
+from cftokens.base.errors import InputError
 from cftokens.datasets.prompts import read_prompts
 from cftokens.datasets.unused import unused_messages
 
@@ -190,7 +190,7 @@ def test_ordinary_columns_raise_no_doubt():
     assert not said(prompts) and [column.name for column in prompts.unused] == list(cells)
 
 
-@pytest.mark.filterwarnings("ignore::cftokens.core.errors.Notice")
+@pytest.mark.filterwarnings("ignore::cftokens.base.errors.Notice")
 def test_every_run_names_an_unused_passage_even_one_that_has_nothing_left_to_make(model):
     records = [{"context": PASSAGE, "question": "How many?", "answer": 9}]
     for _ in range(2):

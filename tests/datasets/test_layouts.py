@@ -9,7 +9,7 @@ import pyarrow.parquet
 import pytest
 
 import cftokens
-from cftokens.core.errors import InputError
+from cftokens.base.errors import InputError
 from cftokens.datasets import prompt_files
 from cftokens.datasets.items import filled_prefill
 from cftokens.datasets.prompts import read_prompts

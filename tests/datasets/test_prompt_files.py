@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from cftokens.core.errors import InputError
+from cftokens.base.errors import InputError
 from cftokens.datasets import prompt_files
 from cftokens.datasets.items import Item
 from cftokens.datasets.prompts import read_prompts

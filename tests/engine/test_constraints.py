@@ -8,10 +8,10 @@ import pytest
 import toys
 
 import cftokens
-from cftokens.core.constraints import json_rule, literal, marker
-from cftokens.core.errors import InputError
-from cftokens.core.prompt import Prompt
-from cftokens.core.trace import Trace
+from cftokens.base.errors import InputError
+from cftokens.records.trace import Trace
+from cftokens.text.constraints import json_rule, literal, marker
+from cftokens.text.prompt import Prompt
 
 #: `ab` has two spellings, and `a` has two ids.
 TOKENS = [*toys.CHAIN_TOKENS, "ab"]

@@ -8,10 +8,10 @@ import toys
 
 import cftokens
 from cftokens.backends.protocol import Text
-from cftokens.core.prompt import Prompt
 from cftokens.engine.drafts import logit_cache
 from cftokens.engine.drafts.lookahead import MODEL_PRIOR, AutoLookahead
 from cftokens.engine.row import Guess
+from cftokens.text.prompt import Prompt
 
 PROMPTS = ["Tell me a story about the sea.", "Hi", "Once upon a time, once upon a time"]
 

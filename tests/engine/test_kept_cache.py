@@ -5,8 +5,8 @@ import random
 import pytest
 import toys
 
-from cftokens.core.prompt import Prompt
 from cftokens.engine.kept_cache import keeping_last_batch
+from cftokens.text.prompt import Prompt
 
 
 @pytest.mark.parametrize("kind", ["llama", "mistral", "lfm2", "t5"])

@@ -5,11 +5,11 @@ import toys
 import transformers
 
 import cftokens
-from cftokens.core.prompt import Prompt
-from cftokens.core.settings import Settings
 from cftokens.engine.generation import generate_one
 from cftokens.engine.processors.base import Stretch, process
 from cftokens.engine.processors.batch import processors_for
+from cftokens.options.settings import Settings
+from cftokens.text.prompt import Prompt
 
 
 def test_penalties_follow_a_text_that_grows_and_rolls_back(model):

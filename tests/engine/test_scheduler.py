@@ -6,10 +6,10 @@ import torch
 import toys
 
 import cftokens
-from cftokens.core.prompt import Prompt
 from cftokens.engine.drafts.lookup import Repeats
 from cftokens.engine.generation import generate, generate_one
 from cftokens.engine.scheduler import Scheduler
+from cftokens.text.prompt import Prompt
 
 PROMPTS = ["Tell me a story about the sea.", "Hi", "Once upon a time, once upon a time"]
 

@@ -5,9 +5,9 @@ import pytest
 import toys
 
 import cftokens
-from cftokens.core.prompt import Prompt
 from cftokens.engine.generation import generate_one
 from cftokens.engine.worker import Engine
+from cftokens.text.prompt import Prompt
 
 
 def requests_of(model, count, **options):

@@ -9,10 +9,10 @@ from programs import CONVERSATION, program
 
 import cftokens
 from cftokens import InputError
-from cftokens.core.episode import CallKey
-from cftokens.core.errors import Notice
+from cftokens.base.errors import Notice
 from cftokens.episodes.keys import CallKeys
 from cftokens.episodes.script import Script
+from cftokens.records.episode import CallKey
 
 #: Two calls that are alike in their first user message, and differ in their system prompts.
 ROLES = """

@@ -11,8 +11,8 @@ from programs import CONVERSATION, program
 
 import cftokens
 from cftokens import Episode, InputError
-from cftokens.core.episode import CallKey
-from cftokens.core.errors import Notice
+from cftokens.base.errors import Notice
+from cftokens.records.episode import CallKey
 
 
 def replies(episode):

@@ -12,7 +12,7 @@ import toys
 from programs import program
 
 import cftokens
-from cftokens.core.errors import Notice
+from cftokens.base.errors import Notice
 from cftokens.episodes import process
 
 #: Starts a child in the program's group and one that leaves it, and notes all three.

@@ -14,7 +14,7 @@ import cftokens
 from cftokens.episodes import folder
 from cftokens.episodes.folder import WorkingFolder
 
-pytestmark = pytest.mark.filterwarnings("ignore::cftokens.core.errors.Notice")
+pytestmark = pytest.mark.filterwarnings("ignore::cftokens.base.errors.Notice")
 ANSWERS = "print(ask(PROMPT))"
 
 

@@ -9,10 +9,10 @@ from programs import CONVERSATION, program
 
 import cftokens
 from cftokens import InputError
-from cftokens.core.errors import Notice
-from cftokens.core.program_options import ProgramOptions
+from cftokens.base.errors import Notice
 from cftokens.episodes.folder import WorkingFolder
 from cftokens.episodes.program import describe
+from cftokens.options.program import ProgramOptions
 
 PROMPTS = [{"id": "p", "prompt": "Lyra", "answer": "secret"}, {"id": "q", "prompt": "Maeve", "answer": "secret"}]
 

@@ -12,9 +12,9 @@ import toys
 from made_up import outcomes_of
 
 import cftokens
-from cftokens.api._session import session
-from cftokens.core.errors import InputError, Note
+from cftokens.base.errors import InputError, Note
 from cftokens.datasets.items import Item
+from cftokens.engine.session import session
 from cftokens.evaluation.groups import groups_of
 from cftokens.evaluation.intervals import ALPHA
 from cftokens.evaluation.metrics import SampleMetric

@@ -11,16 +11,16 @@ from gating import CRATES, RIGHT, WRONG, gate, outcome
 from made_up import evaluation_of, outcomes_of
 
 import cftokens
-from cftokens.core import settings
 from cftokens.datasets.prompts import read_prompts
 from cftokens.evaluation.clusters import Clusters
 from cftokens.evaluation.evidence import Doubt
 from cftokens.evaluation.gates import GateOptions
 from cftokens.evaluation.groups import clusters_of
 from cftokens.evaluation.summary import figures
+from cftokens.options import settings
 from cftokens.runs.run import Run
 
-pytestmark = pytest.mark.filterwarnings("ignore::cftokens.core.errors.Notice")
+pytestmark = pytest.mark.filterwarnings("ignore::cftokens.base.errors.Notice")
 no_new_rows = mock.patch.object(Run, "append", side_effect=AssertionError)
 
 

@@ -12,7 +12,7 @@ import toys
 from gating import CRATES, RIGHT, WRONG, gate, outcome
 
 import cftokens
-from cftokens.core import hashes
+from cftokens.base import hashes
 from cftokens.runs.run import Run
 
 NIGHTLY = "eval task.json --models ./base ./latest --scorer number --samples 1 --max-drop 0.5 -o study"

@@ -8,7 +8,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from cftokens.core.errors import InputError, Notice
+from cftokens.base.errors import InputError, Notice
 from cftokens.evaluation.metrics import SampleMetric, majority
 
 #: The toy's answers with their chances. "7" is right, and None is a text without an answer.

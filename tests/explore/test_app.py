@@ -10,7 +10,7 @@ import steering_files
 import torch
 
 import cftokens
-from cftokens.core import home
+from cftokens.base import home
 from cftokens.explore import tree
 from cftokens.explore.allowed_models import AllowedModels
 from cftokens.explore.app import ExplorerServer

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from report.test_html import MARKUP, written
 
 import cftokens
-from cftokens.core import home
+from cftokens.base import home
 from cftokens.explore import tree
 
 

@@ -7,8 +7,8 @@ from page_checks import HEBREW, check_page, open_report
 from playwright.sync_api import expect
 from report.test_html import MARKUP, written
 
-from cftokens.core.location import Keep, LocatedPart, Location
-from cftokens.core.prompt_explanation import ExplainedPart, PromptExplanation
+from cftokens.attribution.layer_results import Keep, LocatedPart, Location
+from cftokens.attribution.prompt_results import ExplainedPart, PromptExplanation
 
 NAME = f"/models/{HEBREW}/{'long' * 20}"
 MODULES = [f"self_attn.{letter}_proj" for letter in "qkvo"] + [f"mlp.{name}_proj" for name in ("gate", "up", "down")]

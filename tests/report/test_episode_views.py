@@ -8,7 +8,8 @@ from programs import program
 from rich.console import Console
 
 import cftokens
-from cftokens.core.episode_results import EpisodeComparison, EpisodeExplanation, ExplainedCall
+from cftokens.attribution.call_results import EpisodeExplanation, ExplainedCall
+from cftokens.records.episode_comparison import EpisodeComparison
 from cftokens.report import transcript
 from cftokens.report.episode_view import calls_view, episode_view, episodes_view
 

@@ -8,12 +8,13 @@ import pytest
 from made_up import evaluation_of
 
 import cftokens
-from cftokens.core.comparison import Comparison, RunComparison
-from cftokens.core.prompt import Prompt
-from cftokens.core.settings import Settings
-from cftokens.core.trace import ModelInfo, Rival, Step, Trace
+from cftokens.evaluation.run_comparison import RunComparison
+from cftokens.options.settings import Settings
+from cftokens.records.comparison import Comparison
+from cftokens.records.trace import ModelInfo, Rival, Step, Trace
 from cftokens.report import layout
 from cftokens.report.html import to_html
+from cftokens.text.prompt import Prompt
 
 MARKUP = '"><img src=x onerror="window.hacked=1"></script><blink>'
 

@@ -11,8 +11,8 @@ from playwright.sync_api import expect
 from report.test_html import HOSTILE, MARKUP, evaluated, written
 
 import cftokens
-from cftokens.core.comparison import Comparison
-from cftokens.core.explanation import ExplainedStep, Explanation
+from cftokens.attribution.token_results import ExplainedStep, Explanation
+from cftokens.records.comparison import Comparison
 from cftokens.report import run_rows
 
 LONG = Comparison(written("|".join([" word"] * 512)), written("|".join([" word"] * 100 + [" other"] * 412)))

@@ -9,7 +9,7 @@ import pytest
 import cftokens
 from cftokens.backends import slow_load
 from cftokens.backends.transformers.loading import Checkpoint
-from cftokens.core.changes import changes_of
+from cftokens.records.changes import changes_of
 from cftokens.report import phrases
 
 SHORT = "--model a --max-new-tokens 6"

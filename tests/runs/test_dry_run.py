@@ -10,7 +10,7 @@ import toys
 import cftokens
 from cftokens.runs import trial
 
-pytestmark = pytest.mark.filterwarnings("ignore::cftokens.core.errors.Notice")
+pytestmark = pytest.mark.filterwarnings("ignore::cftokens.base.errors.Notice")
 RECORDS = [{"question": f"Which is {n}?", "choices": ["x", "y"], "answer": n % 2, "topic": "sums"} for n in range(5)]
 ASKED = "Which is 0?\nA. x\nB. y\nAnswer with the letter of the right option."
 JOB = {"samples": 2, "max_new_tokens": 4}

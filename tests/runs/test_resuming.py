@@ -10,7 +10,7 @@ import toys
 
 import cftokens
 
-pytestmark = pytest.mark.filterwarnings("ignore::cftokens.core.errors.Notice")
+pytestmark = pytest.mark.filterwarnings("ignore::cftokens.base.errors.Notice")
 PROMPTS, SHORT = ["Hi", "Tell me a story.", "Once"], {"max_new_tokens": 8}
 
 

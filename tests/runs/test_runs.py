@@ -14,7 +14,7 @@ import toys
 import cftokens
 from cftokens.backends.transformers import weights
 from cftokens.backends.transformers.network import Network
-from cftokens.core import progress
+from cftokens.base import progress
 from cftokens.engine.arm import Arm
 from cftokens.runs import plan
 from cftokens.runs.run_file import RunFile

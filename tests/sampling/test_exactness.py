@@ -9,14 +9,14 @@ from scipy import stats
 from transformers import MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 import cftokens
-from cftokens.core.prompt import Prompt
-from cftokens.core.settings import Settings
 from cftokens.engine.decoders import power
 from cftokens.engine.drafts import rejection
+from cftokens.options.settings import Settings
 from cftokens.sampling.couplings.clock import ClockCoupling
 from cftokens.sampling.couplings.step import StepCoupling
 from cftokens.sampling.filters import distribution
 from cftokens.sampling.logit_columns import LogitColumns
+from cftokens.text.prompt import Prompt
 
 TARGET, DRAFT = toys.chain(0), toys.chain(1)
 SHORT = {"temperature": 1.0, "max_new_tokens": 3}

@@ -12,7 +12,7 @@ from cftokens.runs.seeds import sample_seed
 from cftokens.sampling import noise
 from cftokens.sampling.couplings.clock import ClockCoupling
 from cftokens.sampling.shortlist import Shortlist
-from cftokens.vocabulary import entries
+from cftokens.text import entries
 
 KEYS = torch.tensor([entries.key(entries.text(b"%d" % number)) for number in range(20_000)])
 GOLDEN = [

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cftokens.core.errors import InputError
+from cftokens.base.errors import InputError
 from cftokens.datasets.items import Item
 from cftokens.scoring.scorers import answer_extractor, make_scorer
 

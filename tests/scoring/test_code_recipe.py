@@ -44,7 +44,7 @@ def test_code_that_never_ends_fails(scorer, monkeypatch):
     assert not scorer["finishes"]("while True: pass")
 
 
-@pytest.mark.filterwarnings("ignore::cftokens.core.errors.Notice")
+@pytest.mark.filterwarnings("ignore::cftokens.base.errors.Notice")
 def test_an_evaluation_uses_it_and_refuses_a_sandbox_that_does_not_work():
     models = {"right": toys.scripted(RIGHT), "wrong": toys.scripted(RIGHT.replace("+", "*"))}
     job = {"scorer": "run_tests.py:passes", "samples": 1, "output": "e"}

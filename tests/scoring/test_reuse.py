@@ -9,7 +9,7 @@ import toys
 import cftokens
 from cftokens.scoring.function_identity import identity_of
 
-pytestmark = pytest.mark.filterwarnings("ignore::cftokens.core.errors.Notice")
+pytestmark = pytest.mark.filterwarnings("ignore::cftokens.base.errors.Notice")
 
 
 def study(**options):

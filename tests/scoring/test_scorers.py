@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cftokens
-from cftokens.core.errors import Error, InputError
+from cftokens.base.errors import Error, InputError
 from cftokens.datasets.items import Item
 from cftokens.scoring.scorers import make_judge, make_scorer
 

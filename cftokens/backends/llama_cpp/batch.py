@@ -13,7 +13,7 @@ import torch
 
 from cftokens.backends.llama_cpp.library import CHUNK, Context, Failure
 from cftokens.backends.protocol import Text, Texts, Tokens, common_length
-from cftokens.core.errors import Error, OutOfMemory
+from cftokens.base.errors import Error, OutOfMemory
 
 PAGE = 8  # sequences in a context, when there are several rows
 _ROWS_READ = 32

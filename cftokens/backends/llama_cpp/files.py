@@ -14,10 +14,10 @@ import huggingface_hub
 from cftokens.backends.limits import missing_extra
 from cftokens.backends.protocol import Model
 from cftokens.backends.transformers import hub
-from cftokens.core.errors import InputError
-from cftokens.core.hashes import hash_of_files
-from cftokens.core.names import LoadOptions, ModelName
-from cftokens.vocabulary.table import TokenTable
+from cftokens.base.errors import InputError
+from cftokens.base.hashes import hash_of_files
+from cftokens.options.names import LoadOptions, ModelName
+from cftokens.text.table import TokenTable
 
 _PART = r"-\d{5}-of-\d{5}"
 _DRAFT_WORDS = {"mtp", "draft", "eagle", "eagle3", "dflash"}

@@ -11,11 +11,11 @@ import torch
 from cftokens.backends.llama_cpp import library
 from cftokens.backends.llama_cpp.batch import PAGE, SequenceBatch
 from cftokens.backends.protocol import Batch, Directions, Model, Text
-from cftokens.core.errors import Error, InputError
-from cftokens.core.names import LLAMA_CPP, LoadOptions, ModelName
-from cftokens.core.trace import ModelInfo
+from cftokens.base.errors import Error, InputError
+from cftokens.options.names import LLAMA_CPP, LoadOptions, ModelName
+from cftokens.records.trace import ModelInfo
 from cftokens.sampling.logit_columns import LogitColumns
-from cftokens.vocabulary.table import TokenTable
+from cftokens.text.table import TokenTable
 
 _OURS = ("n_batch", "n_ubatch", "n_seq_max", "kv_unified", "vocab_only", "embeddings", "swa_full")
 _CHANGING = ("type_", "rope_", "yarn_", "flash_")  # options that make it another model

@@ -8,8 +8,8 @@ import torch
 import transformers
 
 from cftokens.backends.transformers import hub, weights
-from cftokens.core.errors import InputError
-from cftokens.core.names import ModelName
+from cftokens.base.errors import InputError
+from cftokens.options.names import ModelName
 
 #: PEFT saves a resized layer under these names too, and does not load them.
 _SPARE_COPIES = (".modules_to_save.weight", ".original_module.weight")

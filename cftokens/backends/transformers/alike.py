@@ -3,7 +3,7 @@
 from typing import Any
 
 from cftokens.backends.transformers.model import TransformersModel
-from cftokens.core.errors import InputError
+from cftokens.base.errors import InputError
 
 #: The fields of a config in which the two models must agree, and what a message calls them.
 _SHAPE = {

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import nn
 
-from cftokens.core.errors import InputError
+from cftokens.base.errors import InputError
 
 
 def layers_and_width(config: Any, label: str) -> tuple[int, int]:

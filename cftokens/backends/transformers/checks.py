@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from cftokens.backends.transformers.precision import full_float32
-from cftokens.core.errors import brief, warn
+from cftokens.base.errors import brief, warn
 
 
 class Mismatch(Exception):

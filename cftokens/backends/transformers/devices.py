@@ -8,7 +8,7 @@ import psutil
 import torch
 
 from cftokens.backends.transformers.tiny_model import FORWARD_PASS
-from cftokens.core.errors import Error, InputError, warn
+from cftokens.base.errors import Error, InputError, warn
 
 
 def placement(asked: str) -> dict[str, Any]:

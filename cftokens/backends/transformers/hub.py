@@ -13,11 +13,11 @@ import huggingface_hub
 import transformers
 from huggingface_hub import errors as hub_errors
 
-from cftokens.core import files
-from cftokens.core.errors import Error, InputError, brief
-from cftokens.core.hashes import hash_of_files
-from cftokens.core.names import ALIASES, DEFAULT_MODEL, LoadOptions, ModelName
-from cftokens.vocabulary.table import TokenTable
+from cftokens.base import files
+from cftokens.base.errors import Error, InputError, brief
+from cftokens.base.hashes import hash_of_files
+from cftokens.options.names import ALIASES, DEFAULT_MODEL, LoadOptions, ModelName
+from cftokens.text.table import TokenTable
 
 _HUB_SECONDS = 30
 ADAPTER = "adapter_config.json"

@@ -17,11 +17,11 @@ from cftokens.backends.transformers.cuda.fusions import fuse
 from cftokens.backends.transformers.model import TransformersModel
 from cftokens.backends.transformers.network import Network, context_of, unwrapped
 from cftokens.backends.transformers.tuning import tune
-from cftokens.core.errors import InputError, warn
-from cftokens.core.keys import key_of
-from cftokens.core.names import LoadOptions, ModelName
-from cftokens.core.trace import Handle, ModelInfo
-from cftokens.vocabulary.table import TokenTable
+from cftokens.base.errors import InputError, warn
+from cftokens.base.keys import key_of
+from cftokens.options.names import LoadOptions, ModelName
+from cftokens.records.trace import Handle, ModelInfo
+from cftokens.text.table import TokenTable
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from cftokens.backends.transformers.lane import Rules
 from cftokens.backends.transformers.network import Network
 from cftokens.backends.transformers.steering import SteeredNetwork
 from cftokens.backends.transformers.switch import SwitchingBatch
-from cftokens.core.trace import ModelInfo
+from cftokens.records.trace import ModelInfo
 from cftokens.sampling.logit_columns import LogitColumns
-from cftokens.vocabulary.table import TokenTable
+from cftokens.text.table import TokenTable
 
 
 class TransformersModel(Model):

@@ -13,7 +13,7 @@ from cftokens.backends.out_of_memory import explaining_memory
 from cftokens.backends.transformers import attention
 from cftokens.backends.transformers.cache import attention_windows, on_device
 from cftokens.backends.transformers.precision import full_float32
-from cftokens.core.errors import InputError
+from cftokens.base.errors import InputError
 
 # Their decoders see relative positions only, so left padding moves nothing.
 _RELATIVE = ("t5", "mt5", "umt5")

@@ -12,8 +12,8 @@ from transformers.quantizers.base import get_keys_to_not_convert
 from cftokens.backends.transformers.arithmetic import Product
 from cftokens.backends.transformers.blocks import blocks_of
 from cftokens.backends.transformers.layers import Kernel, set_forward
-from cftokens.core.errors import InputError
-from cftokens.core.names import ModelName
+from cftokens.base.errors import InputError
+from cftokens.options.names import ModelName
 
 # What bitsandbytes takes for 1 / 127^2 and 1 / 127.
 INT8_UNIT, OUTLIER_UNIT = 6.200124e-05, 7.874015718698502e-3

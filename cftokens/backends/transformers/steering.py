@@ -9,7 +9,7 @@ import torch
 from cftokens.backends.protocol import Directions
 from cftokens.backends.transformers.blocks import blocks_of
 from cftokens.backends.transformers.network import Network
-from cftokens.core.errors import InputError
+from cftokens.base.errors import InputError
 
 
 class SteeredNetwork:

@@ -27,7 +27,7 @@ from cftokens.backends.transformers.layers import (
 )
 from cftokens.backends.transformers.network import Network
 from cftokens.backends.transformers.quantization import bits_of
-from cftokens.core.trace import ModelInfo
+from cftokens.records.trace import ModelInfo
 
 # These call their linear layers and never read the weights, so the unpacked weights can go.
 _PACKABLE = (*FUSABLE, "gpt2", "opt", "gpt_neox", "phi3", "t5", "mt5")

@@ -11,8 +11,8 @@ import transformers
 
 from cftokens.backends.out_of_memory import explaining_memory, release_memory
 from cftokens.backends.transformers import arithmetic, devices, hub, quantization
-from cftokens.core.errors import InputError, warn
-from cftokens.core.names import QUANTIZATIONS, LoadOptions, ModelName
+from cftokens.base.errors import InputError, warn
+from cftokens.options.names import QUANTIZATIONS, LoadOptions, ModelName
 
 _BYTES = {"4bit": 0.6, "8bit": 1.1}
 # Parts of a checkpoint that writing text does not use: other senses, heads for speculation, old buffers.

@@ -6,8 +6,8 @@ import os
 from cftokens.backends.limits import missing_extra
 from cftokens.backends.protocol import Model
 from cftokens.backends.transformers.loading import Checkpoint
-from cftokens.core.errors import InputError
-from cftokens.core.names import LoadOptions
+from cftokens.base.errors import InputError
+from cftokens.options.names import LoadOptions
 
 
 class VllmCheckpoint:

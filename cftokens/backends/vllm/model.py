@@ -21,10 +21,10 @@ from cftokens.backends.transformers.loading import Checkpoint
 from cftokens.backends.transformers.network import rope_of
 from cftokens.backends.vllm import options
 from cftokens.backends.vllm.processor import OWN_REQUEST, PREFIX, SETTINGS
-from cftokens.core.errors import Error, InputError, Note, brief, warn
-from cftokens.core.names import VLLM, LoadOptions
-from cftokens.core.options import check_names
-from cftokens.core.trace import ModelInfo, Step
+from cftokens.base.errors import Error, InputError, Note, brief, warn
+from cftokens.base.option import check_names
+from cftokens.options.names import VLLM, LoadOptions
+from cftokens.records.trace import ModelInfo, Step
 from cftokens.sampling.device_race import Entrant
 from cftokens.sampling.logit_columns import LogitColumns
 

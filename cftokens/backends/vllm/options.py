@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from cftokens.core.names import VLLM
-from cftokens.core.trace import ModelInfo
+from cftokens.options.names import VLLM
+from cftokens.records.trace import ModelInfo
 
 # Parallelism, batch sizes and the choice of kernels change only the rounding, so a run may go on with others.
 _CHANGE_LOGITS = (

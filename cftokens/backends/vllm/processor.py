@@ -9,10 +9,10 @@ from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
 from cftokens.backends.limits import check_settings
 from cftokens.backends.transformers import hub
-from cftokens.core.errors import InputError
-from cftokens.core.names import VLLM, ModelName
-from cftokens.core.options import check_names
-from cftokens.core.settings import Settings
+from cftokens.base.errors import InputError
+from cftokens.base.option import check_names
+from cftokens.options.names import VLLM, ModelName
+from cftokens.options.settings import Settings
 from cftokens.sampling.device_race import DeviceRace, Entrant
 from cftokens.sampling.logit_columns import LogitColumns
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 import torch
 
 from cftokens.backends.protocol import Batch, Text, Tokens
-from cftokens.core.trace import Rival, Step
 from cftokens.engine.drafts.logit_cache import LogitCache
 from cftokens.engine.row import Row
+from cftokens.records.trace import Rival, Step
 from cftokens.sampling.coupling import Coupling
 from cftokens.sampling.couplings.step import StepCoupling
 from cftokens.sampling.noise import uniform

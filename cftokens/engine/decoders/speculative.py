@@ -11,9 +11,9 @@ from itertools import accumulate
 import torch
 
 from cftokens.backends.protocol import Batch, Text
-from cftokens.core.trace import Step
 from cftokens.engine.drafts import rejection
 from cftokens.engine.row import Guess, Row, places_by, sample
+from cftokens.records.trace import Step
 
 
 def decode(batch: Batch, rows: list[Row]) -> Iterator[list[Row]]:

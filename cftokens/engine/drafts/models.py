@@ -8,9 +8,9 @@ from itertools import pairwise
 import torch
 
 from cftokens.backends.protocol import Model, Text, Tokens
-from cftokens.core.errors import InputError
-from cftokens.core.prompt import Prompt
+from cftokens.base.errors import InputError
 from cftokens.engine.row import Row
+from cftokens.text.prompt import Prompt
 
 
 class Translator:

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import torch
 
-from cftokens.core.settings import Settings
-from cftokens.core.trace import Step
 from cftokens.engine.row import Guess, Row, without_constraint
+from cftokens.options.settings import Settings
+from cftokens.records.trace import Step
 from cftokens.sampling.coupling import Coupling
 from cftokens.sampling.couplings.step import StepCoupling
 from cftokens.sampling.filters import distribution

@@ -7,15 +7,15 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 
 from cftokens.backends.protocol import Model, Tokens
-from cftokens.core import files
-from cftokens.core.errors import InputError
-from cftokens.core.settings import Settings
+from cftokens.base import files
+from cftokens.base.errors import InputError
 from cftokens.engine.drafts import rejection
 from cftokens.engine.drafts.lookahead import COUNTING_PRIOR, MODEL_PRIOR, AutoLookahead, Lookahead
 from cftokens.engine.drafts.lookup import LookupDraft
 from cftokens.engine.drafts.models import Bigrams, Translator
 from cftokens.engine.processors.base import Stretch, process
 from cftokens.engine.row import Draft, Guess, Row
+from cftokens.options.settings import Settings
 from cftokens.sampling.filters import distribution
 
 NGRAM = "ngram:"

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 
 from cftokens.backends.protocol import Model, Text, Texts, Tokens
-from cftokens.core.prompt import Prompt
-from cftokens.core.settings import Settings
 from cftokens.engine.processors.base import Processor, Stretch, process
 from cftokens.engine.processors.masks import Masks
 from cftokens.engine.processors.penalties import Penalties
+from cftokens.options.settings import Settings
+from cftokens.text.prompt import Prompt
 
 
 def processors_for(model: Model, settings: Settings, prompt_ids: Tokens, prompt: Prompt | None) -> list[Processor]:

@@ -8,14 +8,13 @@ from dataclasses import dataclass
 import llguidance
 
 from cftokens.backends.protocol import Model, Tokens
-from cftokens.core import replies
-from cftokens.core.constraints import HEADER, Constraint, literal, marker, with_markers
-from cftokens.core.errors import InputError, warn
-from cftokens.core.prompt import Prompt
-from cftokens.core.replies.markers import CHANNEL, MESSAGE, THOUGHT_MARKERS
+from cftokens.base.errors import InputError, warn
 from cftokens.sampling.logit_columns import LogitColumns
-from cftokens.vocabulary import entries
-from cftokens.vocabulary.chat_template import uses_template
+from cftokens.text import entries, replies
+from cftokens.text.chat_template import uses_template
+from cftokens.text.constraints import HEADER, Constraint, literal, marker, with_markers
+from cftokens.text.prompt import Prompt
+from cftokens.text.replies.markers import CHANNEL, MESSAGE, THOUGHT_MARKERS
 
 #: In gpt-oss, these end one message of a turn and begin the next.
 _END, _START = "<|end|>", "<|start|>"

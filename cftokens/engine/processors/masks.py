@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from cftokens.backends.protocol import Model, Tokens
-from cftokens.core.constraints import Constraint, is_dead_end
-from cftokens.core.prompt import Prompt
 from cftokens.engine.processors.base import Processor
 from cftokens.engine.processors.grammars import matcher_for
 from cftokens.sampling.logit_columns import LogitColumns
+from cftokens.text.constraints import Constraint, is_dead_end
+from cftokens.text.prompt import Prompt
 
 
 @dataclass

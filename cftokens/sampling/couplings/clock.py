@@ -17,7 +17,7 @@ from cftokens.sampling import noise
 from cftokens.sampling.coupling import Coupling
 from cftokens.sampling.hindsight import Evidence, Matrix, winning_time
 from cftokens.sampling.logit_columns import LogitColumns, positions
-from cftokens.vocabulary.joint import JointVocabulary
+from cftokens.text.joint_vocabulary import JointVocabulary
 
 _DUE = 1e-100
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import torch
 
-from cftokens.core.errors import InputError
+from cftokens.base.errors import InputError
 from cftokens.sampling.coupling import Coupling
 from cftokens.sampling.logit_columns import LogitColumns
-from cftokens.vocabulary.joint import JointVocabulary
+from cftokens.text.joint_vocabulary import JointVocabulary
 
 
 def _joint_positions(joint: JointVocabulary, columns: LogitColumns) -> torch.Tensor:

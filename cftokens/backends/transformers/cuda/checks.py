@@ -14,7 +14,7 @@ from cftokens.backends.transformers.attention import without_cudnn
 from cftokens.backends.transformers.checks import KernelCheck, Mismatch, compare, sample
 from cftokens.backends.transformers.cuda.attention import attend
 from cftokens.backends.transformers.cuda.operators import fused, fused_int8
-from cftokens.core.names import ModelName
+from cftokens.options.names import ModelName
 
 # Like a real layer's sizes, these are multiples of 16. Unlike most, they leave the last tile partly empty.
 _INPUTS = 1040

@@ -18,7 +18,7 @@ from cftokens.backends.transformers.cuda import attention, checks
 from cftokens.backends.transformers.cuda.operators import fused_int8
 from cftokens.backends.transformers.layers import PLAIN_NORMS, joined_bias, layer_groups, set_forward, share_kernel
 from cftokens.backends.transformers.quantization import bits_of
-from cftokens.core.trace import ModelInfo
+from cftokens.records.trace import ModelInfo
 
 #: These multiply by 1 + weight.
 _GEMMA_NORMS = ("Gemma2RMSNorm", "Gemma3RMSNorm")

@@ -1,0 +1,114 @@
+"""Reading and writing whole files, so that nothing is lost and failures are explained."""
+
+import codecs
+import json
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import orjson
+
+from cftokens.base.errors import Error, InputError, warn
+
+PathLike = str | os.PathLike[str]
+
+#: What older editors and spreadsheets write, by Python's name for it. With more to choose from, chardet guesses worse.
+_CODE_PAGES = {"cp1252": "Windows-1252", "cp1251": "Windows-1251", "cp932": "Shift JIS", "shift_jis": "Shift JIS"}
+
+
+def opened(path: PathLike) -> BinaryIO:
+    try:
+        return Path(path).open("rb")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def read_bytes(path: PathLike) -> bytes:
+    with opened(path) as file:
+        return file.read()
+
+
+def decode(data: bytes, name: PathLike) -> str:
+    """Text as editors and spreadsheets save it: UTF-8, UTF-16 or one of a few code pages."""
+    text: str | None
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        text = _in_code_page(data, name)
+    if text is None or "\0" in text:
+        raise InputError(f"{name} is not a text file. Save it as UTF-8.")
+    return text.replace("\r\n", "\n")
+
+
+def _in_code_page(data: bytes, name: PathLike) -> str | None:
+    """Only what is not Unicode comes here. lm-eval needs chardet 6, which takes some UTF-8 for Windows-1252."""
+    import chardet
+
+    guesses = (guess["encoding"] for guess in chardet.detect_all(data, ignore_threshold=True, max_bytes=len(data) + 1))
+    encodings = (codecs.lookup(guess).name for guess in guesses if guess)
+    encoding = next((one for one in encodings if one in _CODE_PAGES), None)
+    if encoding is None or b"\0" in data:
+        return None
+    text = data.decode(encoding, errors="replace")
+    found = re.search(r"[^\0-\x7f]", text)
+    if found is None or "\ufffd" in text:
+        return None
+    start, number = text.rfind("\n", 0, found.start()) + 1, text.count("\n", 0, found.start()) + 1
+    line = text[max(start, found.start() - 40) : found.end() + 40].splitlines()[0]
+    warn(
+        f"{name} is not UTF-8, and was read as {_CODE_PAGES[encoding]}. Line {number} then has {line!r}."
+        " If that is wrong, save the file as UTF-8."
+    )
+    return text
+
+
+def read_text(path: PathLike) -> str:
+    return decode(read_bytes(path), path)
+
+
+def read_json(path: PathLike) -> Any:
+    try:
+        return orjson.loads(read_text(path))
+    except orjson.JSONDecodeError as error:
+        raise InputError(
+            f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Mend or replace the file."
+        ) from None
+
+
+def check_writable(path: PathLike) -> None:
+    """Refuse a hopeless output path now, rather than after the work is done."""
+    target = Path(path)
+    folder = next(parent for parent in target.absolute().parents if parent.exists())
+    if target.is_dir():
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    if not folder.is_dir() or not os.access(target if target.exists() else folder, os.W_OK):
+        raise InputError(f"Cannot write {path}: {folder} is not a writable folder. Choose another path.")
+
+
+def write_atomically(path: PathLike, content: bytes | Iterable[bytes], draft: Path | None = None) -> None:
+    """Afterwards the file holds either all of its old content or all of the new, and has the mode that it had."""
+    target, chunks = Path(path), [content] if isinstance(content, bytes) else content
+    if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
+        check_writable(target)
+        target.write_bytes(b"".join(chunks))
+        return
+    target = target.resolve()
+    draft = draft or target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as file:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                file.writelines(chunks)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise Error(f"Cannot write {path}: {error.strerror}. Free some space or choose another path.") from None

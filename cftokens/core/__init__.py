@@ -1,1 +1,0 @@
-"""Data without torch: settings, prompts, traces, results, errors and files."""

@@ -1,0 +1,1 @@
+"""What is stored: traces and episodes, and how two of them differ."""

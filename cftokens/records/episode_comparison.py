@@ -1,0 +1,53 @@
+"""How two episodes differ."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from cftokens.base.results import Viewable
+from cftokens.records.episode import Episode
+from cftokens.records.trace import Trace
+
+
+class CallPair(NamedTuple):
+    """The numbers that one call has in two episodes. It is None in an episode that did not make the call."""
+
+    factual: int | None
+    counterfactual: int | None
+
+
+@dataclass(frozen=True)
+class EpisodeComparison(Viewable):
+    factual: Episode
+    counterfactual: Episode
+    #: If the program did something else before anything had changed: the first such difference, as a sentence.
+    unrepeatable: str | None = None
+
+    @property
+    def pairs(self) -> list[CallPair]:
+        """The calls, lined up by their keys: the factual's in their order, and then those that it did not make."""
+        numbers = {request.key: number for number, request in enumerate(self.counterfactual.requests)}
+        pairs = []
+        for number, request in enumerate(self.factual.requests):
+            pairs.append(CallPair(number, numbers.pop(request.key, None)))
+        return pairs + [CallPair(None, number) for number in numbers.values()]
+
+    @property
+    def first_call(self) -> int | None:
+        """The first call whose reply differs, or that only one of the episodes made."""
+        for pair in self.pairs:
+            if self.differs(pair):
+                return pair.counterfactual if pair.factual is None else pair.factual
+        return None
+
+    def differs(self, pair: CallPair) -> bool:
+        if pair.factual is None or pair.counterfactual is None:
+            return True
+        return said(self.factual.calls[pair.factual]) != said(self.counterfactual.calls[pair.counterfactual])
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"first_call": self.first_call}
+
+
+def said(trace: Trace) -> tuple[str | None, str, bool]:
+    """All that a program learns of a call's text: the thinking, the reply, and whether it was cut off."""
+    return trace.reasoning, trace.reply, trace.finish_reason in ("length", "context")

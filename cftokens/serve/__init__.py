@@ -1,1 +1,0 @@
-"""`cftokens serve`: some models behind OpenAI's routes."""

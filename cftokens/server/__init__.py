@@ -1,0 +1,1 @@
+"""OpenAI's API, for `cftokens serve` and for episodes, and the port and checks that the explorer shares."""

@@ -1,0 +1,45 @@
+"""What lies between the routes and whoever answers their calls."""
+
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from cftokens.records.trace import Trace
+from cftokens.server.openai_api.calls import Call
+from cftokens.server.openai_api.refusals import Refusal
+
+
+@dataclass(frozen=True)
+class Piece:
+    """More of a choice's text."""
+
+    choice: int
+    reasoning: str = ""
+    content: str = ""
+
+
+@dataclass(frozen=True)
+class Finished:
+    choice: int
+    trace: Trace
+    #: If they were asked for: an entry for each token, in the form of the chat route.
+    logprobs: list[dict[str, Any]] | None = None
+
+
+@dataclass(frozen=True)
+class Answer:
+    id: str
+    model: str
+    #: It ends once every choice has finished. Whatever a choice's pieces leave out is taken from its trace.
+    events: AsyncIterator[Piece | Finished]
+
+
+class Service(Protocol):
+    def model_names(self) -> list[str]: ...
+
+    def note_refusal(self, refusal: Refusal) -> None:
+        """A call has been refused, perhaps before it reached the service."""
+
+    def answering(self, call: Call) -> AbstractAsyncContextManager[Answer]:
+        """A bad call raises on entry. The block is left early if the client hangs up."""

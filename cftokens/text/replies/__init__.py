@@ -1,0 +1,32 @@
+"""The one parser of a model's output, which splits it into thinking, content and tool calls.
+
+The texts here have their markers spelled out, special tokens too.
+
+It knows a family by the markers in the text, and does not use transformers' `response_template`. That needs a tokenizer
+of transformers. A GGUF file has none, and a stored trace is read with no tokenizer at all, yet each must split alike.
+"""
+
+from cftokens.text.replies.calls import SplitReply, ToolCall, call_id, call_opening, looks_like_call, split_calls
+from cftokens.text.replies.markers import FINAL_HEADER, MARKERS, THOUGHT_MARKERS
+from cftokens.text.replies.stream import Stream, Thought
+from cftokens.text.replies.thinking import Parsed, opening_of, parse, prefilled_reply, reply_start, stored_parts
+
+__all__ = [
+    "FINAL_HEADER",
+    "MARKERS",
+    "THOUGHT_MARKERS",
+    "Parsed",
+    "SplitReply",
+    "Stream",
+    "Thought",
+    "ToolCall",
+    "call_id",
+    "call_opening",
+    "looks_like_call",
+    "opening_of",
+    "parse",
+    "prefilled_reply",
+    "reply_start",
+    "split_calls",
+    "stored_parts",
+]

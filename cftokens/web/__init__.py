@@ -1,1 +1,0 @@
-"""What the explorer and the servers share: a port to listen on, and the checks that keep other sites out."""
