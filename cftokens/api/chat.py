@@ -7,8 +7,9 @@ from cftokens.api.keywords import ChatKeywords, RawKeywords
 from cftokens.backends.pool import ModelLike, paired
 from cftokens.base.errors import InputError, warn
 from cftokens.engine.batcher import Listener
-from cftokens.engine.conversation import keeping_cache, next_prompt, turn_seed
+from cftokens.engine.conversation import next_prompt, turn_seed
 from cftokens.engine.generation import generate_one
+from cftokens.engine.kept_cache import keeping_last_batch
 from cftokens.engine.session import session
 from cftokens.options.chat import ChatOptions
 from cftokens.options.names import DEFAULT_MODEL
@@ -30,7 +31,7 @@ class Chat:
         setup = session.setup(options, ChatOptions)
         self._options, self._model = options, session.pool.get(paired(model, tokenizer), setup.load)
         self._arm = session.arm(self._model, setup)
-        self._arm.model = keeping_cache(self._arm.model)
+        self._arm.model = keeping_last_batch(self._arm.model)
         self._opening = Prompt.of("", **ChatOptions.among(options))
         self._sent: list[PromptLike] = []
         #: One for each turn.

@@ -3,9 +3,6 @@
 import copy
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import count
-
-import torch
 
 from cftokens.attribution import prompt_parts
 from cftokens.attribution.prompt_parts import Part
@@ -15,7 +12,7 @@ from cftokens.base.errors import InputError
 from cftokens.engine.arm import Arm, Request
 from cftokens.engine.edits import Edit
 from cftokens.engine.generation import generate
-from cftokens.engine.teacher_forcing import audit, audit_request, teacher_force
+from cftokens.engine.scoring import GivenText, score
 from cftokens.records.trace import Trace
 from cftokens.sampling.coupling import Coupling
 
@@ -101,30 +98,16 @@ class PromptAttribution:
             inherited=self._noise,
         )
 
-    @torch.inference_mode()
     def _logprobs(self, model: Model, requests: list[Request]) -> Iterator[tuple[int, float]]:
         """Each request's number, and the log probability of the text's sampled tokens after that request's prompt.
 
         Top-k, top-p and min-p are left out. With them, one token outside a filter would make the drop infinite.
         """
         trace = self._trace
-        tokens = trace.token_ids
         settings = replace(trace.settings, temperature=trace.settings.temperature or 1, top_k=0, top_p=1, min_p=0)
-        if model.own_loop_rows:
-            audits = [audit_request(one.prompt_ids, settings, 0, list(zip(tokens, count()))) for one in requests]
-            for number, steps in enumerate(audit(model, audits)):
-                yield number, _total([step.logprob for step in steps[trace.forced :]])
-            return
-        found: list[list[float | None]] = [[] for _ in requests]
-        texts = [(request.prompt_ids, tokens) for request in requests]
-        prompts = [request.prompt for request in requests]
-        for number, logits in teacher_force(model, texts, settings=settings, prompts=prompts):
-            done = len(found[number])
-            written = model.columns.tensor(tokens[done : done + len(logits)])
-            logprobs = (logits.float() / settings.temperature).log_softmax(-1)
-            found[number] += logprobs.gather(1, written[:, None])[:, 0].tolist()
-            if len(found[number]) == len(tokens):
-                yield number, _total(found[number][trace.forced :])
+        texts = [GivenText(request.prompt, request.prompt_ids, trace.token_ids) for request in requests]
+        for number, scored in score(model, settings, texts):
+            yield number, sum(max(logprob, _LEAST_LOGPROB) for logprob in scored.logprobs[trace.forced :])
 
     def _explained(self, number: int) -> ExplainedPart:
         part = self.parts[number]
@@ -165,7 +148,3 @@ def _beginning_with(batch: Batch, model: Model) -> Model:
     """The model, with this for its first batch. If memory runs out, the engine asks for another."""
     unused = [batch]
     return model.with_batch(lambda: unused.pop() if unused else model.batch())
-
-
-def _total(logprobs: list[float | None]) -> float:
-    return sum(_LEAST_LOGPROB if logprob is None else max(logprob, _LEAST_LOGPROB) for logprob in logprobs)

@@ -16,7 +16,7 @@ from cftokens.engine.arm import Arm, Request
 from cftokens.engine.row import Row
 from cftokens.engine.scheduler import Scheduler
 from cftokens.engine.teacher_forcing import scan_trace
-from cftokens.evaluation import statistics
+from cftokens.evaluation.intervals import Estimate
 from cftokens.options.settings import BATCH_SIZE
 from cftokens.records.trace import Step, Trace
 from cftokens.sampling.coupling import Coupling
@@ -56,27 +56,37 @@ class Attribution:
             if (others := self._others(at, logits)).any():
                 self._rivals[at] = Rivals.of(others, self._trace.seed, at, self._most_tries)
         while wanted := self._wave(budget - self.spent):
-            scheduler, noises, rows = Scheduler(BATCH_SIZE), self._noises({at for at, _ in wanted}), {}
-            for at, token in wanted:
-                request, row = self._row(at, token, noises[at])
-                rows[row] = at, token, request
-                if row.finish_reason:
-                    self._finish(row, *rows[row])
-                else:
-                    scheduler.submit(row)
-            while going := min(len(scheduler.running) + len(scheduler.waiting), BATCH_SIZE):
-                if self.spent + going > budget:  # the rows of the least doubt give way
-                    scheduler.cancel(
-                        min([*scheduler.running, *scheduler.waiting], key=lambda r: self._doubts[rows[r][0]])
-                    )
-                    continue
-                before = {row: len(row.tokens) for row in (*scheduler.running, *scheduler.waiting)}
-                with sharing_cores():
-                    finished = scheduler.step()
-                self.spent += sum(len(row.tokens) - length for row, length in before.items())
-                for row in finished:
-                    self._finish(row, *rows[row])
-                yield self.spent
+            yield from self._try(wanted, budget)
+
+    def _try(self, wanted: list[tuple[int, int]], budget: int) -> Iterator[int]:
+        """Write on from each step's rival, until the budget is spent."""
+        noises = self._noises({at for at, _ in wanted})
+        tries: dict[Row, tuple[int, int, Request]] = {}
+        waiting: list[Row] = []
+        for at, token in wanted:
+            request, row = self._row(at, token, noises[at])
+            tries[row] = at, token, request
+            if row.finish_reason:
+                self._finish(row, *tries[row])
+            else:
+                waiting.append(row)
+
+        scheduler = Scheduler(BATCH_SIZE)
+        while rows := [*scheduler.running, *waiting]:
+            if self.spent + min(len(rows), BATCH_SIZE) > budget:
+                least_doubt = min(rows, key=lambda row: self._doubts[tries[row][0]])
+                scheduler.cancel(least_doubt)
+                waiting = [row for row in waiting if row is not least_doubt]
+                continue
+            while waiting and scheduler.has_place(waiting[0].model, waiting[0].decoder):
+                scheduler.admit(waiting.pop(0))
+            before = sum(len(row.tokens) for row in rows)
+            with sharing_cores():
+                finished = scheduler.step()
+            self.spent += sum(len(row.tokens) for row in rows) - before
+            for row in finished:
+                self._finish(row, *tries[row])
+            yield self.spent
 
     def result(self) -> Explanation:
         steps = sorted(map(self._explained, self._doubts), key=lambda s: (s.effect is None, -s.weight, -s.doubt))
@@ -168,12 +178,9 @@ class Attribution:
         """Only the sampled part is unsure. It lies within the range that scores have, or have been seen to have."""
         scores = [self._score, *(score for score, _ in self._outcomes.values())]
         low, high = (0, 1) if min(scores) >= 0 and max(scores) <= 1 else (min(scores), max(scores))
-        bounds, known = (
-            (self._score - high, self._score - low),
-            sum(p * gaps[token] for token, p in design.head.items()),
-        )
+        known = sum(p * gaps[token] for token, p in design.head.items())
+        bounds = self._score - high, self._score - low
         if design.draws:
-            bounds = (
-                statistics.mean_interval([[gaps[token] for token in design.draws]], high - low, bounds)[1] or bounds
-            )
+            draws = np.array([[gaps[token]] for token in design.draws])
+            bounds = Estimate.of(draws, high - low, bounds).interval() or bounds
         return known + design.rest * bounds[0], known + design.rest * bounds[1]

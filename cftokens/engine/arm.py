@@ -143,12 +143,18 @@ class Request:
             return self._first_forbidden([step.token_id for step in steps]) is not None
         return parsed.is_thinking or not constraint.fits(parsed.reply)
 
+    @property
+    def decoder(self) -> str:
+        """The module in `decoders/` that writes it."""
+        return "speculative" if self.arm.draft or self._drafts_from_factual else self.arm.settings.decoder
+
+    @property
+    def _drafts_from_factual(self) -> bool:
+        return bool(self.expected) and self.arm.settings.decoder == "plain" and self.arm.model.may_guess
+
     def row(self) -> Row:
         arm = self.arm
         ending = self.ending()
-        draft = arm.draft
-        if self.expected and arm.settings.decoder == "plain" and arm.model.may_guess:
-            draft = FactualDraft(self.expected)
         return Row(
             model=arm.model,
             sampler=arm.sampler,
@@ -159,7 +165,8 @@ class Request:
             limit=min(ending.max_new_tokens, ending.room),
             forced=self.forced,
             start=self.start,
-            draft=draft,
+            decoder=self.decoder,
+            draft=FactualDraft(self.expected) if self._drafts_from_factual else arm.draft,
             processors=processors_for(arm.model, arm.settings, self.prompt_ids, self.prompt),
             step_picks=[] if arm.notes_step_picks else None,
         )

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,6 +55,9 @@ class Job:
         self.listener = listener or Listener()
         #: Set once it has finished.
         self.trace: Trace | None = None
+        #: For a job of an `Engine`. It ends with the trace, with the request's error, or with a `CancelledError`.
+        self.future: Future[Trace] = Future()
+        self.future.set_running_or_notify_cancel()
         self._streamed = _Streamed()
 
     def start(self) -> Row:
@@ -130,10 +134,13 @@ class Batcher:
 
     def start_waiting(self) -> None:
         """Give the free places to waiting jobs. One that fails to start stays first in the queue."""
-        while self._waiting and len(self._started) < self._scheduler.batch_size:
+        while self._waiting:
+            request = self._waiting[0].request
+            if not self._scheduler.has_place(request.arm.model, request.decoder):
+                return
             row = self._waiting[0].start()
+            self._scheduler.admit(row)
             self._started[row] = self._waiting.popleft()
-            self._scheduler.submit(row)
 
     def step(self) -> list[Job]:
         """Take the started jobs a round further, and return those whose row has ended.

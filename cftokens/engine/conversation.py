@@ -6,9 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-import torch
-
-from cftokens.backends.protocol import Batch, Model, Texts
 from cftokens.records.trace import Trace
 from cftokens.text import replies
 from cftokens.text.chat_template import takes_tool_calls
@@ -59,22 +56,3 @@ def _naming_their_calls(messages: Sequence[Message], calls: list[dict[str, Any]]
         call = fitting[0]
         open_calls = [other for other in open_calls if other is not call]
         yield replace(message, extra={"tool_call_id": call["id"], "name": call["function"]["name"]} | extra)
-
-
-def keeping_cache(model: Model) -> Model:
-    """A model for one row after another, each of which starts from the last one's cache where no token can change."""
-    if model.has_encoder or not model.keeps_tokens:
-        return model
-    batch = _OneRow(model.batch())
-    return model.with_batch(lambda: batch)
-
-
-class _OneRow:
-    def __init__(self, batch: Batch) -> None:
-        self._batch = batch
-
-    def logits(self, texts: Texts) -> torch.Tensor:
-        return self._batch.logits(dict(enumerate(texts.values())))
-
-    def read(self, texts: Texts, stepwise: bool = False) -> Iterator[tuple[Any, torch.Tensor]]:
-        return self._batch.read(texts, stepwise)

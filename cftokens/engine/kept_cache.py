@@ -14,7 +14,7 @@ _ONE_PASS = 256
 
 def keeping_last_batch(model: Model) -> Model:
     """The model, but a new batch starts from the cache of the last one that ended, where no token can change."""
-    if model.has_encoder or model.own_loop_rows or not (model.keeps_tokens and model.takes_rows):
+    if model.has_encoder or model.own_loop_rows or not model.keeps_tokens:
         return model
     spare: list[_Cache] = []
 

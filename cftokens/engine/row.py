@@ -53,6 +53,8 @@ class Row:
     forced: Sequence[tuple[int, int]] = ()
     #: The noise index of the first sampled token.
     start: int = 0
+    #: The module in `decoders/` that writes it, and what guesses for that.
+    decoder: str = "plain"
     draft: Draft | None = None
     #: What its text does to its next logits, such as a penalty.
     processors: Sequence[Processor] = ()

@@ -1,8 +1,6 @@
-"""Continuous batching: rows wait, run and finish, and a waiting row takes a finished one's place."""
+"""Continuous batching: rows join and leave between two passes. Those that wait are in the batcher's queue."""
 
 import importlib
-import time
-from collections import deque
 from collections.abc import Iterator
 
 import torch
@@ -13,43 +11,42 @@ from cftokens.engine.processors.batch import ProcessedBatch
 from cftokens.engine.row import Row
 from cftokens.engine.teacher_forcing import forced_text
 
+_MEMORY_ADVICE = "Try a shorter text, or a smaller or :4bit model."
+
 
 class Scheduler:
     def __init__(self, batch_size: int) -> None:
         self.batch_size = batch_size
-        self.waiting: deque[Row] = deque()
         self._groups: dict[tuple[Model, str], _Group | _OwnLoopGroup] = {}
 
     @property
     def running(self) -> list[Row]:
         return [row for group in self._groups.values() for row in group.rows]
 
-    def submit(self, row: Row) -> None:
-        self.waiting.append(row)
+    def has_place(self, model: Model, decoder: str) -> bool:
+        """Whether a row of this model and this decoder could join now."""
+        group = self._groups.get((model, decoder))
+        return sum(len(one.rows) for one in self._groups.values()) < self.batch_size and (not group or group.is_open)
+
+    @torch.inference_mode()
+    @explaining_memory(_MEMORY_ADVICE)
+    def admit(self, row: Row) -> None:
+        key = row.model, row.decoder
+        if key not in self._groups:
+            self._groups[key] = _OwnLoopGroup(row.model) if row.model.own_loop_rows else _Group(*key)
+        self._groups[key].rows.append(row)
 
     def cancel(self, row: Row) -> None:
         """The row keeps the tokens that it has."""
-        if row in self.waiting:
-            self.waiting.remove(row)
         self._remove([row])
 
     @torch.inference_mode()
-    @explaining_memory("Try a shorter text, or a smaller or :4bit model.")
+    @explaining_memory(_MEMORY_ADVICE)
     def step(self) -> list[Row]:
-        """Fill the free places, and take every running row a round further. Returns the rows that finished."""
-        for _ in range(self.batch_size - len(self.running)):
-            if not (self.waiting and self._admit(self.waiting[0])):
-                break
-            self.waiting.popleft().started = time.perf_counter()
+        """Take every row a round further. Returns the rows that finished."""
         finished = [row for group in self._groups.values() for row in group.step()]
         self._remove(finished)
         return finished
-
-    def _admit(self, row: Row) -> bool:
-        key = row.model, "speculative" if row.draft else row.sampler.settings.decoder
-        if key not in self._groups:
-            self._groups[key] = _OwnLoopGroup(row.model) if row.model.own_loop_rows else _Group(*key)
-        return self._groups[key].admit(row)
 
     def _remove(self, rows: list[Row]) -> None:
         if not rows:
@@ -68,18 +65,17 @@ class _Group:
         self.rows: list[Row] = []
         self._model = model
         self._batch = ProcessedBatch(model, lambda row: row.processors)
-        self._is_open = True
+        self._has_begun = False
         self._one_at_a_time = getattr(module, "ONE_AT_A_TIME", False)
         self._rounds: Iterator[list[Row]] = module.decode(self._batch, self.rows)
 
-    def admit(self, row: Row) -> bool:
-        if not self._is_open or (self._one_at_a_time and self.rows):
-            return False
-        self.rows.append(row)
-        return True
+    @property
+    def is_open(self) -> bool:
+        """If not, the next rows wait until all of these have ended."""
+        return not self._one_at_a_time and (self._model.takes_rows or not self._has_begun)
 
     def step(self) -> list[Row]:
-        self._is_open = self._model.takes_rows  # or else the next rows wait for this whole batch
+        self._has_begun = True
         newcomers = [row for row in self.rows if row.forced and not row.steps]
         self._force(newcomers)
         return [row for row in newcomers if row.finish_reason] or next(self._rounds)
@@ -95,13 +91,11 @@ class _Group:
 class _OwnLoopGroup:
     """The rows of a backend that owns its loop."""
 
+    is_open = True
+
     def __init__(self, model: Model) -> None:
         self.rows: list[Row] = []
         self._loop, self._given = model.own_loop(), dict[Row, int]()
-
-    def admit(self, row: Row) -> bool:
-        self.rows.append(row)
-        return True
 
     def step(self) -> list[Row]:
         self._given = {row: self._given.get(row, 0) for row in self.rows}

@@ -2,7 +2,7 @@
 
 import queue
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
 from functools import partial
 from typing import Self, TypeVar
@@ -11,33 +11,8 @@ from cftokens.backends.cores import dismiss_idle_threads, sharing_cores
 from cftokens.base.errors import Error
 from cftokens.engine.arm import Request
 from cftokens.engine.batcher import Batcher, Job, Listener
-from cftokens.records.trace import Trace
 
 T = TypeVar("T")
-
-
-class Submission:
-    """A request that an `Engine` has taken. Any thread may use it."""
-
-    def __init__(self, engine: "Engine", request: Request, streams: bool, listener: Listener | None) -> None:
-        self._engine = engine
-        self._pieces: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        self.job = Job(request, Listener(self._pieces.put) if streams else listener)
-        #: It ends with the trace, with the request's error, or with a `CancelledError`.
-        self.future: Future[Trace] = Future()
-        self.future.set_running_or_notify_cancel()
-        self.future.add_done_callback(lambda _: self._pieces.put(None))
-
-    def __iter__(self) -> Iterator[str]:
-        """The text as it comes, if it was submitted to be streamed. A request that fails raises its error."""
-        yield from iter(self._pieces.get, None)
-        self.result()
-
-    def result(self) -> Trace:
-        return self.future.result()
-
-    def cancel(self) -> None:
-        self._engine.cancel(self)
 
 
 class Engine:
@@ -51,7 +26,7 @@ class Engine:
         self._posting = threading.Lock()
         # Only the worker touches these two. New jobs join the first batcher.
         self._batchers = [Batcher(batch_size)]
-        self._submissions: dict[Job, Submission] = {}
+        self._jobs: set[Job] = set()
         self._thread = threading.Thread(target=self._work, name="cftokens-engine", daemon=True)
         dismiss_idle_threads()
         self._thread.start()
@@ -62,15 +37,15 @@ class Engine:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def submit(self, request: Request, streams: bool = False, listener: Listener | None = None) -> Submission:
-        """With `streams`, iterate over the submission for its text. Or give a listener, which the worker calls."""
-        submission = Submission(self, request, streams, listener)
-        self._post(partial(self._take, submission))
-        return submission
+    def submit(self, request: Request, listener: Listener | None = None) -> Job:
+        """The job's `future` gives its trace. The listener is called in the worker's thread."""
+        job = Job(request, listener)
+        self._post(partial(self._take, job))
+        return job
 
-    def cancel(self, submission: Submission) -> None:
-        """Free its row. A request that has ended stays as it is."""
-        self._inbox.put(partial(self._end, submission.job, CancelledError()))
+    def cancel(self, job: Job) -> None:
+        """Free its row. A job that has ended stays as it is."""
+        self._inbox.put(partial(self._end, job, CancelledError()))
 
     def call(self, function: Callable[[], T]) -> Future[T]:
         """Run a function between two steps. Models and tokenizers are not safe to use from two threads at once."""
@@ -107,12 +82,12 @@ class Engine:
             for batcher in list(self._batchers):
                 self._step(batcher)
             self._batchers[1:] = [batcher for batcher in self._batchers[1:] if batcher.jobs]
-        for job in list(self._submissions):
+        for job in list(self._jobs):
             self._end(job, CancelledError())
 
     def _read_inbox(self) -> bool:
         """Do what other threads have asked, and wait for more while there is no job. False once it is time to end."""
-        while not (self._submissions and self._inbox.empty()):
+        while not (self._jobs and self._inbox.empty()):
             task = self._inbox.get()
             if task is None:
                 return False
@@ -120,11 +95,11 @@ class Engine:
             del task  # while the worker waits, it holds no model
         return True
 
-    def _take(self, submission: Submission) -> None:
-        if not self._submissions:  # the batch may have shrunk for requests that are gone
+    def _take(self, job: Job) -> None:
+        if not self._jobs:  # the batch may have shrunk for requests that are gone
             self._batchers = [Batcher(self._batch_size)]
-        self._submissions[submission.job] = submission
-        self._batchers[0].add(submission.job)
+        self._jobs.add(job)
+        self._batchers[0].add(job)
 
     def _step(self, batcher: Batcher) -> None:
         try:
@@ -147,7 +122,8 @@ class Engine:
                 self._end(job, error)
             else:
                 if job.trace is not None:
-                    self._submissions.pop(job).future.set_result(job.trace)
+                    self._jobs.remove(job)
+                    job.future.set_result(job.trace)
 
     def _isolate(self, batcher: Batcher, error: Exception) -> None:
         """A pass does not say which of its rows failed. So they start again in two halves, until one fails alone."""
@@ -163,9 +139,9 @@ class Engine:
             self._batchers.append(apart)
 
     def _end(self, job: Job, error: Exception) -> None:
-        submission = self._submissions.pop(job, None)
-        if submission is None:
+        if job not in self._jobs:
             return
+        self._jobs.remove(job)
         for batcher in self._batchers:
             batcher.cancel(job)
-        submission.future.set_exception(error)
+        job.future.set_exception(error)

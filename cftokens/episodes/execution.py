@@ -12,7 +12,8 @@ from functools import partial
 from typing import Any
 
 from cftokens.base.errors import InputError
-from cftokens.engine.worker import Engine, Submission
+from cftokens.engine.batcher import Job
+from cftokens.engine.worker import Engine
 from cftokens.episodes.keys import CallKeys
 from cftokens.episodes.masking import Masks
 from cftokens.episodes.process import Process
@@ -39,7 +40,7 @@ class _Reply:
     question: Question
     plan: CallPlan
     trace: Future[Trace] = field(default_factory=Future)
-    submission: Submission | None = None
+    job: Job | None = None
     #: Whether the program was still there to get it.
     was_sent: bool = False
 
@@ -61,7 +62,7 @@ class Execution:
         folder = script.program.folder
         self.copy = folder.copy() if folder else None
         own_folder = self.copy.path if self.copy else None
-        self._masks = Masks(own_folder, folder.path if folder else None)
+        self._masks = Masks(own_folder, folder.path if folder else None, script.program.words)
         self.process = Process(base_url, own_folder, self._masks.masked)
         self._engine = engine
         self._responders = responders
@@ -102,8 +103,8 @@ class Execution:
     def interrupt(self) -> None:
         self._end("interrupted")
         for reply in self._replies:
-            if reply.submission:
-                reply.submission.cancel()
+            if reply.job:
+                self._engine.cancel(reply.job)
 
     def close(self) -> None:
         """End the program, and delete its copy of the folder."""
@@ -217,8 +218,8 @@ class Execution:
         request = edited(request, reply.plan)
         if self._is_alone:  # in a batch, one row's long guess would lengthen the pass of all the others
             request = with_recorded_as_draft(request, reply.plan)
-        reply.submission = self._engine.submit(request)
-        reply.submission.future.add_done_callback(partial(self._deliver, reply))
+        reply.job = self._engine.submit(request)
+        reply.job.future.add_done_callback(partial(self._deliver, reply))
 
     def _deliver(self, reply: _Reply, written: Future[Trace]) -> None:
         self._note_error(written)

@@ -14,7 +14,7 @@ from cftokens.base.files import PathLike
 from cftokens.base.keys import key_of
 from cftokens.base.results import Result
 from cftokens.base.serialization import TRANSIENT, to_data
-from cftokens.evaluation.statistics import difference_interval, limits_of
+from cftokens.evaluation.intervals import Scale
 from cftokens.records.changes import recorded_edit
 from cftokens.records.stored import read_run
 from cftokens.records.trace import Trace
@@ -192,9 +192,10 @@ def _with_scores(comparison: RunComparison) -> RunComparison:
     for row in comparison.every_row:
         by_prompt[row.id].append((row.score_a, row.score_b))
     tables = [np.array(pairs, dtype=float) for pairs in by_prompt.values()]
-    span = 1 if limits_of(np.concatenate(tables)) == (0, 1) else None
+    scale = Scale(np.concatenate(tables).T)
     if len(set(map(len, tables))) > 1:  # an unfinished run: each prompt still counts once
         tables = [table.mean(0, keepdims=True) for table in tables]
     a, b = np.moveaxis(np.stack(tables), -1, 0)
-    difference, ci = difference_interval(a, b, span)
+    change = scale.difference(b - a, (0, 1))
+    difference, ci = float(change.mean), change.interval()
     return replace(comparison, difference=difference, ci=ci, mean_a=float(a.mean()), mean_b=float(b.mean()))

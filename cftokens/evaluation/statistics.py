@@ -5,37 +5,10 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cftokens.evaluation.intervals import ALPHA, UNLIMITED, Estimate, Interval, t_quantile, variance
+from cftokens.evaluation.intervals import ALPHA, Interval, t_quantile, variance
 
 # Var(b - a) is at most 2 (Var a + Var b), which perfectly opposed scores reach.
 LARGEST_RATIO = 2.0
-
-
-def mean_interval(draws: ArrayLike, span: float, limits: Interval) -> tuple[float, Interval | None]:
-    """The mean of independent draws, and its t interval.
-
-    Even if all n draws agree, the interval allows that 3 in n could differ from them by `span`.
-    """
-    values = np.asarray(draws, dtype=float).ravel()
-    mean, count = float(values.mean()), len(values)
-    if count < 2:
-        return mean, None
-    margin = max(t_quantile(count - 1) * math.sqrt(variance(values) / count), 3 * span / count)
-    if not margin:
-        return mean, None
-    low, high = np.clip([mean - margin, mean + margin], *limits).tolist()
-    return mean, (low, high)
-
-
-def difference_interval(a: np.ndarray, b: np.ndarray, span: float | None) -> tuple[float, Interval | None]:
-    """Of b - a, on prompts like these. `span` is the width of the scores' range, if they have one."""
-    estimate = Estimate.of(b - a, span or np.ptp([a, b]), (-span, span) if span else UNLIMITED)
-    return float(estimate.mean), estimate.interval()
-
-
-def limits_of(scores: np.ndarray) -> Interval | None:
-    """The range that scores appear to have: 0 to 1, or anything that is not negative."""
-    return None if scores.min() < 0 else (0, 1) if scores.max() <= 1 else (0, math.inf)
 
 
 def variance_ratio(

@@ -1,20 +1,14 @@
 """The probability that an arm gives to each token of a text, whoever wrote it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import count
-
-import torch
 
 from cftokens.backends.protocol import Model, Tokens
 from cftokens.engine.arm import Arm, Request
-from cftokens.engine.teacher_forcing import audit, audit_request, pick_of, teacher_force
+from cftokens.engine.scoring import GivenText, score
 from cftokens.records.trace import Trace
 from cftokens.runs.rows import StoredRow
-from cftokens.sampling.couplings.step import StepCoupling
-from cftokens.sampling.filters import distribution
-from cftokens.sampling.race import parts_of
 from cftokens.text.prompt import Prompt
 
 _END = -1  # any stop token
@@ -40,20 +34,19 @@ class TextToScore:
     logprobs: list[float] = field(default_factory=list)
 
 
-@torch.inference_mode()
 def score_texts(arm: Arm, texts: Sequence[TextToScore]) -> None:
     """Fill in their `logprobs` and `picks`. A text of the arm's own often needs no pass."""
     unknown = []
     for text in texts:
         text.prompt_ids = text.prompt_ids or arm.request(text.prompt).prompt_ids
         if _recorded_logprobs(arm, text) and text.picks.keys() <= text.noted_picks.keys():
-            text.picks = {seed: [_entry(arm.model, token) for token in text.noted_picks[seed]] for seed in text.picks}
+            text.picks = _entries(arm.model, {seed: text.noted_picks[seed] for seed in text.picks})
         else:
             unknown.append(text)
-    if arm.model.own_loop_rows:
-        _audit(arm, unknown)
-    else:
-        _teacher_force(arm, unknown)
+    given = [GivenText(one.prompt, one.prompt_ids, _tokens_that_fit(arm.model, one), [*one.picks]) for one in unknown]
+    for number, scored in score(arm.model, arm.settings, given):
+        unknown[number].logprobs = scored.logprobs
+        unknown[number].picks = _entries(arm.model, scored.picks)
     for text in texts:
         text.logprobs = _recorded_logprobs(arm, text) or text.logprobs
 
@@ -80,6 +73,10 @@ def _tokens_that_fit(model: Model, text: TextToScore) -> Tokens:
     return _tokens(model, text.row)[: model.room(text.prompt_ids)]
 
 
+def _entries(model: Model, picks: Mapping[int, Tokens]) -> dict[int, list[int]]:
+    return {seed: [_entry(model, token) for token in tokens] for seed, tokens in picks.items()}
+
+
 def _entry(model: Model, token: int) -> int:
     return _END if token in model.table.stop_ids else model.columns.leader(token)
 
@@ -95,44 +92,3 @@ def _recorded_logprobs(arm: Arm, text: TextToScore) -> list[float] | None:
         if token not in arm.model.table.stop_ids and columns.leader(token) in columns.twins:
             return None
     return [-math.inf if step.logprob is None else step.logprob for step in text.row.steps]
-
-
-def _audit(arm: Arm, texts: list[TextToScore]) -> None:
-    """Through the race of the backend's own loop, so these are the probabilities that it samples from."""
-    wanted = [(text, seed) for text in texts for seed in text.picks or [0]]
-    requests = []
-    for text, seed in wanted:
-        forced = list(zip(_tokens_that_fit(arm.model, text), count()))
-        requests.append(audit_request(text.prompt_ids, arm.settings, seed, forced))
-    for (text, seed), steps in zip(wanted, audit(arm.model, requests), strict=True):
-        if text.picks:
-            text.picks[seed] = [_entry(arm.model, pick_of(step)) for step in steps]
-        if arm.settings.temperature:
-            text.logprobs = [-math.inf if step.logprob is None else step.logprob for step in steps]
-        else:
-            text.logprobs = [0 if pick_of(step) == step.token_id else -math.inf for step in steps]
-
-
-def _teacher_force(arm: Arm, texts: list[TextToScore]) -> None:
-    forced = [(text.prompt_ids, _tokens_that_fit(arm.model, text)) for text in texts]
-    prompts = [text.prompt for text in texts]
-    for number, block in teacher_force(arm.model, forced, settings=arm.settings, prompts=prompts):
-        for part in parts_of(block):
-            _take_logits(arm, texts[number], forced[number][1], block[part])
-
-
-def _take_logits(arm: Arm, text: TextToScore, tokens: Tokens, logits: torch.Tensor) -> None:
-    """`logits` are those of the text's next steps."""
-    model, columns = arm.model, arm.model.columns
-    p = distribution(logits, arm.settings)
-    indices = range(len(text.logprobs), len(text.logprobs) + len(p))
-    for seed, picks in text.picks.items():
-        steps = arm.sampler.race(p, [StepCoupling(seed, columns.keys)] * len(p), indices)
-        picks += [_entry(model, step.token_id) for step in steps]
-    if not arm.settings.temperature:
-        p = torch.zeros_like(p).scatter_(1, p.argmax(1, keepdim=True), 1)
-    written = [tokens[index] for index in indices]
-    chances = p.gather(1, columns.tensor(written)[:, None])[:, 0]
-    if written[-1] in model.table.stop_ids:
-        chances[-1] = columns.merged(p[-1:])[0, columns.leader(written[-1])]
-    text.logprobs += chances.log().tolist()

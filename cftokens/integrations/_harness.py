@@ -93,7 +93,7 @@ class Harness:
         found = engine.call(lambda: self._stored_or_request(sample)).result()
         if isinstance(found, Trace):
             return found
-        trace = engine.submit(found).result()
+        trace = engine.submit(found).future.result()
         return engine.call(lambda: self._keep(sample, trace)).result()
 
     def _stored_or_request(self, sample: Sample) -> Trace | Request:

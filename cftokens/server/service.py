@@ -12,8 +12,8 @@ from pathlib import Path
 from cftokens.base import home
 from cftokens.base.errors import Error, warn
 from cftokens.engine.arm import Request
-from cftokens.engine.batcher import Listener
-from cftokens.engine.worker import Engine, Submission
+from cftokens.engine.batcher import Job, Listener
+from cftokens.engine.worker import Engine
 from cftokens.records.trace import Trace
 from cftokens.server.openai_api.answers import Answer, Finished, Piece
 from cftokens.server.openai_api.calls import Call
@@ -57,19 +57,19 @@ class ModelService:
 
         loop = asyncio.get_running_loop()
         news: asyncio.Queue[News] = asyncio.Queue()
-        submissions: list[Submission] = []
+        jobs: list[Job] = []
         self._queued += count
         try:
             requests = await asyncio.wrap_future(self._engine.call(partial(self._requests, served, call)))
             for choice, request in enumerate(requests):
                 tell = partial(_tell, loop, news, choice)
-                submissions.append(self._submit(call, request, tell))
+                jobs.append(self._submit(call, request, tell))
             paths = home.served_paths(count)
-            yield Answer(paths[0].stem, name, self._events(call, served, submissions, news, paths))
+            yield Answer(paths[0].stem, name, self._events(call, served, jobs, news, paths))
         finally:
             self._queued -= count
-            for submission in submissions:
-                submission.cancel()
+            for job in jobs:
+                self._engine.cancel(job)
 
     def _requests(self, served: ServedModel, call: Call) -> list[Request]:
         """In the engine's thread. The seeds of a prompt's choices count up."""
@@ -82,17 +82,17 @@ class ModelService:
             requests += [replace(first, seed=(seed + number) % 2**64) for number in range(call.n)]
         return requests
 
-    def _submit(self, call: Call, request: Request, tell: Callable[[str | Future[Trace]], None]) -> Submission:
+    def _submit(self, call: Call, request: Request, tell: Callable[[str | Future[Trace]], None]) -> Job:
         listener = Listener(tell, in_parts=call.is_chat) if call.streams else None
-        submission = self._engine.submit(request, listener=listener)
-        submission.future.add_done_callback(tell)
-        return submission
+        job = self._engine.submit(request, listener)
+        job.future.add_done_callback(tell)
+        return job
 
     async def _events(
         self,
         call: Call,
         served: ServedModel,
-        submissions: list[Submission],
+        jobs: list[Job],
         news: asyncio.Queue[News],
         paths: list[Path],
     ) -> AsyncIterator[Piece | Finished]:
@@ -100,7 +100,7 @@ class ModelService:
         while unfinished:
             choice, told = await news.get()
             if isinstance(told, str):
-                ended = submissions[choice].job.trace
+                ended = jobs[choice].trace
                 if ended is not None and ended.tool_calls:
                     continue  # the pieces leave the calls out, but a client that offered no tool gets them as text
                 is_reasoning = call.is_chat and isinstance(told, Thought)

@@ -20,7 +20,7 @@ import cftokens
 from benchmarks.shapes import random_llama
 from benchmarks.timing import STORY
 from cftokens.engine.arm import Arm
-from cftokens.engine.scheduler import Scheduler
+from cftokens.engine.batcher import Batcher, Job
 from cftokens.options.settings import Settings
 from cftokens.text.prompt import Prompt
 
@@ -101,13 +101,15 @@ def uneven(repeats: int) -> None:
 def fullness(repeats: int) -> None:
     """Rows in a pass while others wait. The model is tiny, since only the lengths matter."""
     network, tokenizer = random_llama("tiny", vocabulary=256)
-    model, scheduler, heights = cftokens.load(network, tokenizer), Scheduler(32), []
+    model, batcher, heights = cftokens.load(network, tokenizer), Batcher(32), []
     lengths = np.geomspace(5, 500, 256).round().astype(int)[np.random.default_rng(0).permutation(256)]
     for length in lengths:
-        scheduler.submit(Arm(model, Settings(max_new_tokens=length)).request(Prompt.of("1 2 3")).row())
+        batcher.add(Job(Arm(model, Settings(max_new_tokens=length)).request(Prompt.of("1 2 3"))))
     network.get_input_embeddings().register_forward_pre_hook(lambda _, ids: heights.append(tuple(ids[0].shape)))
-    while scheduler.waiting:
-        scheduler.step()
+    while len(batcher.jobs) > len(batcher.started):
+        batcher.start_waiting()
+        for job in batcher.step():
+            batcher.retire(job)
     whole = lengths.sum() / (32 * lengths.reshape(-1, 32).max(1).sum())
     full = statistics.fmean(rows for rows, tokens in heights if tokens == 1) / 32
     print(f"| whole batches | {whole:.0%} full |\n| the scheduler | {full:.0%} full |")

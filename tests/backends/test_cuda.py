@@ -148,7 +148,7 @@ def steps(name, rows, **options):
     """A scheduler whose rows, of unequal lengths, are under way."""
     arm, scheduler = toys.arm(name, **options), Scheduler(rows)
     for seed in range(rows):
-        scheduler.submit(arm.request(Prompt.of(PROMPTS[seed % 3]), seed).row())
+        scheduler.admit(arm.request(Prompt.of(PROMPTS[seed % 3]), seed).row())
     scheduler.step()
     return scheduler
 

@@ -6,9 +6,9 @@ import torch
 import toys
 
 import cftokens
+from cftokens.engine.batcher import Batcher, Job
 from cftokens.engine.drafts.lookup import Repeats
 from cftokens.engine.generation import generate, generate_one
-from cftokens.engine.scheduler import Scheduler
 from cftokens.text.prompt import Prompt
 
 PROMPTS = ["Tell me a story about the sea.", "Hi", "Once upon a time, once upon a time"]
@@ -26,11 +26,14 @@ def ids(pairs):
 
 def fullness(requests, size):
     """How many rows ran in each round while others waited."""
-    scheduler, counts = Scheduler(size), []
+    batcher, counts = Batcher(size), []
     for request in requests:
-        scheduler.submit(request.row())
-    while scheduler.waiting:
-        counts.append(len(scheduler.step()) + len(scheduler.running))
+        batcher.add(Job(request))
+    while len(batcher.jobs) > len(batcher.started):
+        batcher.start_waiting()
+        counts.append(len(batcher.started))
+        for job in batcher.step():
+            batcher.retire(job)
     return counts[:-1]
 
 
@@ -71,16 +74,18 @@ def test_decoders_share_a_scheduler(model):
 
 
 def test_a_cancelled_row_keeps_its_tokens_and_frees_its_place(model):
-    arm, scheduler = toys.arm(model, max_new_tokens=9), Scheduler(1)
-    rows = [arm.request(Prompt.of("Hi"), seed).row() for seed in range(3)]
-    for row in rows:
-        scheduler.submit(row)
+    arm, batcher = toys.arm(model, max_new_tokens=9), Batcher(1)
+    jobs = [Job(arm.request(Prompt.of("Hi"), seed)) for seed in range(3)]
+    for job in jobs:
+        batcher.add(job)
+    batcher.start_waiting()
     for _ in range(2):
-        scheduler.step()
-    scheduler.cancel(rows[0])
-    scheduler.cancel(rows[1])
-    scheduler.step()
-    assert [len(row.tokens) for row in rows] == [2, 0, 1] and scheduler.running == rows[2:]
+        batcher.step()
+    batcher.cancel(jobs[0])
+    batcher.cancel(jobs[1])
+    batcher.start_waiting()
+    batcher.step()
+    assert [len(job.row.tokens) for job in jobs[::2]] == [2, 1] and batcher.jobs == jobs[2:]
 
 
 def test_a_long_prompt_is_read_in_chunks_and_pads_nobody():
