@@ -154,7 +154,7 @@ class Model(abc.ABC):
         raise NotImplementedError
 
     def weights_hash(self) -> str:
-        """Of all its weights as they are now. Only for a caller's own object, which has no files."""
+        """Of its weights and its chat template, as they are now. Only for a caller's own object, which has no files."""
         raise NotImplementedError
 
     def prepare(self) -> None:  # noqa: B027

@@ -74,10 +74,10 @@ class WorkingFolder:
 
     def check_links(self) -> None:
         """A program that writes to a linked file writes to the real one."""
-        for name in self._changed(are_links=True):
+        for entry in self._changed(are_links=True):
             raise Error(
-                f"{name} changed while the program ran. It is over {LARGEST_COPIED // 10**6} MB, so all executions"
-                " share it. If the program is meant to write to it, add --in-place."
+                f"{entry.name} changed while the program ran. It is over {LARGEST_COPIED // 10**6} MB, so all"
+                " executions share it. If the program is meant to write to it, add --in-place."
             )
 
     def _take_snapshot(self) -> tempfile.TemporaryDirectory[str]:
@@ -92,15 +92,23 @@ class WorkingFolder:
                     target.mkdir()
                 elif source.exists():
                     shutil.copy2(source, target)
-        for name in self._changed(are_links=False):
-            raise Error(f"{name} changed while the command was starting. Run the command again.")
+            for entry in self._changed(are_links=False):
+                self._cut_back(entry, Path(snapshot.name, entry.name))
         return snapshot
 
-    def _changed(self, are_links: bool) -> Iterator[Path]:
+    def _cut_back(self, entry: _Entry, copy: Path) -> None:
+        """A file may have grown since it was hashed, as one that `tee` writes does. Its copy is as it was then."""
+        _, _, size, *_ = self._states[entry]
+        if copy.is_file():
+            os.truncate(copy, size)
+        if not (copy.is_file() and file_hash(copy) == self.hashes[entry.name.as_posix()]):
+            raise Error(f"{entry.name} changed while the command was starting. Run the command again.")
+
+    def _changed(self, are_links: bool) -> Iterator[_Entry]:
         for entry, state in self._states.items():
             path = self.path / entry.name
             if bool(entry.link) == are_links and not (path.exists() and state_of(path) == state):
-                yield entry.name
+                yield entry
 
     @functools.cached_property
     def _entries(self) -> list[_Entry]:

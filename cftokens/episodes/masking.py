@@ -1,11 +1,13 @@
 """What a program knows that the model and the episode's file must not: secrets, and the path of its own copy."""
 
 import contextlib
+import json
 import os
 import re
 import urllib.parse
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +15,24 @@ from cftokens.records.question import Question
 from cftokens.records.trace import Trace
 from cftokens.text.prompt import Message
 
-_SECRET_NAME = re.compile(r"(?i)(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|(?:^|_)(?:PASS|PAT|AUTH|CREDENTIALS?))(?:_|$)")
+_SECRET_NAME = re.compile(
+    r"(?i)(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|WEBHOOK|(?:^|_)(?:PASS|PAT|AUTH|CREDENTIALS?))(?:_|$)"
+)
 _PASSWORD_IN_URL = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
+#: In a connection string, a URL's query, or a word of the command.
+_NAMED_SECRET = re.compile(r"(?i)(?:(?:api|account|access)[-_]?key|secret|password|pwd|token)=([^;&\s<]+)")
 _ASSIGNMENT = re.compile(r"""^(?:export +)?(\w+) *= *["']?([^"'\s]+)""", re.MULTILINE)
 
 
-def secrets() -> dict[str, str]:
-    """Each secret value of the environment and of `.env`, with the words that stand in its place."""
+def secrets(command: Sequence[str] = ()) -> dict[str, str]:
+    """Each spelling of each secret of the environment, `.env` files and the command, and what stands in its place."""
     found = {}
-    for name, value in _variables():
+    options = [f"{flag}={value}" for flag, value in pairwise(command) if flag.startswith("--")]
+    for name, value in [*_variables(), *(("argument", word) for word in (*command, *options))]:
         values = [value] if _SECRET_NAME.search(name) else []
-        for secret in filter(_could_be_a_key, values + _PASSWORD_IN_URL.findall(value)):
-            for spelling in (urllib.parse.quote(secret, safe="", errors="replace"), secret):
+        for secret in filter(_could_be_a_key, values + _PASSWORD_IN_URL.findall(value) + _NAMED_SECRET.findall(value)):
+            in_json = (json.dumps(secret, ensure_ascii=is_ascii)[1:-1] for is_ascii in (True, False))
+            for spelling in (urllib.parse.quote(secret, safe="", errors="replace"), *in_json, secret):
                 found[spelling] = f"[masked {name}]"
     return found
 
@@ -32,9 +40,9 @@ def secrets() -> dict[str, str]:
 class Masks:
     """Those of one execution. What is masked in a request is put back where a reply quotes it."""
 
-    def __init__(self, copy: Path | None = None, folder: Path | None = None) -> None:
+    def __init__(self, copy: Path | None = None, folder: Path | None = None, command: Sequence[str] = ()) -> None:
         """The model is shown the real `folder` in place of the `copy`, whose path differs each time."""
-        self._masks = secrets()
+        self._masks = secrets(command)
         self._in_replies: dict[str, str] = {}
         self._paths = (str(copy), str(folder)) if copy and folder else None
 
@@ -69,8 +77,10 @@ class Masks:
 
 def _variables() -> Iterator[tuple[str, str]]:
     yield from os.environ.items()
-    with contextlib.suppress(OSError):
-        yield from _ASSIGNMENT.findall(Path(".env").read_text("utf-8", errors="replace"))
+    for path in sorted(Path().glob(".env*")):
+        if path.suffix not in (".example", ".sample", ".template"):
+            with contextlib.suppress(OSError):
+                yield from _ASSIGNMENT.findall(path.read_text("utf-8", errors="replace"))
 
 
 def _could_be_a_key(value: str) -> bool:

@@ -1,12 +1,15 @@
 """The code that a program imports from outside its working folder."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from cftokens.base.hashes import file_hash
 from cftokens.base.keys import key_of
+
+_IMPORT = re.compile(rb"^\s*(?:from|import) +(\w+)", re.MULTILINE)
 
 
 def is_environment(path: Path) -> bool:
@@ -36,6 +39,10 @@ def outside_hashes(command: str, named: Iterable[str], folder: Path) -> dict[str
 
 
 def _modules_in(place: Path) -> Iterator[Path]:
-    yield from place.glob("*.py")
-    for package in place.glob("*/__init__.py"):
-        yield from package.parent.rglob("*.py")
+    """A folder without `__init__.py` is a package too, if a module here imports it."""
+    modules = [module for module in place.glob("*.py") if module.is_file()]
+    imported = {os.fsdecode(name) for module in modules for name in _IMPORT.findall(module.read_bytes())}
+    yield from modules
+    for package in place.glob("*/"):
+        if package.name in imported or os.path.isfile(package / "__init__.py"):  # noqa: PTH113
+            yield from package.rglob("*.py")

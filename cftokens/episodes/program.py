@@ -73,7 +73,7 @@ def describe(options: ProgramOptions, folder: WorkingFolder) -> Program:
         if not options.in_place:
             raise
         others = {}
-    command = tuple(map(Masks().masked, words))
+    command = tuple(map(Masks(command=words).masked, words))
     folder_hash = key_of(others) if others else None
     info = ProgramInfo(command, named | others, options.max_calls, options.program_timeout, folder_hash)
     if options.in_place:

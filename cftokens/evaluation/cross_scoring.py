@@ -128,12 +128,14 @@ class _Comparer:
         x_weights = []
         y_weights = []
         sums = []
+        ends_alike = True
         for prompt in range(first.prompts):
             xs = list(zip(first.calls(prompt, first), other.calls(prompt, first), strict=True))
             ys = list(zip(first.calls(prompt, other), other.calls(prompt, other), strict=True))
             x_weights.append([self._weight(p, q) for p, q in xs])
             y_weights.append([self._weight(p, q) for p, q in ys])
             sums.append([self._token_sums(p, q) for p, q in xs])
+            ends_alike &= all(self._would_end(q) or not self._would_end(p) for p, q in xs)
         log_ratio, control, flips, tokens = np.moveaxis(np.array(sums), -1, 0)
 
         is_sampled = all(p.temperature and q.temperature for p, q in self._settings)
@@ -147,6 +149,7 @@ class _Comparer:
             tokens=tokens,
             rounding=0.02 if self._is_coarse else 1e-3,
             unseen_nats=-math.log(_MIXED_IN) if is_mixed else UNSEEN_NATS,
+            ends_alike=ends_alike,
         )
 
     def _weight(self, p_calls: list[Call], q_calls: list[Call]) -> float:
@@ -172,9 +175,12 @@ class _Comparer:
 
     def _logprob(self, calls: list[Call]) -> float:
         """Of a whole row. The arm must also end each call where the row does."""
-        if not all(self._ledger[call.key][0] for call in calls):
+        if not self._would_end(calls):
             return -math.inf
         return sum(float(self._token_logprobs(call).sum()) for call in calls)
+
+    def _would_end(self, calls: list[Call]) -> bool:
+        return all(self._ledger[call.key][0] for call in calls)
 
     def _token_logprobs(self, call: Call) -> np.ndarray:
         _, values = self._ledger[call.key]

@@ -32,6 +32,8 @@ def doubts_of(runs: Sequence[PromptRun], selection: Selection, stops_early: Stop
             doubts[arm, prompt, sample] = Doubt.EARLY_FAILURE
         elif isinstance(row, EpisodeRow) and row.abandoned:
             doubts[arm, prompt, sample] = Doubt.ABANDONED_CALL
+        elif _prints_others_reply(row, selection.row(runs[0], prompt, sample)):
+            doubts[arm, prompt, sample] = Doubt.OTHERS_REPLY
         elif _is_cut_by_default(plan, row, stops_early):
             doubts[arm, prompt, sample] = Doubt.CUT_OFF
         elif any(turn.has_unread_call for turn in turns) and not can_read_calls(plan):
@@ -50,6 +52,14 @@ def have_template_alone(runs: Sequence[PromptRun]) -> frozenset[int]:
         return frozenset()
     chat_arms = frozenset(arm for arm, run in enumerate(runs) if run.plan.is_chat)
     return frozenset() if chat_arms and first.table().ends_prompts else chat_arms
+
+
+def _prints_others_reply(row: StoredRow, first: StoredRow) -> bool:
+    """So a program's cache shows, if some of its calls still reach the model."""
+    output = row.text.strip()
+    if not (output and row.text == first.text and 0 < len(row.texts) < len(first.texts)):
+        return False
+    return any(output in call.text for call in first.texts) and not any(output in call.text for call in row.texts)
 
 
 def _is_cut_by_default(plan: PromptPlan, row: StoredRow, stops_early: StopsEarly) -> bool:

@@ -35,6 +35,8 @@ class Likelihoods:
     rounding: float
     #: How much a text that was not drawn could add to `log_ratio`.
     unseen_nats: float = UNSEEN_NATS
+    #: Whether the second arm would end each x where it ended. Another limit, context or stop string can prevent that.
+    ends_alike: bool = True
 
     def of_prompts(self, prompts: list[int]) -> Self:
         return replace(
@@ -107,22 +109,30 @@ def _mean_of_other_prompts(values: np.ndarray) -> np.ndarray:
 
 
 def kl_estimate(likelihoods: Likelihoods) -> Estimate | None:
-    """KL(p ‖ q) a token. Adding q / p - 1 (Schulman's k3) takes out most of the noise where the two are close.
+    """KL(p ‖ q) a token, as the mean of log(p / q).
 
     A text's KL has no upper bound. So the interval's guard goes by the range that was seen, or `unseen_nats` if that is
     more. The guard shrinks with the number of tokens, and keeps a gate undecided while they are few.
     """
-    sums, control, tokens = likelihoods.log_ratio, likelihoods.control, likelihoods.tokens
+    sums, tokens = likelihoods.log_ratio, likelihoods.tokens
     if sums is None or not np.isfinite(sums).all():
         return None
-
-    def total(values: np.ndarray) -> np.ndarray:
-        return values.sum(axis=(-2, -1), keepdims=True)
-
-    if control is not None and np.isfinite(control).all() and total(control**2).all():
-        sums = sums + control * np.clip(-total(sums * control) / total(control**2), 0, 1)
-    kl = total(sums) / total(tokens)
+    kl = sums.sum(axis=(-2, -1), keepdims=True) / tokens.sum(axis=(-2, -1), keepdims=True)
     excess = sums - kl * tokens  # how much more each text holds than its length accounts for
     mean_length = tokens.mean(axis=(-2, -1))
     span = np.maximum(np.ptp(excess, axis=(-2, -1)), likelihoods.unseen_nats) / mean_length
     return Estimate.of(kl + excess / mean_length[..., None, None], span, (0, math.inf))
+
+
+def sharper_kl(likelihoods: Likelihoods, estimate: Estimate) -> float:
+    """Adding q / p - 1 (Schulman's k3) takes out most of the noise where the two arms are close.
+
+    Its mean is 0 only if the study drew the tokens that p finds rare and q does not. Otherwise it hides nearly all of
+    the KL. So it may move the figure no further than the noise reaches, and no interval or gate rests on it.
+    """
+    sums, control, kl = likelihoods.log_ratio, likelihoods.control, float(estimate.mean)
+    noise = float(replace(estimate, span=0).margin(fixed=True))
+    if sums is not None and control is not None and np.isfinite(control).all() and control.any() and noise > 0:
+        share = np.clip(-(sums * control).sum() / (control**2).sum(), 0, 1)
+        kl += float(np.clip(share * control.sum() / likelihoods.tokens.sum(), -noise, noise))
+    return max(kl, 0)

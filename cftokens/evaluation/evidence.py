@@ -6,7 +6,7 @@ measurement, and `clusters.py` those that count as one.
 
 import enum
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,6 +30,10 @@ class Doubt(enum.Enum):
     NO_CALL = (
         "made no call to the model",
         "Turn off any cache of the program, and have it send its calls to OPENAI_BASE_URL.",
+    )
+    OTHERS_REPLY = (
+        "made fewer calls, and printed a reply that only the first arm's model wrote",
+        "Turn off the program's cache.",
     )
     EARLY_FAILURE = (
         "failed before their first call",
@@ -64,17 +68,24 @@ def evidence_for(outcomes: Outcomes, arm: int) -> Evidence:
     found = outcomes.likelihoods.get(arm, "")
     weights = None if isinstance(found, str) else found.weights
 
+    worst, best = bounding_changes(scores, weights, unknown, failed, scale.span(*arms))
+    # An outage or a warm cache makes rows equal in both arms. They must not thin out a drop in the others.
+    is_blank = failed[0] & failed[1]
+    if outcomes.uncalled is not None:
+        is_blank |= outcomes.uncalled & ~unknown[0] & ~unknown[1]
+    telling = 1 - float(is_blank.mean()) or 1
     at_worst, at_best = (
         scale.difference(changes, arms, outcomes.has_copies(arms), outcomes.clusters)
-        for changes in bounding_changes(scores, weights, unknown, failed, scale.span(*arms))
+        for changes in (worst / telling, best)
     )
+    at_worst = replace(at_worst, span=at_worst.span / telling)
     if arms in outcomes.twins and (weights is not None or (scores[0] == scores[1]).all()) and not unknown.any():
         at_worst = at_best = at_worst.exactly_zero()
     return Evidence(
         at_worst,
         at_best,
         room_to_drop=float(scores[0].mean() - scale.lowest),
-        doubts=(*_unknown_rows(outcomes, arms), *_excess_failures(outcomes.names[0], failed)),
+        doubts=(*_unknown_rows(outcomes, arms), *_excess_failures(outcomes.names[0], failed), *_blank_rows(is_blank)),
         obstacle=None if at_worst.is_exact else _obstacle(outcomes, arm),
     )
 
@@ -116,6 +127,15 @@ def _excess_failures(first_name: str, failed: np.ndarray) -> list[str]:
     return [
         f"The program failed more often with {first_name} ({wording.percent(first)} against {wording.percent(second)}),"
         " which may hide a drop. Mend the cause, and choose another --output."
+    ]
+
+
+def _blank_rows(is_blank: np.ndarray) -> list[str]:
+    if not is_blank.any():
+        return []
+    return [
+        f"In {is_blank.sum():,} of {is_blank.size:,} rows the program failed with both arms, or made no call, so only"
+        " the others count. If an outage or a cache is the cause, mend that, and choose another --output."
     ]
 
 

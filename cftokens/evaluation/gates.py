@@ -147,10 +147,16 @@ def _kl_gate(evaluation: Evaluation, pair: Pair, limit: float, has_every_prompt:
 
     low, high = pair.kl_ci
     found = f"KL {pair.kl:.3g} a token, {wording.level(evaluation.confidence)} interval {low:.3g} to {high:.3g}"
-    if high <= limit:
-        return gate("passed", f"a KL of more than {limit:g} is ruled out on these prompts ({found}).")
     if low > limit:
         return gate("worse", f"further from {pair.a} than the KL of {limit:g} allowed ({found}).")
+    if not pair.ends_alike:
+        message = (
+            f"it would end some texts of {pair.a} elsewhere, and the KL does not show that. Give both arms the same"
+            " --stop, and a --max-new-tokens that both contexts hold."
+        )
+        return gate("undecided", message, is_stuck=True)
+    if high <= limit:
+        return gate("passed", f"a KL of more than {limit:g} is ruled out on these prompts ({found}).")
     advice = _advice(pair.kl_estimate, limit - pair.kl_estimate.mean, evaluation.alpha, fixed=True)
     return gate("undecided", f"too few tokens to say whether the KL is over {limit:g} ({found}). {advice}")
 

@@ -33,6 +33,8 @@ class Outcomes:
     replies: np.ndarray | None = None
     #: Of a program's episodes: those in which it failed.
     failed: np.ndarray | None = None
+    #: [prompts, samples]: where the program made no call in any arm.
+    uncalled: np.ndarray | None = None
     #: Whether the scorer can tell that an output holds no answer.
     finds_answers: bool = False
     #: For each arm after the first: what cross-scoring against the first found, or why it was not done.
@@ -76,6 +78,7 @@ class Outcomes:
             clusters=Clusters.of(self.clusters.labels[prompts]),
             replies=None if self.replies is None else self.replies[:, prompts],
             failed=None if self.failed is None else self.failed[:, prompts],
+            uncalled=None if self.uncalled is None else self.uncalled[prompts],
             likelihoods=likelihoods,
             verdicts={pair: verdicts[prompts] for pair, verdicts in self.verdicts.items()},
         )

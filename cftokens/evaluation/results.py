@@ -129,6 +129,7 @@ class Pair:
     #: Against the first arm: what a gate on the score goes by.
     evidence: Evidence | None = field(default=None, metadata=TRANSIENT, repr=False, compare=False)
     kl_estimate: Estimate | None = field(default=None, metadata=TRANSIENT, repr=False, compare=False)
+    ends_alike: bool = field(default=True, metadata=TRANSIENT, repr=False, compare=False)
 
     @property
     def best(self) -> tuple[float, Interval | None]:

@@ -111,11 +111,13 @@ class Study:
         texts = np.empty(scores.shape, dtype=object)
         replies = np.empty(scores.shape, dtype=object)
         cut_off = np.empty(scores.shape, dtype=bool)
+        uncalled = np.ones(scores.shape[1:], dtype=bool)
         for arm, prompt, sample in np.ndindex(scores.shape):
             row = selection.row(self.runs[arm], prompt, sample)
             texts[arm, prompt, sample] = row.text
             replies[arm, prompt, sample] = None if row.reply == row.text else row.reply
             cut_off[arm, prompt, sample] = row.is_cut_off
+            uncalled[prompt, sample] &= not row.texts
         with self.lock:
             likelihoods = {}
             if plan.cross_scores:
@@ -139,6 +141,7 @@ class Study:
             limit=max(run.plan.limit for run in self.runs),
             have_template_alone=have_template_alone(self.runs),
             failed=failed if self._runs_program else None,
+            uncalled=uncalled,
             finds_answers=looks_for_answer(self._grader.scorer_name) or bool(failed.any()),
             likelihoods=likelihoods,
             verdicts=verdicts_of(judge, self.runs, selection) if judge else {},

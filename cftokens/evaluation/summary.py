@@ -147,8 +147,9 @@ class _Comparer:
             return pair
         if arms in self._outcomes.twins:
             estimate = estimate.exactly_zero()
-        kl = max(float(estimate.mean), 0)
-        return replace(pair, kl=kl, kl_ci=estimate.interval(self._alpha, fixed=True), kl_estimate=estimate)
+        kl = 0.0 if estimate.is_exact else estimators.sharper_kl(found, estimate)
+        interval = estimate.interval(self._alpha, fixed=True)
+        return replace(pair, kl=kl, kl_ci=interval, kl_estimate=estimate, ends_alike=found.ends_alike)
 
     def _with_judge(self, pair: Pair, arms: ArmPair) -> Pair:
         verdicts = self._outcomes.verdicts[arms]

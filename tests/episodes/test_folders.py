@@ -1,5 +1,6 @@
 """Each execution has its own copy of the working folder, and a gate knows when the program has changed."""
 
+import json
 import re
 import sys
 import tempfile
@@ -13,6 +14,8 @@ from programs import program
 import cftokens
 from cftokens.episodes import folder
 from cftokens.episodes.folder import WorkingFolder
+from cftokens.episodes.masking import Masks
+from cftokens.episodes.packages import outside_hashes
 
 pytestmark = pytest.mark.filterwarnings("ignore::cftokens.base.errors.Notice")
 ANSWERS = "print(ask(PROMPT))"
@@ -122,7 +125,51 @@ def test_a_program_that_answers_from_its_cache_does_not_pass(outside):
 
 def test_a_program_may_need_no_model_for_some_prompts():
     agent = program("print(42 if 'Crate 0' in PROMPT else ask(PROMPT))")
-    assert gate(toys.scripted(RIGHT), toys.scripted(RIGHT), program=agent).passed
+    assert gate(toys.scripted(RIGHT), toys.scripted(RIGHT), program=agent, max_drop=0.6).passed
+
+
+@pytest.mark.parametrize("others", ["print(42)", "sys.exit(ask(PROMPT))"], ids=["warm cache", "outage"])
+def test_rows_that_say_nothing_of_the_model_do_not_thin_out_a_drop(others):
+    agent = program(f"print(ask(PROMPT)) if int(PROMPT.split()[1]) < 2 else {others}")
+    with pytest.warns(UserWarning):
+        result = gate(
+            toys.scripted(RIGHT), toys.scripted(WRONG), program=agent, max_drop=0.9 if "42" in others else 0.2
+        )
+    assert outcome(result) == "undecided" and "In 6 of 8 rows" in result.gates[0].message
+
+
+def test_a_cache_is_seen_though_another_call_reaches_the_model(outside):
+    agent = program(f"""
+        ask("Is this safe?", max_tokens=1)
+        cache = {str(outside)!r} + "/" + PROMPT.split()[1]
+        if not os.path.exists(cache):
+            open(cache, "w").write(ask(PROMPT))
+        print(open(cache).read())""")
+    result = gate(toys.scripted(RIGHT), toys.scripted(WRONG), program=agent)
+    assert (outcome(result), result.models[1].unknown) == ("undecided", 1) and "cache" in result.gates[0].message
+
+
+def test_a_package_outside_needs_no_init_file(outside):
+    (outside / "agent.py").write_text("from helpers.text import tidy")
+    for name in ("helpers", "unrelated"):
+        (outside / name).mkdir()
+        (outside / name / "text.py").write_text("tidy = str")
+    hashed = outside_hashes(sys.executable, [str(outside / "agent.py")], Path.cwd())
+    assert str(outside / "helpers/text.py") in hashed and str(outside / "unrelated/text.py") not in hashed
+
+
+def test_a_file_that_grows_is_copied_as_it_was_hashed():
+    Path("ci.txt").write_text("one")
+    grown, rewritten = WorkingFolder(), WorkingFolder()
+    assert grown.hashes == rewritten.hashes
+    Path("ci.txt").write_text("one two")
+    copy = grown.copy()
+    assert (copy.path / "ci.txt").read_text() == "one"
+    copy.delete()
+    grown.close()
+    Path("ci.txt").write_text("other")
+    with pytest.raises(cftokens.Error, match=r"ci\.txt changed"):
+        rewritten.copy()
 
 
 def test_a_failed_episode_is_run_once_more(outside):
@@ -162,3 +209,14 @@ def test_secrets_reach_neither_the_model_nor_the_file(monkeypatch):
     assert episode.text.endswith(" 1\n")
     quoting = cftokens.record("", toys.scripted("[masked SEARCH_API_KEY]"), program=agent)
     assert quoting.text.startswith("True")
+
+
+def test_secrets_are_found_in_other_places_and_spellings(monkeypatch):
+    password = 'made-up "ä"'
+    monkeypatch.setenv("DB_PASSWORD", password)
+    monkeypatch.setenv("STORAGE", "AccountName=shop;AccountKey=made-up-1==;Port=1")
+    monkeypatch.setenv("SLACK_WEBHOOK_URL", "https://hooks.example/made-up-2")
+    Path(".env.local").write_text("MAPS_KEY=made-up-3")
+    masks = Masks(command=["agent", "--api-key=made-up-4", "--hf-token", "made-up-5", "--sort-key", "first_name"])
+    text = json.dumps([password, "made-up-1==", "https://hooks.example/made-up-2", "made-up-3 made-up-4 made-up-5"])
+    assert "made-up" not in masks.masked(text) and masks.masked("first_name") == "first_name"

@@ -10,7 +10,8 @@ import toys
 
 import cftokens
 from cftokens.backends.transformers import weights
-from cftokens.evaluation import estimators, text_logprobs
+from cftokens.engine import scoring
+from cftokens.evaluation import estimators
 from cftokens.evaluation import study as study_module
 from cftokens.evaluation.intervals import Estimate
 
@@ -102,7 +103,7 @@ def test_kl_and_the_flip_rate_are_those_of_the_enumerated_laws(coupling):
             p, q = merge(p), merge(q)
             agree = sum(1 / torch.maximum(p / p[v], q / q[v]).sum() for v in range(3))  # of two Gumbel races
             flips, tokens = flips + mass * (1 - float(agree)), tokens + mass
-    assert pair.kl_ci[0] < kl / tokens < pair.kl_ci[1] < 1.3 * pair.kl_ci[0]
+    assert pair.kl_ci[0] < kl / tokens < pair.kl_ci[1] < 1.5 * pair.kl_ci[0]
     assert pair.flip_rate == pytest.approx(flips / tokens, abs=0.02)
 
 
@@ -140,12 +141,12 @@ def test_kl_is_finite_under_filters_and_null_when_greedy():
 
 
 def test_probabilities_that_did_not_write_the_texts_are_noticed(monkeypatch):
-    distribution = text_logprobs.distribution
+    distribution = scoring.distribution
 
     def hotter(logits, settings):
         return distribution(logits, dataclasses.replace(settings, temperature=3) if settings.top_k else settings)
 
-    monkeypatch.setattr(text_logprobs, "distribution", hotter)
+    monkeypatch.setattr(scoring, "distribution", hotter)
     with pytest.warns(UserWarning, match="is withdrawn"):
         job = JOB | {"samples": 300, "temperature": 0.4}
         (pair,) = cftokens.evaluate(PROMPTS, [toys.chain()], to_top_k=5, scorer="length", output="e", **job).pairs

@@ -182,3 +182,12 @@ def test_a_dry_run_says_which_limit_the_file_can_decide():
 def test_a_judge_that_never_says_a_or_b_is_refused():
     with pytest.raises(cftokens.InputError, match="hardly ever begins its reply with A or B"):
         gate(toys.scripted(RIGHT), toys.scripted(WRONG), judge_model=toys.scripted("Bananas"))
+
+
+def test_a_kl_gate_does_not_pass_an_arm_that_ends_texts_sooner():
+    model = toys.scripted("It", " is", " 42.")
+    job = {"max_drop": None, "max_kl": 5, "max_new_tokens": 8, "scorer": "number", "samples": 1}
+    assert cftokens.evaluate(CRATES, [model], to_temperature=0.6, output="alike", **job).passed
+    arms = {"a": {"model": model}, "b": {"model": model, "max_new_tokens": 2}}
+    (sooner,) = cftokens.evaluate(CRATES, arms=arms, output="sooner", **job).gates
+    assert sooner.outcome == "undecided" and "elsewhere" in sooner.message

@@ -83,6 +83,14 @@ def test_one_changed_weight_of_an_object_is_seen():
     assert [path.name[0] for path in set_aside()] == ["b"]
 
 
+def test_an_objects_template_is_seen_to_change_in_later_turns():
+    first, second = toys.sayer(RIGHT), toys.sayer(RIGHT)
+    gate(first, second)
+    second[1].chat_template += "{% if messages|length > 1 %}!{% endif %}"
+    gate(first, second)
+    assert [path.name[0] for path in set_aside()] == ["b"]
+
+
 def test_only_a_gate_makes_rows_again_that_lack_the_whole_hash(nights):
     gate("./base", "./latest")
     path = Path("study/runs/b.jsonl")

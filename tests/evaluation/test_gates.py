@@ -61,9 +61,12 @@ def wrong_kl_passes(prompts, samples, steps, kind):
         "even": 0.3 * chance.normal(size=shape),
         "uneven": np.where(chance.random(shape) < 0.1, -2, 0.02),
         "rare token": -5,
+        "confident first arm": 9,
     }[kind]
     if kind == "rare token":
         p = np.full(shape, 0.004)
+    if kind == "confident first arm":
+        p = np.full(shape, 2e-5)
     q = 1 / (1 + (1 - p) / p * np.exp(-shift))
     true_kl = (p * np.log(p / q) + (1 - p) * np.log((1 - p) / (1 - q))).mean(axis=(1, 2))
     seconds = chance.binomial(steps, p, (1000, prompts, samples))
@@ -75,12 +78,24 @@ def wrong_kl_passes(prompts, samples, steps, kind):
     return np.mean(estimate.mean + estimate.margin(fixed=True) < true_kl)
 
 
-@pytest.mark.parametrize("kind", ["even", "uneven", "rare token"])
+@pytest.mark.parametrize("kind", ["even", "uneven", "rare token", "confident first arm"])
 def test_a_kl_just_over_the_limit_seldom_passes(kind):
     sizes = [(prompts, samples, steps) for prompts in (5, 30, 200) for samples in (1, 4) for steps in (2, 20, 200)]
     worst = max(wrong_kl_passes(*size, kind) for size in sizes)
     print(f"{kind}: at most {worst:.1%} of studies pass wrongly")
     assert worst <= 0.05
+
+
+def test_the_kl_figure_is_sharpened_only_within_its_noise():
+    def figure(p, q):
+        is_second = np.random.default_rng(0).random((2000, 1)) < p
+        ratios = np.where(is_second, q / p, (1 - q) / (1 - p))
+        found = estimators.Likelihoods(None, -np.log(ratios), ratios - 1, None, np.ones_like(ratios), 0)
+        true_kl = p * np.log(p / q) + (1 - p) * np.log((1 - p) / (1 - q))
+        return estimators.sharper_kl(found, estimators.kl_estimate(found)) / true_kl
+
+    assert figure(0.3, 0.31) == pytest.approx(1, abs=0.1)
+    assert figure(1e-5, 0.24) == pytest.approx(1, abs=0.01)
 
 
 def gate_of(a, b, limit=LIMIT, fixed=False, **more):

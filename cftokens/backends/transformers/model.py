@@ -59,7 +59,7 @@ class TransformersModel(Model):
         return model
 
     def weights_hash(self) -> str:
-        digest = hashlib.sha256()
+        digest = hashlib.sha256(repr(self.table.tokenizer.chat_template).encode())
         for tensor in self.network.core.state_dict().values():
             if isinstance(tensor, torch.Tensor) and not tensor.is_meta:
                 digest.update(tensor.detach().float().cpu().contiguous().numpy().data)
