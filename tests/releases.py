@@ -1,6 +1,5 @@
 """What a release promises, as JSON. At a release, `python tests/releases.py FOLDER` stores it as a fixture."""
 
-import inspect
 import json
 import os
 import re
@@ -16,41 +15,26 @@ import typer
 
 import cftokens
 from cftokens.cli import app
-from cftokens.explore.app import routes
-from cftokens.server.openai_api.routes import routes as openai_routes
+from cftokens.server.openai_api.routes import routes
 
 PROMPTS = ["Tell me a story about the sea.", "Hi", "Once upon a time, once upon a time"]
 
 
-def signatures():
-    """Each parameter's name, kind and default."""
-    public = {name: getattr(cftokens, name) for name in cftokens.__all__}
-    public |= {f"Trace.{name}": getattr(cftokens.Trace, name) for name in ("load", "save", "to_dict")}
+def names():
+    """Every command, flag, public Python name and route of the API."""
+    commands = typer.main.get_command(app).commands
+    flags = {flag for command in commands.values() for option in command.params for flag in option.opts}
     return {
-        name: [
-            [p.name, p.kind.name, re.sub(r" at 0x\w+", "", repr(p.default))]
-            for p in inspect.signature(value).parameters.values()
-        ]
-        for name, value in public.items()
-        if name not in ("Error", "InputError")
+        *(f"cftokens {name}" for name in commands),
+        *(flag for flag in flags if flag.startswith("--")),
+        *cftokens.__all__,
+        *(route.path for route in routes.routes),
     }
 
 
-def flags():
-    """Each flag of each command, with the number of values that it takes. Arguments go by their place."""
-    found = {}
-    for name, command in typer.main.get_command(app).commands.items():
-        arguments = [p for p in command.params if p.param_type_name == "argument"]
-        found[name] = {f"argument {n}": p.nargs for n, p in enumerate(arguments)}
-        for option in (p for p in command.params if p not in arguments):
-            found[name] |= dict.fromkeys(option.opts, 0 if option.is_flag else option.nargs)
-    return found
-
-
-def all_routes():
-    """The explorer's, and the server's."""
-    both = [*routes.routes, *openai_routes.routes]
-    return sorted(f"{method} {route.path}" for route in both for method in route.methods)
+def names_in_docs(root):
+    text = "".join(page.read_text(encoding="utf-8") for page in [root / "README.md", *root.glob("docs/*.md")])
+    return sorted(name for name in names() if re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", text))
 
 
 def fields(data, path=""):
@@ -136,7 +120,7 @@ if __name__ == "__main__":
     folder = Path(sys.argv[1]).resolve()
     folder.mkdir(parents=True)
     os.chdir(tempfile.mkdtemp())
-    parts = {"signatures": signatures(), "flags": flags(), "routes": all_routes(), "fields": json_fields()}
+    parts = {"names": names_in_docs(Path(__file__).resolve().parents[1]), "fields": json_fields()}
     parts["tokens"] = {kind: tokens(kind) for kind in ("llama", "gpt2", "t5")}
     for name, part in parts.items():
         (folder / f"{name}.json").write_text(json.dumps(part) + "\n")

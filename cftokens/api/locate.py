@@ -94,6 +94,6 @@ def _texts(plan: PromptPlan, batch_size: int) -> Iterator[list[Written]]:
         requests = [request for _, request in sorted(plan.requests(positions, lambda _: True))]
         written: dict[int, list[Written]] = {}
         for number, trace in generate(requests, batch_size):
-            turns = (*trace.earlier, trace)
+            turns = trace.calls
             written[number] = [Written(one.prompt, one.prompt_token_ids, one.token_ids, one.seed) for one in turns]
         yield [text for number in sorted(written) for text in written[number]]

@@ -55,12 +55,8 @@ def replay(
 
 def _texts(rows: Iterable[Trace | Episode]) -> Iterator[_Text]:
     for row in rows:
-        if isinstance(row, Episode):
-            texts = [_Text(trace, number) for number, trace in enumerate(row.calls)]
-        else:
-            texts = [_Text(turn) for turn in (*row.earlier, row)]
-        for text in texts:
-            yield _Text(replace(text.trace, id=row.id, sample=row.sample), text.call)
+        for number, call in enumerate(row.calls):
+            yield _Text(replace(call, id=row.id, sample=row.sample), number if isinstance(row, Episode) else None)
 
 
 def _checked(texts: Iterable[_Text], model: ModelLike, load: LoadOptions) -> Iterator[tuple[_Text, list[Outcome]]]:

@@ -19,7 +19,6 @@ from cftokens.backends.steering import SteeredModels, Vectors
 from cftokens.backends.transformers import hub
 from cftokens.backends.transformers.loading import Borrowed, Checkpoint
 from cftokens.backends.vllm.files import VllmCheckpoint
-from cftokens.backends.vllm.options import comparable_options
 from cftokens.base.errors import InputError, Note, warn
 from cftokens.options.layers import check_layers
 from cftokens.options.names import KV_CACHES, LLAMA_CPP, QUANTIZATIONS, VLLM, LoadOptions, ModelName, parse_name
@@ -323,7 +322,7 @@ def _arithmetic_of(info: ModelInfo) -> str | None:
 def _unchanged(model: Model, info: ModelInfo) -> Model:
     if (model.info.revision, model.info.base) != (info.revision, info.base) or model.info.has_other_content(info):
         warn(f"The weights of {info.label} have changed since the trace was made.")
-    if comparable_options(model.info, info) != info.backend_options:
+    if model.info.backend_options != info.backend_options:
         warn(f"The trace was made with the --backend-option {info.backend_options or 'defaults'}. Give the same.")
     elif info.backend == VLLM and model.info.quantization != info.quantization:
         warn(f"The trace was made with the --backend-option quantization={info.quantization}. Give the same.")

@@ -205,6 +205,7 @@ class Request:
             sample=self.sample,
             reasoning=parsed.reasoning,
             reply=parsed.reply,
+            tool_calls=self.prompt.tool_calls_in(parsed, self.seed),
             earlier=self.earlier,
             changes=self.changes,
         )

@@ -17,6 +17,7 @@ from cftokens.evaluation.arms import ArmPlan, file_names
 from cftokens.evaluation.plan import StudyPlan
 from cftokens.options.names import VLLM, LoadOptions
 from cftokens.records.stored import coupling_of_runs
+from cftokens.records.upgrade import run_of_object
 from cftokens.runs.opening import PromptRun, Reader, tell_doubts
 from cftokens.runs.plan import StaleRow
 from cftokens.runs.program_plan import plan_for
@@ -110,13 +111,11 @@ def are_twins(a: PromptPlan, b: PromptPlan) -> bool:
 
 def _paths(arms: Sequence[ArmPlan], folder: Path) -> list[Path]:
     names = file_names(arm.label + arm.tag for arm in arms)
-    paths = []
-    for number, (arm, name) in enumerate(zip(arms, names, strict=True), 1):
-        path = folder / "runs" / f"{name}.jsonl"
-        numbered = folder / "runs" / f"model-{number}.jsonl"  # as release 1 named the run of a model object
-        is_numbered = not isinstance(arm.model, str) and numbered.exists() and numbered.stem not in names
-        paths.append(numbered if is_numbered and not path.exists() else path)
-    return paths
+    paths = [folder / "runs" / f"{name}.jsonl" for name in names]
+    return [
+        path if isinstance(arm.model, str) else run_of_object(path, number, paths)
+        for number, (arm, path) in enumerate(zip(arms, paths, strict=True), 1)
+    ]
 
 
 def _with_coupling(session: Session, arm: ArmPlan, arms: Sequence[ArmPlan], path: Path) -> dict[str, Any]:

@@ -15,9 +15,9 @@ from cftokens.base.serialization import to_data
 from cftokens.engine.arm import Arm
 from cftokens.evaluation.selection import Selection
 from cftokens.options.settings import Settings
-from cftokens.records.trace import Trace
+from cftokens.records.record import Record, StoredCall
+from cftokens.records.trace import ModelInfo, Trace
 from cftokens.runs.opening import PromptRun
-from cftokens.runs.rows import StoredRow
 from cftokens.text.prompt import Prompt
 
 
@@ -25,7 +25,7 @@ from cftokens.text.prompt import Prompt
 class Call:
     """A text that some arm wrote, as this arm would have met it."""
 
-    written: StoredRow | Trace
+    written: StoredCall | Trace
     #: What this arm would have been asked, and how it would have sampled.
     prompt: Prompt
     settings: Settings
@@ -75,8 +75,8 @@ class PromptArm(CrossArm):
         selection = self._selection
         items = zip(selection.items(first._run), selection.items(self._run), strict=True)
         for prompt, (item_a, item_b) in enumerate(items):
-            a = selection.row(first._run, prompt).turns[0]
-            b = selection.row(self._run, prompt).turns[0]
+            a = selection.row(first._run, prompt).calls[0]
+            b = selection.row(self._run, prompt).calls[0]
             reason = obstacle_between(a, b)
             if reason:
                 return reason
@@ -90,16 +90,16 @@ class PromptArm(CrossArm):
         own = self._selection.row(self._run, prompt)
         distribution = self._distribution_key(own)
         rows = self._selection.rows(writer._run, prompt)
-        return [self._turns(row, own.turns[0], distribution) for row in rows]
+        return [self._turns(row, own.calls[0], distribution) for row in rows]
 
     def load(self, settings: Settings) -> Arm:
         with self._run.checking():
             return self._run.plan.arm()
 
-    def _turns(self, row: StoredRow, opening: StoredRow, distribution: str) -> list[Call]:
+    def _turns(self, row: Record, opening: StoredCall, distribution: str) -> list[Call]:
         """The arm's own opening prompt, and after it whatever was said in the row."""
         settings = self._run.plan.settings
-        first, *later = row.turns
+        first, *later = row.calls
         calls = [Call(first, opening.prompt, settings, distribution, opening.prompt_token_ids)]
         for turn in later:
             said = turn.prompt.messages[len(first.prompt.messages) :]
@@ -107,29 +107,39 @@ class PromptArm(CrossArm):
             calls.append(Call(turn, prompt, settings, key_of(distribution, to_data(said))))
         return calls
 
-    def _distribution_key(self, first_sample: StoredRow) -> str:
+    def _distribution_key(self, first_sample: Record) -> str:
         """The probabilities that the arm gave to its first sample stand for any hooks on its model."""
         written = first_sample.as_written()
         logprobs = [step["logprob"] for step in written["steps"]]
         name = self._run.file.path.name
         settings = written["settings"] | {"max_new_tokens": self._run.plan.limit}  # the row may have had another
-        return key_of(name, written["model"], settings, first_sample.prompt_token_ids, logprobs)
+        return key_of(name, written["model"], settings, first_sample.calls[-1].prompt_token_ids, logprobs)
 
 
-def obstacle_between(a: StoredRow | Trace, b: StoredRow | Trace) -> str | None:
+def obstacle_between(a: StoredCall | Trace, b: StoredCall | Trace) -> str | None:
     """Why the writers of two answers to one request cannot score each other's texts."""
-    if a.model.vocabulary != b.model.vocabulary:
-        return "the arms have different tokenizers"
-    if "power" in (a.settings.decoder, b.settings.decoder):
-        return "the probability of a power-sampled text cannot be computed"
-    if a.settings.stop != b.settings.stop or a.prompt.raw != b.prompt.raw:
-        return "the arms differ in --stop or --raw, so the same tokens can make different texts"
+    reason = obstacle_in_arms((a.model, b.model), (a.settings, b.settings))
+    if reason:
+        return reason
+    if a.prompt.raw != b.prompt.raw:
+        return "the arms differ in --raw, so the same tokens can make different texts"
     if _opens_in_thought(a) != _opens_in_thought(b):
         return "one arm's prompt opens a thought, so the same tokens make different replies"
     return None
 
 
-def _opens_in_thought(text: StoredRow | Trace) -> bool:
+def obstacle_in_arms(models: tuple[ModelInfo, ModelInfo], settings: tuple[Settings, Settings]) -> str | None:
+    """Likewise, whatever the request."""
+    if models[0].vocabulary != models[1].vocabulary:
+        return "the arms have different tokenizers"
+    if "power" in (settings[0].decoder, settings[1].decoder):
+        return "the probability of a power-sampled text cannot be computed"
+    if settings[0].stop != settings[1].stop:
+        return "the arms differ in --stop, so the same tokens can make different texts"
+    return None
+
+
+def _opens_in_thought(text: StoredCall | Trace) -> bool:
     if isinstance(text, Trace):
         return text.stats.get("opens_in_thought", False)
     return text.stats.opens_in_thought

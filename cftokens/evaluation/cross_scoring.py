@@ -16,8 +16,8 @@ from cftokens.evaluation.cross_arms import Call, CrossArm
 from cftokens.evaluation.estimators import UNSEEN_NATS, Likelihoods, imbalance
 from cftokens.evaluation.text_logprobs import TextToScore, ends_there, score_texts
 from cftokens.options.settings import Settings
+from cftokens.records.record import StoredCall
 from cftokens.records.trace import Trace
-from cftokens.runs.rows import StoredRow
 from cftokens.scoring.ledger import Ledger
 
 _TEXTS_AT_ONCE = 64
@@ -199,7 +199,7 @@ def _mixed_in(p: Settings, q: Settings) -> float:
     return _MIXED_IN if p.filters or _rules_out_tokens(q, p) else 0
 
 
-def _step_picks(text: StoredRow | Trace) -> Tokens | None:
+def _step_picks(text: StoredCall | Trace) -> Tokens | None:
     """Under `step` noise, an arm's picks on its own text are that text."""
     if text.settings.coupling == "step" and text.settings.accept == "coupled":
         return text.token_ids

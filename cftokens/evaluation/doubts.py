@@ -8,10 +8,10 @@ import numpy as np
 from cftokens.base.errors import Error
 from cftokens.evaluation.evidence import Doubt
 from cftokens.evaluation.selection import Selection
+from cftokens.records.record import Record
 from cftokens.runs.opening import PromptRun
 from cftokens.runs.program_plan import ProgramPlan
 from cftokens.runs.prompt_plan import PromptPlan
-from cftokens.runs.rows import EpisodeRow, StoredRow
 from cftokens.text.chat_template import call_format
 
 #: Whether the scorer stops reading a reply before its end.
@@ -26,17 +26,16 @@ def doubts_of(runs: Sequence[PromptRun], selection: Selection, stops_early: Stop
     can_read_calls = cache(_can_read_calls)
     for arm, prompt, sample in np.ndindex(shape):
         plan, row = runs[arm].plan, selection.row(runs[arm], prompt, sample)
-        made_call[arm, prompt, sample] = bool(row.texts)
-        turns = (turn for text in row.texts for turn in text.turns)
-        if isinstance(row, EpisodeRow) and row.failure and not row.calls:  # so the model had no part in the failure
+        made_call[arm, prompt, sample] = bool(row.calls)
+        if row.failure and not row.calls:  # so the model had no part in the failure
             doubts[arm, prompt, sample] = Doubt.EARLY_FAILURE
-        elif isinstance(row, EpisodeRow) and row.abandoned:
+        elif row.episode and row.episode.abandoned:
             doubts[arm, prompt, sample] = Doubt.ABANDONED_CALL
         elif _prints_others_reply(row, selection.row(runs[0], prompt, sample)):
             doubts[arm, prompt, sample] = Doubt.OTHERS_REPLY
         elif _is_cut_by_default(plan, row, stops_early):
             doubts[arm, prompt, sample] = Doubt.CUT_OFF
-        elif any(turn.has_unread_call for turn in turns) and not can_read_calls(plan):
+        elif any(call.has_unread_call for call in row.calls) and not can_read_calls(plan):
             doubts[arm, prompt, sample] = Doubt.UNREAD_CALL
 
     # A program may need no model for some prompts. But then it needs none for them in any arm or sample.
@@ -54,22 +53,22 @@ def have_template_alone(runs: Sequence[PromptRun]) -> frozenset[int]:
     return frozenset() if chat_arms and first.table().ends_prompts else chat_arms
 
 
-def _prints_others_reply(row: StoredRow, first: StoredRow) -> bool:
+def _prints_others_reply(row: Record, first: Record) -> bool:
     """So a program's cache shows, if some of its calls still reach the model."""
     output = row.text.strip()
-    if not (output and row.text == first.text and 0 < len(row.texts) < len(first.texts)):
+    if not (output and row.text == first.text and 0 < len(row.calls) < len(first.calls)):
         return False
-    return any(output in call.text for call in first.texts) and not any(output in call.text for call in row.texts)
+    return any(output in call.text for call in first.calls) and not any(output in call.text for call in row.calls)
 
 
-def _is_cut_by_default(plan: PromptPlan, row: StoredRow, stops_early: StopsEarly) -> bool:
+def _is_cut_by_default(plan: PromptPlan, row: Record, stops_early: StopsEarly) -> bool:
     """A limit that somebody chose is part of the task."""
-    if isinstance(plan, ProgramPlan) and isinstance(row, EpisodeRow):
-        calls = zip(row.requests, row.calls, strict=True)
+    if isinstance(plan, ProgramPlan) and row.episode:
+        calls = zip(row.episode.requests, row.calls, strict=True)
         return any(call.is_cut_off and not plan.limit_is_set(request.question) for request, call in calls)
     if plan.settings.max_new_tokens or not row.is_cut_off:
         return False
-    return any(turn.is_cut_off for turn in row.earlier) or not stops_early(row.reply or "")
+    return any(turn.is_cut_off for turn in row.calls[:-1]) or not stops_early(row.reply)
 
 
 def _can_read_calls(plan: PromptPlan) -> bool:

@@ -9,8 +9,8 @@ import numpy as np
 from cftokens.datasets.items import Item
 from cftokens.evaluation.ranking import ArmPair
 from cftokens.evaluation.selection import Selection
+from cftokens.records.record import Record
 from cftokens.runs.opening import PromptRun
-from cftokens.runs.rows import StoredRow
 from cftokens.scoring.scorers import Judge
 from cftokens.scoring.verdicts import Case
 
@@ -36,7 +36,7 @@ def verdicts_of(judge: Judge, runs: Sequence[PromptRun], selection: Selection) -
 
 def _pairs(
     runs: Sequence[PromptRun], selection: Selection
-) -> Iterator[tuple[ArmPair, tuple[int, int], Item, tuple[StoredRow, StoredRow]]]:
+) -> Iterator[tuple[ArmPair, tuple[int, int], Item, tuple[Record, Record]]]:
     """Each has its arms, its prompt and sample, its record, and its two rows."""
     for prompt, item in enumerate(selection.items(runs[0])):
         for sample in range(selection.samples):
@@ -45,7 +45,7 @@ def _pairs(
                 yield (a, b), (prompt, sample), item, (rows[a], rows[b])
 
 
-def _case(item: Item, a: StoredRow, b: StoredRow) -> Case | None:
+def _case(item: Item, a: Record, b: Record) -> Case | None:
     """No judge is needed for identical outputs, which tie, or for the output of a program that failed."""
     if a.failure or b.failure or (a.text, a.seen) == (b.text, b.seen):
         return None

@@ -12,15 +12,15 @@ from cftokens.base.errors import Error
 from cftokens.base.keys import key_of
 from cftokens.base.serialization import to_data
 from cftokens.engine.arm import Arm
-from cftokens.episodes.overrides import overridden
-from cftokens.evaluation.cross_arms import Call, CrossArm, obstacle_between
+from cftokens.episodes.overrides import overridden, settings_of
+from cftokens.evaluation.cross_arms import Call, CrossArm, obstacle_between, obstacle_in_arms
 from cftokens.evaluation.selection import Selection
 from cftokens.options.settings import Settings
 from cftokens.records.episode import Overrides
 from cftokens.records.question import Question
+from cftokens.records.record import StoredCall, StoredEpisode
 from cftokens.runs.opening import PromptRun
 from cftokens.runs.program_plan import ProgramPlan
-from cftokens.runs.rows import EpisodeRow, StoredRow
 from cftokens.server.openai_api.questions import prompt_for, settings_for
 from cftokens.text.table import TokenTable
 
@@ -68,17 +68,17 @@ class ProgramArm(CrossArm):
     def _table(self) -> TokenTable:
         return self._plan.table()
 
-    def _episodes(self, prompt: int) -> list[EpisodeRow]:
-        return [row for row in self._selection.rows(self._run, prompt) if isinstance(row, EpisodeRow)]
+    def _episodes(self, prompt: int) -> list[StoredEpisode]:
+        return [row.episode for row in self._selection.rows(self._run, prompt) if row.episode]
 
-    def _call(self, written: StoredRow, asked: Question, overrides: Overrides, arm: str) -> Call:
+    def _call(self, written: StoredCall, asked: Question, overrides: Overrides, arm: str) -> Call:
         question = overridden(asked, overrides)
         prompt = prompt_for(question, self._table, self.name)
         settings = settings_for(question, Settings(), self._table)
         return Call(written, prompt, settings, key_of(arm, to_data(asked)))
 
 
-def _obstacle_in(episode: EpisodeRow) -> str | None:
+def _obstacle_in(episode: StoredEpisode) -> str | None:
     if episode.finish_reason in ("timeout", "max_output"):
         return "a program was stopped at a limit, so its episode depended on the machine's speed"
     if episode.abandoned:
@@ -90,8 +90,8 @@ def _obstacle_in(episode: EpisodeRow) -> str | None:
     return None
 
 
-def _obstacle_between(a: EpisodeRow, b: EpisodeRow) -> str | None:
-    if a.prompt.question != b.prompt.question:
+def _obstacle_between(a: StoredEpisode, b: StoredEpisode) -> str | None:
+    if a.prompt != b.prompt:
         return "the arms give the program different prompts"
     if bool(a.calls) != bool(b.calls):
         return "the program called only one arm's model, so it does not act on the replies alone"
@@ -99,4 +99,4 @@ def _obstacle_between(a: EpisodeRow, b: EpisodeRow) -> str | None:
         reason = obstacle_between(call_a, call_b) if request_a.question == request_b.question else None
         if reason:
             return reason
-    return obstacle_between(a, b)
+    return obstacle_in_arms((a.model, b.model), (settings_of(a.overrides), settings_of(b.overrides)))

@@ -97,7 +97,7 @@ class _Kept:
 
     @classmethod
     def of(cls, trace: Trace) -> "_Kept":
-        first_turn = (*trace.earlier, trace)[0]
+        first_turn = trace.calls[0]
         messages = [message.content for message in trace.prompt.messages if message.role != "assistant"]
         return cls(
             seed=trace.seed,

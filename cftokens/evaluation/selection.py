@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from cftokens.datasets.items import Item
+from cftokens.records.record import Record
 from cftokens.runs.opening import PromptRun
-from cftokens.runs.rows import StoredRow
 
 
 @dataclass(frozen=True)
@@ -20,9 +20,9 @@ class Selection:
     def positions(self, run: PromptRun) -> list[int]:
         return [run.plan.position(number, sample) for number in self.prompts for sample in range(self.samples)]
 
-    def row(self, run: PromptRun, prompt: int = 0, sample: int = 0) -> StoredRow:
+    def row(self, run: PromptRun, prompt: int = 0, sample: int = 0) -> Record:
         """`prompt` counts within the selection."""
         return run.file.row(run.plan.position(self.prompts[prompt], sample))
 
-    def rows(self, run: PromptRun, prompt: int) -> list[StoredRow]:
+    def rows(self, run: PromptRun, prompt: int) -> list[Record]:
         return [self.row(run, prompt, sample) for sample in range(self.samples)]

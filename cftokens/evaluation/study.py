@@ -30,11 +30,11 @@ from cftokens.records.changes import changes_of
 from cftokens.records.comparison import check_same_prompt
 from cftokens.records.episode import Episode
 from cftokens.records.episode_changes import episode_changes
+from cftokens.records.record import Record
 from cftokens.records.trace import Trace
 from cftokens.runs.opening import PromptRun
 from cftokens.runs.program_plan import ProgramPlan
 from cftokens.runs.prompt_plan import PromptPlan
-from cftokens.runs.rows import EpisodeRow, StoredRow
 from cftokens.runs.run import fill
 from cftokens.runs.shards import WHOLE, Shard
 from cftokens.scoring.grader import Grader
@@ -117,7 +117,7 @@ class Study:
             texts[arm, prompt, sample] = row.text
             replies[arm, prompt, sample] = None if row.reply == row.text else row.reply
             cut_off[arm, prompt, sample] = row.is_cut_off
-            uncalled[prompt, sample] &= not row.texts
+            uncalled[prompt, sample] &= not row.calls
         with self.lock:
             likelihoods = {}
             if plan.cross_scores:
@@ -198,7 +198,9 @@ class Study:
         return groups
 
     def _check_same_prompts(self, selection: Selection) -> None:
-        first, *others = (selection.row(run) for run in self.runs)
+        if self._runs_program:
+            return
+        first, *others = (selection.row(run).calls[-1] for run in self.runs)
         for other in others:
             if first.prompt == other.prompt and first.model.vocabulary == other.model.vocabulary:
                 labels = first.model.label, other.model.label
@@ -219,34 +221,26 @@ class Study:
             described = replace(
                 model,
                 changes=_changes(rows[0], row, self.runs[0].plan, run.plan),
-                first_trace=_first_trace(row),
+                first_trace=row.whole().calls[0] if row.calls else None,
                 seed=run.plan.settings.seed,
-                program=shlex.join(row.program.command) if isinstance(row, EpisodeRow) else None,
+                program=shlex.join(row.episode.program.command) if row.episode else None,
             )
             models.append(described)
         return replace(evaluation, models=tuple(models))
 
 
-def _changes(before: StoredRow, after: StoredRow, first: PromptPlan, second: PromptPlan) -> tuple[str, ...]:
+def _changes(before: Record, after: Record, first: PromptPlan, second: PromptPlan) -> tuple[str, ...]:
     """A row's seed is none that the user gave, and a row may have been made under another limit than today's."""
 
-    def episode(row: EpisodeRow, plan: ProgramPlan) -> Episode:
-        return replace(row.episode(), overrides=replace(plan.overrides(0, 0), seed=0))
+    def episode(row: Record, plan: PromptPlan) -> Episode:
+        whole = row.whole()
+        assert isinstance(whole, Episode) and isinstance(plan, ProgramPlan)
+        return replace(whole, overrides=replace(plan.overrides(0, 0), seed=0))
 
-    def trace(row: StoredRow, plan: PromptPlan) -> Trace:
-        turn = _first_turn(row.trace())
+    def first_turn(row: Record, plan: PromptPlan) -> Trace:
+        turn = row.whole().calls[0]
         return replace(turn, settings=replace(turn.settings, max_new_tokens=plan.limit))
 
-    if isinstance(before, EpisodeRow) and isinstance(after, EpisodeRow):
-        assert isinstance(first, ProgramPlan) and isinstance(second, ProgramPlan)
+    if before.episode:
         return episode_changes(episode(before, first), episode(after, second))
-    return changes_of(trace(before, first), trace(after, second))
-
-
-def _first_trace(row: StoredRow) -> Trace | None:
-    """A program may have made no call."""
-    return _first_turn(row.texts[0].trace()) if row.texts else None
-
-
-def _first_turn(trace: Trace) -> Trace:
-    return trace.earlier[0] if trace.earlier else trace
+    return changes_of(first_turn(before, first), first_turn(after, second))

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from cftokens.backends.protocol import Model, Tokens
 from cftokens.engine.arm import Arm, Request
 from cftokens.engine.scoring import GivenText, score
+from cftokens.records.record import StoredCall
 from cftokens.records.trace import Trace
-from cftokens.runs.rows import StoredRow
 from cftokens.text.prompt import Prompt
 
 _END = -1  # any stop token
@@ -24,7 +24,7 @@ class TextToScore:
     prompt: Prompt
     prompt_ids: Tokens
     #: The text: a row, or one of a row's calls.
-    row: StoredRow | Trace
+    row: StoredCall | Trace
     #: Whether this arm wrote the row.
     is_own: bool
     #: The seeds under whose `step` noise the arm's picks are wanted, and then those picks.
@@ -61,7 +61,7 @@ def ends_there(arm: Arm, text: TextToScore) -> bool:
     return reason is not None and (reason == "stop") == (text.row.finish_reason == "stop")
 
 
-def _tokens(model: Model, row: StoredRow | Trace) -> Tokens:
+def _tokens(model: Model, row: StoredCall | Trace) -> Tokens:
     """A text that stopped did so with any of the model's stop tokens."""
     stops = sorted(token for token in model.table.stop_ids if token < model.columns.width)
     if row.finish_reason == "stop" and stops:

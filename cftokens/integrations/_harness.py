@@ -14,10 +14,10 @@ from cftokens.engine.worker import Engine
 from cftokens.options.chat import ChatOptions
 from cftokens.options.names import LoadOptions
 from cftokens.options.settings import BATCH_SIZE, Settings
+from cftokens.records.record import Record
 from cftokens.records.trace import Trace
 from cftokens.runs.plan import Plan
 from cftokens.runs.provenance import Difference, Provenance
-from cftokens.runs.rows import StoredRow
 from cftokens.runs.run import Run
 from cftokens.runs.seeds import sample_seed
 from cftokens.text.prompt import Prompt
@@ -46,10 +46,10 @@ class _OpenPlan(Plan):
     def position(self, id: str, repeat: int) -> int:
         return self._positions.setdefault((id, repeat), len(self._positions))
 
-    def position_of(self, row: StoredRow) -> int:
+    def position_of(self, row: Record) -> int:
         return self.position(str(row.id), row.sample)
 
-    def provenance_of(self, row: StoredRow) -> Provenance:
+    def provenance_of(self, row: Record) -> Provenance:
         return self._provenance
 
     def confirm_model(self) -> None:
@@ -103,7 +103,7 @@ class Harness:
         position = self._run.plan.position(sample.id, sample.repeat)
         if self._run.missing([position]):
             return request
-        trace = self._run.file.row(position).trace()
+        trace = self._run.file.row(position).whole().calls[-1]
         with self._run.checking():
             is_whole = trace.finish_reason != "length" and len(trace.steps) <= request.limit
             limit = trace.limit if is_whole else request.limit

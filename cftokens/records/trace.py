@@ -13,12 +13,12 @@ from cftokens.base.results import Viewable
 from cftokens.base.serialization import SPARSE, TRANSIENT
 from cftokens.options.settings import Settings
 from cftokens.options.steering import Steering
+from cftokens.records.upgrade import upgrade
 from cftokens.text import replies
 from cftokens.text.prompt import Prompt
 
 FORMAT = 1
 NOISE_VERSION = 1
-_NOT_STORED: Any = object()  # stands for a field that an earlier release did not write
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,7 +120,7 @@ class ModelInfo:
 
     @property
     def dtype_was_asked_for(self) -> bool:
-        """Release 1 did not record that. Its default was float32 on a CPU, and the checkpoint's dtype elsewhere."""
+        """Stock arithmetic comes with a dtype that was named. Where that does not tell, the label and the device do."""
         if self.arithmetic and self.quantization in (None, "4bit", "8bit"):
             return not self.is_exact
         is_named = bool({"fp32", "bf16", "fp16"}.intersection(self.unsteered_label.split(":")[1:]))
@@ -143,6 +143,11 @@ class Trace(Viewable):
     prompt_token_ids: list[int]
     token_ids: list[int]
     steps: list[Step]
+    #: The output in two parts, with any markers that `text` lacks. Without thinking, `reasoning` is None.
+    reasoning: str | None
+    reply: str
+    #: The calls of tools in the reply, in OpenAI's form.
+    tool_calls: list[dict[str, Any]]
     #: The index of the noise that the first sampled token used. An edit moves it.
     start: int = field(default=0, metadata=SPARSE)
     #: The text was given, and its noise drawn in hindsight.
@@ -156,33 +161,10 @@ class Trace(Viewable):
     # In a run: which prompt, and which of its samples.
     id: str | int | None = field(default=None, metadata=SPARSE)
     sample: int | None = field(default=None, metadata=SPARSE)
-    #: The output in two parts, with any markers that `text` lacks. Without thinking, `reasoning` is None.
-    reasoning: str | None = None
-    reply: str = _NOT_STORED
     #: Of a conversation in a run: the turns before this one.
     earlier: "tuple[Trace, ...]" = field(default=(), metadata=SPARSE)
     #: Of a counterfactual: what was changed, in words.
     changes: tuple[str, ...] = field(default=(), metadata=SPARSE)
-    #: The calls in the reply, in OpenAI's form.
-    tool_calls: list[dict[str, Any]] = _NOT_STORED
-
-    def __post_init__(self) -> None:
-        if self.tool_calls is not _NOT_STORED and self.reply is not _NOT_STORED:
-            return
-        parsed = replies.stored_parts(self.text, self.reasoning, None if self.reply is _NOT_STORED else self.reply)
-        object.__setattr__(self, "reasoning", parsed.reasoning)
-        object.__setattr__(self, "reply", parsed.reply)
-        object.__setattr__(self, "tool_calls", self._calls_with_ids())
-
-    def _calls_with_ids(self) -> list[dict[str, Any]]:
-        """The ids repeat with the seed. They differ between the turns of a conversation, even under one seed."""
-        turn = sum(message.role == "assistant" for message in self.prompt.messages)
-        calls = self._split_reply().calls
-        return [call.for_openai(replies.call_id(self.seed, turn, number)) for number, call in enumerate(calls)]
-
-    def _split_reply(self) -> replies.SplitReply:
-        prefill = replies.prefilled_reply(self.prompt.prefill, self.reasoning)
-        return replies.split_calls(self.reply, self.prompt.tools, prefill)
 
     def __repr__(self) -> str:
         return f"Trace(model={self.model.label!r}, seed={self.seed}, text={self.text!r})"
@@ -190,7 +172,12 @@ class Trace(Viewable):
     @property
     def content(self) -> str:
         """The reply without its tool calls."""
-        return self._split_reply().content
+        return self.prompt.split_reply(replies.Parsed(self.reasoning, self.reply)).content
+
+    @property
+    def calls(self) -> "tuple[Trace, ...]":
+        """Its calls to the model, as an episode has them: the earlier turns of its conversation, and then itself."""
+        return (*self.earlier, self)
 
     @property
     def forced(self) -> int:
@@ -234,7 +221,7 @@ def parse(data: Any, where: str) -> Trace:
     if data["format"] > FORMAT or (type(noise_version) is int and noise_version > NOISE_VERSION):
         raise InputError(f"{where} was written by a newer cftokens. Upgrade cftokens to open it.")
     try:
-        trace = msgspec.convert(data, Trace)  # it ignores unknown keys, so a file may carry its user's notes
+        trace = msgspec.convert(upgrade(data), Trace)  # it ignores unknown keys, so a file may carry its user's notes
         _check(trace)
     except (msgspec.ValidationError, InputError, RecursionError) as error:
         cause = str(error).rstrip(".")

@@ -18,11 +18,11 @@ from cftokens.options.chat import ChatOptions
 from cftokens.options.edits import EditOptions
 from cftokens.options.names import LoadOptions
 from cftokens.options.steering import Steering
+from cftokens.records.record import Record
 from cftokens.records.stored import located_rows, row_at
 from cftokens.records.trace import ModelInfo, Trace
 from cftokens.runs.plan import Plan
 from cftokens.runs.provenance import Difference, Provenance
-from cftokens.runs.rows import StoredRow
 from cftokens.runs.seeds import sample_seed
 from cftokens.text.prompt import Prompt
 
@@ -76,16 +76,19 @@ class EditPlan(Plan):
         self.size = len(self._factuals)
         self.left_out = len(unmatched)
 
-    def position_of(self, row: StoredRow) -> int:
+    def position_of(self, row: Record) -> int:
         position = self._positions.get((str(row.id), row.sample))
-        if position is not None:
+        if position is not None and not row.episode:
             factual = self._factuals[position]
-            same_noise = row.stats.factual_noise in (None, factual.factual_noise)  # release 2 did not store it
-            if same_noise and row.stats.counterfactual_of == factual.counterfactual_of:
+            stats = row.calls[-1].stats
+            if (
+                stats.factual_noise in (None, factual.factual_noise)
+                and stats.counterfactual_of == factual.counterfactual_of
+            ):
                 return position
         raise Difference("it was made from another run, or with other changes")
 
-    def provenance_of(self, row: StoredRow) -> Provenance:
+    def provenance_of(self, row: Record) -> Provenance:
         return self._provenances[self._factuals[self.position_of(row)].arm]
 
     def confirm_model(self) -> None:

@@ -1,11 +1,11 @@
 """Whether a stored text holds under another limit of its length."""
 
+from cftokens.records.record import StoredCall
 from cftokens.runs.plan import CutOffRow
 from cftokens.runs.provenance import Difference
-from cftokens.runs.rows import StoredRow
 
 
-def check_limit(text: StoredRow, limit: int) -> None:
+def check_limit(text: StoredCall, limit: int) -> None:
     """A text that ended by itself is the same under any limit that it fits in."""
     old_limit = text.settings.max_new_tokens
     if old_limit == limit:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 from cftokens.engine.generation import generate
+from cftokens.records.record import Record
 from cftokens.runs.provenance import Difference, Provenance
-from cftokens.runs.rows import StoredRow
 
 #: What makes one row: a `Request` for the engine, or the `Script` of a program's episode.
 Work = Any
@@ -32,7 +32,7 @@ class Plan(abc.ABC):
     size: int
 
     @abc.abstractmethod
-    def position_of(self, row: StoredRow) -> int | None:
+    def position_of(self, row: Record) -> int | None:
         """None for a row that belongs to the run but is not wanted now. Any other row raises a `Difference`."""
 
     @abc.abstractmethod
@@ -40,7 +40,7 @@ class Plan(abc.ABC):
         """Load and check the model. Then give a request for each position that is still missing when its turn comes."""
 
     @abc.abstractmethod
-    def provenance_of(self, row: StoredRow) -> Provenance:
+    def provenance_of(self, row: Record) -> Provenance:
         """That of the model that is to have written this row. Most runs have one model."""
 
     @abc.abstractmethod

@@ -25,10 +25,10 @@ from cftokens.options.program import ProgramOptions, refuse_without_episodes
 from cftokens.options.settings import Settings
 from cftokens.records.episode import Episode, Overrides
 from cftokens.records.question import Question
+from cftokens.records.record import Record, StoredEpisode
 from cftokens.runs.plan import StaleRow
 from cftokens.runs.prompt_plan import PromptPlan
 from cftokens.runs.provenance import Difference
-from cftokens.runs.rows import EpisodeRow, StoredRow
 
 
 def plan_for(
@@ -136,15 +136,16 @@ class ProgramPlan(PromptPlan):
         """Whether the user or the program chose how long this call's reply may be."""
         return "max_new_tokens" in overridden(question, self._overrides).options
 
-    def position_of(self, row: StoredRow) -> int | None:
-        if not isinstance(row, EpisodeRow):
+    def position_of(self, row: Record) -> int | None:
+        episode = row.episode
+        if episode is None:
             raise Difference("it was made without --program")
-        self._check_program(row)
+        self._check_program(episode)
         number = self._number_of(row)
-        self._check_overrides(row, number)
-        if row.prompt.question != self._undated_prompt(number).question:
+        self._check_overrides(episode, number)
+        if row.question != self._undated_prompt(number).question:
             raise StaleRow(f"the prompt with the id {row.id!r} has changed")
-        self._check_limits(row)
+        self._check_limits(episode)
         if row.calls:
             first = row.calls[0]
             self.date = self.date or first.prompt.date
@@ -152,15 +153,15 @@ class ProgramPlan(PromptPlan):
                 self.provenance.add_prompt(self._all_items[number].id, first.prompt, first.prompt_token_ids)
         if number >= len(self.items) or row.sample >= self.samples:
             return None
-        for request, call in zip(row.requests, row.calls, strict=True):
+        for request, call in zip(episode.requests, row.calls, strict=True):
             limit = overridden(request.question, self._overrides).options.get("max_new_tokens")
             self._check_limit(call, replace(call.settings, max_new_tokens=limit))
-        self._note_failure(self.position(number, row.sample), row)
+        self._note_failure(self.position(number, row.sample), episode, row.failure)
         return self.position(number, row.sample)
 
     def to_store(self, position: int, episode: Episode, /) -> Episode:
         """The first episode that goes wrong is reported at once, since all the others may go the same way."""
-        self._note_failure(position, episode)
+        self._note_failure(position, episode, episode.failure)
         troubles = _troubles_of(episode)
         if troubles and not self._has_warned:
             self._has_warned = True
@@ -186,9 +187,9 @@ class ProgramPlan(PromptPlan):
         is_greedy = bool(episode.calls) and not any(call.settings.temperature for call in episode.calls)
         return is_greedy and "temperature" not in self._overrides.settings
 
-    def _note_failure(self, position: int, episode: Episode | EpisodeRow) -> None:
-        if episode.failure:
-            message = failure_message(episode.failure, episode.stderr)
+    def _note_failure(self, position: int, episode: Episode | StoredEpisode, failure: str | None) -> None:
+        if failure:
+            message = failure_message(failure, episode.stderr)
             self._failures[position] = f"The first is of the prompt {episode.id!r}: {message}"
 
     def _check_is_one_text(self, number: int) -> None:
@@ -200,7 +201,7 @@ class ProgramPlan(PromptPlan):
                 " tools. Make one text of it, with --template or --prompt-column."
             )
 
-    def _check_program(self, row: EpisodeRow) -> None:
+    def _check_program(self, row: StoredEpisode) -> None:
         info = self.program.info
         if row.program.command != info.command:
             raise Difference("it was made with another --program")
@@ -219,7 +220,7 @@ class ProgramPlan(PromptPlan):
                     name = min(name for name in then | now if then.get(name) != now.get(name))
             raise Difference(f"the program may depend on {name}, which has changed")
 
-    def _check_overrides(self, row: EpisodeRow, number: int) -> None:
+    def _check_overrides(self, row: StoredEpisode, number: int) -> None:
         then, now = row.overrides, self.overrides(number, row.sample)
         for name in {**then.settings, **now.settings}:
             if name != "max_new_tokens" and then.settings.get(name) != now.settings.get(name):
@@ -230,7 +231,7 @@ class ProgramPlan(PromptPlan):
             if getattr(then, name) != getattr(now, name):
                 raise Difference(f"it was made with another {flag(name)}")
 
-    def _check_limits(self, row: EpisodeRow) -> None:
+    def _check_limits(self, row: StoredEpisode) -> None:
         """Other limits are no obstacle, unless they would have made the episode another."""
         was_stopped = row.finish_reason == "max_calls"
         if len(row.calls) > self.program.info.max_calls or (

@@ -18,10 +18,10 @@ from cftokens.engine.arm import Arm, Request
 from cftokens.engine.session import Session
 from cftokens.options.chat import ChatOptions
 from cftokens.options.settings import Settings
+from cftokens.records.record import Record, StoredCall
 from cftokens.runs.limits import check_limit
 from cftokens.runs.plan import Made, Plan, StaleRow, Work
 from cftokens.runs.provenance import Difference, Provenance
-from cftokens.runs.rows import EpisodeRow, StoredRow
 from cftokens.runs.seeds import sample_seed
 from cftokens.text import constraints
 from cftokens.text.chat_template import encode_prompt, uses_template
@@ -184,7 +184,7 @@ class PromptPlan(Plan):
         _, table, _ = self._session.pool.prompt_limit(self._model_as_stored(), self._setup.load)
         return table
 
-    def provenance_of(self, row: StoredRow) -> Provenance:
+    def provenance_of(self, row: Record) -> Provenance:
         return self.provenance
 
     def confirm_model(self) -> None:
@@ -198,23 +198,23 @@ class PromptPlan(Plan):
         """Raise a `Difference` unless the stored rows are known to be those that this arm would make now."""
         self.provenance.check_for_gate(str(self._model) if is_name(self._model) else None)
 
-    def position_of(self, row: StoredRow) -> int | None:
-        if isinstance(row, EpisodeRow):
+    def position_of(self, row: Record) -> int | None:
+        if row.episode:
             raise Difference("it was made with --program")
-        _check_settings(row.settings, self.settings)
-        self.date = self.date or row.prompt.date
+        first = row.calls[0]
+        _check_settings(first.settings, self.settings)
+        self.date = self.date or first.prompt.date
         number = self._number_of(row)
         self._check_prompt(row, number)
-        first = row.turns[0]
         if first.seed != self.seed(number, row.sample):
             raise Difference("it was made with another --seed")
         if number >= len(self.items):
             return None
-        if row.prompt.date == self.date:  # a shard of another day may have been told another date
+        if first.prompt.date == self.date:  # a shard of another day may have been told another date
             self.provenance.add_prompt(self.items[number].id, self.prompt(number), first.prompt_token_ids)
         if row.sample >= self.samples:
             return None
-        for turn in row.turns:
+        for turn in row.calls:
             self._check_limit(turn, self.settings)
         return self.position(number, row.sample)
 
@@ -224,20 +224,20 @@ class PromptPlan(Plan):
     def warn_of_failures(self, name: str) -> None:
         """Only a program can fail. `name` is what the run is called."""
 
-    def _check_limit(self, text: StoredRow, settings: Settings) -> None:
+    def _check_limit(self, text: StoredCall, settings: Settings) -> None:
         """`settings` are those that the text would have now."""
         if settings.max_new_tokens or self.is_chat is not None:
             check_limit(text, settings.limit_for(not text.prompt.raw and bool(self.is_chat)))
 
-    def _number_of(self, row: StoredRow) -> int:
+    def _number_of(self, row: Record) -> int:
         number = self._numbers.get(str(row.id))
         if number is None:
             raise StaleRow(f"it has a prompt with the id {row.id!r}, which the prompts now lack")
         return number
 
-    def _check_prompt(self, row: StoredRow, number: int) -> None:
+    def _check_prompt(self, row: Record, number: int) -> None:
         """A change that comes from the row's own record makes the row stale. One from an option spoils the run."""
-        first, *later = row.turns
+        first, *later = row.calls
         then, now = first.prompt, self._undated_prompt(number)
         changed = f"the prompt with the id {row.id!r} has changed"
         from_record = {

@@ -8,14 +8,13 @@ from typing import Any
 
 from cftokens.backends.pool import ModelPool
 from cftokens.backends.protocol import Model, Tokens
-from cftokens.backends.vllm.options import comparable_options
 from cftokens.base.errors import Error, InputError
 from cftokens.engine.rounding import still_writes
 from cftokens.options.layers import spell_layers
 from cftokens.options.names import LoadOptions, ModelName, is_gone
 from cftokens.options.steering import Steering
+from cftokens.records.record import Record
 from cftokens.records.trace import ModelInfo
-from cftokens.runs.rows import StoredRow
 from cftokens.text.chat_template import encode_prompt
 from cftokens.text.prompt import Prompt
 from cftokens.text.table import TokenTable
@@ -53,7 +52,9 @@ class Provenance:
         self.joint_fingerprint: str | None = None
         self._sibling: ModelInfo | None = None
         self._last_checked: ModelInfo | None = None
-        self._longest: StoredRow | None = None
+        #: The longest stored text: its record, and which of its calls it is.
+        self._longest: tuple[Record, int] | None = None
+        self._most_tokens = -1
         #: For each prompt's id, the prompt and a hash of its token ids.
         self._prompts: dict[str | int, tuple[Prompt, int]] = {}
         self._stopped_at: set[int] = set()
@@ -64,25 +65,21 @@ class Provenance:
         #: That of a caller's own object, which is worked out once for the run.
         self._object_hash: str | None = None
 
-    def add_model(self, info: ModelInfo) -> None:
-        """The model that a stored row names."""
-        self._check_info(info)
-        self._check_content(info.content_hash)
-        if info.in_memory or Path(info.name).is_absolute():
-            self._lacks_content_hash |= info.content_hash is None
-
-    def add_row(self, row: StoredRow) -> None:
+    def add(self, record: Record) -> None:
         if self._longest is None:
-            row.trace()  # one row is checked in full
-        self.add_model(row.model)
-        self.joint_fingerprint = self.joint_fingerprint or row.joint_vocabulary
-        if row.finish_reason == "stop":
-            self._went_past.update(row.token_ids[:-1])
-            self._stopped_at.update(row.token_ids[-1:])
-        else:
-            self._went_past.update(row.token_ids)
-        if self._longest is None or len(row.token_ids) > len(self._longest.token_ids):
-            self._longest = row
+            record.whole()  # one row is checked in full
+        if not record.calls:
+            self._add_model(record.model)
+        for number, call in enumerate(record.calls):
+            self._add_model(call.model)
+            self.joint_fingerprint = self.joint_fingerprint or call.joint_vocabulary
+            if call.finish_reason == "stop":
+                self._went_past.update(call.token_ids[:-1])
+                self._stopped_at.update(call.token_ids[-1:])
+            else:
+                self._went_past.update(call.token_ids)
+            if len(call.token_ids) > self._most_tokens:
+                self._longest, self._most_tokens = (record, number), len(call.token_ids)
 
     def add_prompt(self, id: str | int, prompt: Prompt, token_ids: Tokens) -> None:
         """A prompt must always be given the same token ids."""
@@ -148,8 +145,10 @@ class Provenance:
         if model.info.in_memory:
             self._object_hash = self._object_hash or model.weights_hash()
         self._check_content(self.stamped(model.info).content_hash)
-        if self._longest and not still_writes(model, self._longest.trace()):
-            raise Difference("the model object no longer gives its rows the same probabilities")
+        if self._longest:
+            record, number = self._longest
+            if not still_writes(model, record.whole().calls[number]):
+                raise Difference("the model object no longer gives its rows the same probabilities")
         self.is_confirmed = True
         if self.info and self.info.revision != model.info.revision:
             model = copy.copy(model)
@@ -160,6 +159,12 @@ class Provenance:
         """Rows that are only reused must be the job's model's too. It is loaded if nothing else can show that."""
         if self.info and not self.is_confirmed:
             self.checked(load_model())
+
+    def _add_model(self, info: ModelInfo) -> None:
+        self._check_info(info)
+        self._check_content(info.content_hash)
+        if info.in_memory or Path(info.name).is_absolute():
+            self._lacks_content_hash |= info.content_hash is None
 
     def _says_all(self, name: ModelName, info: ModelInfo) -> bool:
         """Whether the name alone shows that the model computes as the rows' did."""
@@ -181,7 +186,6 @@ class Provenance:
             return
         self.info = self.info or info
         fields = {field: getattr(info, field) for field in _IDENTITY}
-        fields["backend_options"] = comparable_options(info, self.info)
         if not info.int8_threshold:  # then nothing is an outlier, by either rule
             del fields["int8_outliers"]
         self._check_fields(fields)

@@ -9,9 +9,9 @@ from typing import Generic, TypeVar
 from cftokens.base.errors import InputError, Note, warn
 from cftokens.base.files import PathLike
 from cftokens.base.progress import progress_bar
+from cftokens.records.record import Record
 from cftokens.runs.plan import CutOffRow, Made, Plan, StaleRow, Work
 from cftokens.runs.provenance import Difference
-from cftokens.runs.rows import StoredRow
 from cftokens.runs.run_file import RunFile
 from cftokens.runs.shards import WHOLE, Shard
 
@@ -91,7 +91,7 @@ class Run(Generic[P]):
         self.confirm_model()
         self.file.sort()
 
-    def _check_row(self, row: StoredRow) -> int | None:
+    def _check_row(self, row: Record) -> int | None:
         """The one check that a stored row may stay beside the rows to come. It returns the row's position."""
         with self.checking():
             if row.sample < 0:
@@ -106,13 +106,10 @@ class Run(Generic[P]):
                     raise
                 self._stale.add("whose prompts have changed or gone")
                 position = None
-            if not row.texts:
-                self.plan.provenance_of(row).add_model(row.model)
-            for text in row.texts:
-                self.plan.provenance_of(row).add_row(text)
+            self.plan.provenance_of(row).add(row)
             return position
 
-    def _is_stale(self, row: StoredRow) -> bool:
+    def _is_stale(self, row: Record) -> bool:
         try:
             self.plan.position_of(row)
         except (StaleRow, CutOffRow):

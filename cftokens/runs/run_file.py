@@ -14,14 +14,14 @@ import orjson
 from cftokens.base import files
 from cftokens.base.errors import Error
 from cftokens.base.results import Result
+from cftokens.records.record import Record, read_record
 from cftokens.records.stored import is_torn
-from cftokens.runs.rows import StoredRow, decode_row
 
 
 class RunFile:
     """Each planned row has a position. All that is kept of a finished row is where its line starts."""
 
-    def __init__(self, path: files.PathLike, size: int, check_row: Callable[[StoredRow], int | None]) -> None:
+    def __init__(self, path: files.PathLike, size: int, check_row: Callable[[Record], int | None]) -> None:
         """`check_row` gives a row's position, or None if it is not wanted now. It refuses a foreign row."""
         files.check_writable(path)
         self.path = Path(path).resolve()
@@ -66,20 +66,20 @@ class RunFile:
                 self._inode = os.fstat(file.fileno()).st_ino
             self._note(position, line)
 
-    def row(self, position: int) -> StoredRow:
+    def row(self, position: int) -> Record:
         with self.path.open("rb") as file:
             if os.fstat(file.fileno()).st_ino == self._inode:
                 file.seek(self._offsets[position])
-                return decode_row(file.readline(), str(self.path))
+                return read_record(file.readline(), str(self.path))
         self.refresh()  # another worker has sorted the file
         return self.row(position)
 
-    def prune(self, is_stale: Callable[[StoredRow], bool]) -> int:
+    def prune(self, is_stale: Callable[[Record], bool]) -> int:
         """Move the rows that `is_stale` picks to a file beside this one, and return how many they were."""
         with self._locked():
             kept, stale = list[bytes](), list[bytes]()
             for number, line in enumerate(self.path.read_bytes().splitlines(True) if self.path.exists() else (), 1):
-                if line.strip() and not is_torn(line) and is_stale(decode_row(line, f"{self.path}, line {number}")):
+                if line.strip() and not is_torn(line) and is_stale(read_record(line, f"{self.path}, line {number}")):
                     stale.append(line)
                 else:
                     kept.append(line)
@@ -141,7 +141,7 @@ class RunFile:
         """`line` is the next one of the file."""
         if not line.strip():
             return None
-        position = self._check_row(decode_row(line, f"{self.path}, line {self._lines + 1}"))
+        position = self._check_row(read_record(line, f"{self.path}, line {self._lines + 1}"))
         if position is None:
             self._has_others = True
         return position

@@ -8,8 +8,8 @@ from typing import Any
 from cftokens.base import files
 from cftokens.datasets.items import Item
 from cftokens.datasets.text_table import TextTable
+from cftokens.records.record import Record, read_record
 from cftokens.records.stored import is_torn
-from cftokens.runs.rows import StoredRow, decode_row
 from cftokens.scoring.scorers import answer_extractor, make_scorer
 
 
@@ -31,7 +31,7 @@ class RunTable:
         items = []
         for row in self._rows():
             if self.items is None:
-                item = Item(row.id or 0, row.prompt.question, fields={"prompt": row.prompt.question})
+                item = Item(row.id or 0, row.question, fields={"prompt": row.question})
             elif str(row.id) in known and row.sample < (self.samples or 0):
                 item = known[str(row.id)]
             else:
@@ -59,8 +59,8 @@ class RunTable:
             columns["score"] = [lowest if scored is None else scored for scored in columns["score"]]
         return TextTable(columns, items).to_pandas()
 
-    def _rows(self) -> Iterator[StoredRow]:
+    def _rows(self) -> Iterator[Record]:
         with files.opened(self.path) as file:
             for number, line in enumerate(file, 1):
                 if line.strip() and not is_torn(line):
-                    yield decode_row(line, f"{self.path}, line {number}")
+                    yield read_record(line, f"{self.path}, line {number}")

@@ -71,7 +71,7 @@ class KeptAnswers:
     def _key(self, case: Case) -> str:
         item, texts = case
         facts = [self._reuse.identity, item.id, item.prompt, item.answer, repr(item.fields), texts, item.reply]
-        # Release 2 read the replies from the texts. Its verdicts count wherever those were all that a user saw.
+        # What a user saw is a fact of its own only where the texts do not give it.
         if item.seen and item.seen != tuple((replies.parse(text).reply,) for text in texts):
             facts.append(item.seen)
         return key_of(*facts)

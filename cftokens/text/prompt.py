@@ -12,6 +12,7 @@ from cftokens.base import files
 from cftokens.base.errors import InputError, brief
 from cftokens.base.option import check_text
 from cftokens.base.serialization import SPARSE
+from cftokens.text import replies
 
 #: A user's text, or messages with a role and a content each.
 PromptLike = str | Sequence[Mapping[str, Any]]
@@ -83,6 +84,16 @@ class Prompt:
 
     def asks_the_same(self, other: "Prompt") -> bool:
         return replace(self, date=other.date) == other
+
+    def split_reply(self, output: replies.Parsed) -> replies.SplitReply:
+        """The content and the calls of tools in an answer to this prompt."""
+        return replies.split_calls(output.reply, self.tools, replies.prefilled_reply(self.prefill, output.reasoning))
+
+    def tool_calls_in(self, output: replies.Parsed, seed: int) -> list[dict[str, Any]]:
+        """In OpenAI's form. The ids repeat with the seed, and differ between the turns of a conversation."""
+        turn = sum(message.role == "assistant" for message in self.messages)
+        calls = self.split_reply(output).calls
+        return [call.for_openai(replies.call_id(seed, turn, number)) for number, call in enumerate(calls)]
 
     def changed(
         self,

@@ -12,6 +12,7 @@ from stored_work import fixture_model
 
 import cftokens
 from cftokens.base.serialization import to_data
+from cftokens.records.upgrade import upgrade
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/format-1"
 TRACES = ["step", "clock", "stream", "edited", "hindsight", "rejection", "power", "constrained"]
@@ -45,6 +46,19 @@ def test_a_stored_trace_opens_whole_and_replays(name):
     assert replay.tokens > 3 and replay.agreement == 1
     again = cftokens.counterfactual(trace, model, vocab_dir=FIXTURES / "vocab").counterfactual
     assert [step.noise for step in again.steps] == pytest.approx([step.noise for step in trace.steps])
+
+
+@pytest.mark.parametrize(
+    ("stored", "parts"),
+    [
+        ({"text": "Hm.</think>Yes"}, ("Hm.", "Yes")),
+        ({"reasoning": None, "reply": "<|channel>thought\nHm.<channel|>Yes"}, ("Hm.", "Yes")),
+        ({"reasoning": None, "reply": "<think> tags"}, (None, "<think> tags")),
+    ],
+)
+def test_a_stored_output_is_split_again_where_its_release_could_not(stored, parts):
+    upgraded = upgrade(json.loads((FIXTURES / "step.json").read_bytes()) | stored)
+    assert (upgraded["reasoning"], upgraded["reply"]) == parts and upgrade(upgraded) == upgraded
 
 
 def test_a_stored_run_resumes_and_a_stored_vocabulary_grows():

@@ -14,6 +14,7 @@ from cftokens.records.comparison import Comparison
 from cftokens.records.trace import ModelInfo, Rival, Step, Trace
 from cftokens.report import layout
 from cftokens.report.html import to_html
+from cftokens.text import replies
 from cftokens.text.prompt import Prompt
 
 MARKUP = '"><img src=x onerror="window.hacked=1"></script><blink>'
@@ -28,7 +29,10 @@ def written(pieces, prompt="Go on.", label="toy", finish_reason="length", margin
         for at, (token, text) in enumerate(zip(ids, texts, strict=True))
     ]
     model = ModelInfo(label, label, "0", "float32", None, None, "cpu", label)
-    return Trace(1, "".join(texts), finish_reason, 42, model, Prompt.of(prompt), Settings(), 1, {}, {}, [0], ids, steps)
+    text, asked = "".join(texts), Prompt.of(prompt)
+    parts = replies.parse(text)
+    output = (parts.reasoning, parts.reply, asked.tool_calls_in(parts, 42))
+    return Trace(1, text, finish_reason, 42, model, asked, Settings(), 1, {}, {}, [0], ids, steps, *output)
 
 
 def evaluated(names=("small", "large"), prompts=60, samples=6, **more):

@@ -115,12 +115,6 @@ def test_thinking_is_split_off(opening, output, reasoning, reply):
     assert replies.parse(output, opening) == replies.Parsed(reasoning, reply)
 
 
-def test_a_stored_output_is_split_again_where_its_release_could_not():
-    assert replies.stored_parts("Hm.</think>Yes", None, None) == replies.Parsed("Hm.", "Yes")
-    assert replies.stored_parts("", None, "<|channel>thought\nHm.<channel|>Yes") == replies.Parsed("Hm.", "Yes")
-    assert replies.stored_parts("", None, "<think> tags") == replies.Parsed(None, "<think> tags")
-
-
 @pytest.mark.parametrize(("output", "content", "count"), CALLS)
 def test_each_familys_calls_are_read(output, content, count):
     split = replies.split_calls(replies.parse(output).reply, TOOLS)

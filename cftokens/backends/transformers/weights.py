@@ -35,7 +35,7 @@ def load_weights(name: ModelName, load: LoadOptions, source: dict[str, Any], nar
         if not already:
             with torch.device("meta"):
                 skeleton = kind.from_config(config, trust_remote_code=load.trust_remote_code)
-            if name.quantization and name.arithmetic:  # a trace of release 1 gets the model that wrote it
+            if name.quantization and name.arithmetic:  # a trace that names no arithmetic was not checked then
                 quantization.check_experts(name, skeleton)
             if name.keep:
                 options["quantization_config"].llm_int8_skip_modules = quantization.modules_to_keep(name, skeleton)

@@ -3,9 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from cftokens.options.names import VLLM
-from cftokens.records.trace import ModelInfo
-
 # Parallelism, batch sizes and the choice of kernels change only the rounding, so a run may go on with others.
 _CHANGE_LOGITS = (
     # the weights
@@ -33,7 +30,6 @@ _CHANGE_LOGITS = (
     "masked_token_ids",
     "watermark_config",
 )
-_KNOWN_TO_RELEASE_2 = ("kv_cache_dtype", "hf_overrides")
 
 
 def recorded(given: Mapping[str, Any], has_longrope: bool) -> dict[str, Any] | None:
@@ -43,12 +39,3 @@ def recorded(given: Mapping[str, Any], has_longrope: bool) -> dict[str, Any] | N
     if has_longrope:  # vLLM picks the short or the long frequencies by it
         names.append("max_model_len")
     return {name: given[name] for name in names if name in given} or None
-
-
-def comparable_options(info: ModelInfo, stored: ModelInfo) -> dict[str, Any] | None:
-    """A model's backend options, as far as the stored trace would have recorded them."""
-    is_from_release_2 = stored.backend == VLLM and stored.arithmetic is None
-    if not is_from_release_2:
-        return info.backend_options
-    options = info.backend_options or {}
-    return {name: options[name] for name in _KNOWN_TO_RELEASE_2 if name in options} or None

@@ -7,13 +7,14 @@ of transformers. A GGUF file has none, and a stored trace is read with no tokeni
 """
 
 from cftokens.text.replies.calls import SplitReply, ToolCall, call_id, call_opening, looks_like_call, split_calls
-from cftokens.text.replies.markers import FINAL_HEADER, MARKERS, THOUGHT_MARKERS
+from cftokens.text.replies.markers import FINAL_HEADER, MARKERS, OPENERS, THOUGHT_MARKERS
 from cftokens.text.replies.stream import Stream, Thought
-from cftokens.text.replies.thinking import Parsed, opening_of, parse, prefilled_reply, reply_start, stored_parts
+from cftokens.text.replies.thinking import Parsed, opening_of, parse, prefilled_reply, reply_start
 
 __all__ = [
     "FINAL_HEADER",
     "MARKERS",
+    "OPENERS",
     "THOUGHT_MARKERS",
     "Parsed",
     "SplitReply",
@@ -28,5 +29,4 @@ __all__ = [
     "prefilled_reply",
     "reply_start",
     "split_calls",
-    "stored_parts",
 ]

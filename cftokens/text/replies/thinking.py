@@ -40,15 +40,6 @@ def parse(output: str, opening: str = "") -> Parsed:
     return Parsed(reasoning, whole.reply.removeprefix(given.reply))
 
 
-def stored_parts(text: str, reasoning: str | None, reply: str | None) -> Parsed:
-    """The parts of a stored output. Release 1 stored the text alone, and release 2 knew fewer markers."""
-    if reply is None:
-        return parse(text)
-    if reasoning is None and _NEXT_OPENER.match(reply) and not reply.lstrip().startswith(("<think>", "[THINK]")):
-        return parse(reply)
-    return Parsed(reasoning, reply)
-
-
 def has_channels(text: str) -> bool:
     return bool(_FIRST_HEADER.match(text))
 
