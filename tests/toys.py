@@ -14,6 +14,8 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 import cftokens
 from cftokens.engine.generation import generate
 from cftokens.engine.session import session
+from cftokens.options.option_set import OptionSet
+from cftokens.options.settings import Settings
 from cftokens.text.prompt import Prompt
 
 CORPUS = [
@@ -206,7 +208,7 @@ def fit(samples, law):
 
 
 def arm(model, **options):
-    return session.arm(cftokens.load(model), session.setup(options), rivals=1)
+    return session.arm(cftokens.load(model), session.setup(OptionSet.parse(options, Settings)), rivals=1)
 
 
 def in_order(requests, batch_size=None):

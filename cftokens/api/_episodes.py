@@ -1,6 +1,6 @@
 """What `counterfactual` and `explain` do with an episode. Both run its program again."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -13,14 +13,14 @@ from cftokens.base.errors import InputError, Interrupted, warn
 from cftokens.base.progress import show_progress
 from cftokens.datasets.items import Item
 from cftokens.engine.arm import RIVALS
+from cftokens.engine.change import Change
 from cftokens.engine.session import session
-from cftokens.episodes.change import EpisodeChange
 from cftokens.episodes.notices import no_call_message, warn_of_unanswered
 from cftokens.episodes.repeatability import unrepeatable
 from cftokens.episodes.rerun import Rerun
 from cftokens.episodes.script import Script
 from cftokens.options.names import LoadOptions
-from cftokens.options.program import ProgramOptions, refuse_jobs
+from cftokens.options.option_set import OptionSet
 from cftokens.options.settings import BATCH_SIZE
 from cftokens.records.episode import Episode
 from cftokens.records.episode_comparison import EpisodeComparison
@@ -30,24 +30,19 @@ Progress = bool | Callable[[int, int], object]
 
 
 def episode_counterfactual(
-    factual: Episode,
-    model: ModelLike,
-    prompt: Any,
-    output: files.PathLike | None,
-    batch_size: int,
-    options: Mapping[str, Any],
+    factual: Episode, change: Change, output: files.PathLike | None, batch_size: int
 ) -> EpisodeComparison:
-    refuse_jobs(options)
+    change.options.program.refuse_jobs()
     if output is not None:
         files.check_writable(output)
-    change = EpisodeChange(model, {**options, "prompt": prompt})
     rerun = Rerun(session, factual, change)
 
     from cftokens.episodes.host import Host  # `Rerun` has looked for the server's packages
     from cftokens.episodes.responders import Responders
 
     script = rerun.script()
-    with closing(script.program), Host(Responders(session, change.load, RIVALS), batch_size, keeps_files=True) as host:
+    responders = Responders(session, change.options.load, RIVALS)
+    with closing(script.program), Host(responders, batch_size, keeps_files=True) as host:
         episode = host.run_one(script)
     if output is not None:
         episode.save(output)
@@ -68,11 +63,10 @@ def explain_episode(
     answer: Any,
     samples: int,
     progress: Progress,
-    options: Mapping[str, Any],
+    options: OptionSet,
 ) -> EpisodeExplanation:
-    load = LoadOptions.of(options, ProgramOptions)
-    jobs = ProgramOptions(**ProgramOptions.among(options)).at_once
-    rerun = Rerun(session, episode, EpisodeChange(None, options))
+    load, jobs = options.load, options.program.at_once
+    rerun = Rerun(session, episode, Change(None, None, options))
     if not any(trace.settings.temperature for trace in episode.calls):
         raise InputError(
             "Every call of this episode was greedy, so there is no noise to draw afresh."

@@ -1,21 +1,24 @@
 """A conversation of several turns."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Unpack
 
 from cftokens.api.keywords import ChatKeywords, RawKeywords
 from cftokens.backends.pool import ModelLike, paired
 from cftokens.base.errors import InputError, warn
 from cftokens.engine.batcher import Listener
+from cftokens.engine.change import Change
 from cftokens.engine.conversation import next_prompt, turn_seed
 from cftokens.engine.generation import generate_one
 from cftokens.engine.kept_cache import keeping_last_batch
-from cftokens.engine.session import session
+from cftokens.engine.session import Setup, session
 from cftokens.options.chat import ChatOptions
 from cftokens.options.names import DEFAULT_MODEL
+from cftokens.options.option_set import OptionSet
 from cftokens.options.settings import Settings
 from cftokens.records.trace import Trace
-from cftokens.text.constraints import constraint_options
 from cftokens.text.prompt import Prompt, PromptLike, messages_of
 
 #: A user's text, or messages such as a tool's results.
@@ -28,11 +31,15 @@ class Chat:
     def __init__(
         self, model: ModelLike = DEFAULT_MODEL, tokenizer: Any = None, **options: Unpack[ChatKeywords]
     ) -> None:
-        setup = session.setup(options, ChatOptions)
-        self._options, self._model = options, session.pool.get(paired(model, tokenizer), setup.load)
+        given = OptionSet.parse(options, Settings, ChatOptions)
+        self._begin(paired(model, tokenizer), session.setup(given), given.chat.prompt(""))
+
+    def _begin(self, model: ModelLike, setup: Setup, opening: Prompt) -> None:
+        self._model = session.pool.get(model, setup.load)
+        self._setup = setup
         self._arm = session.arm(self._model, setup)
         self._arm.model = keeping_last_batch(self._arm.model)
-        self._opening = Prompt.of("", **ChatOptions.among(options))
+        self._opening = opening
         self._sent: list[PromptLike] = []
         #: One for each turn.
         self.traces: list[Trace] = []
@@ -66,23 +73,27 @@ class Chat:
             if not (isinstance(turn, int) and -len(sent) <= turn < len(sent)):
                 raise InputError(f"There is no turn {turn!r}. The conversation has {len(sent)}, counted from 0.")
             sent[turn] = message
-        changes: dict[str, Any] = dict(options)
-        if system is not None:
-            changes["system"] = system
-        kept: dict[str, Any] = {
-            name: value for name, value in self._options.items() if name not in ("quantize", "dtype")
-        }
-        kept |= constraint_options(Settings.among(changes))  # a new constraint replaces the old one
-        own = self._model.info if changes.keys() & {"quantize", "dtype"} else self._model
-        other = Chat(own if model is None else model, **kept | changes)
-        other._opening = self._opening.changed(**ChatOptions.among(changes))
-        if model is None and not changes and turn is not None and not self._model.info.in_memory:
+        change = Change(model, None, OptionSet.parse({**options, "system": system}, Settings, ChatOptions))
+        other = self._begun_with(change)
+        if model is None and not change.options.names and turn is not None and not self._model.info.in_memory:
             other.traces, other._sent = self.traces[:turn], self._sent[:turn]
         for number in range(len(other.traces), len(sent)):
             again = _copied(sent[number])
             if number:
                 again = _answering(again, self.traces[number - 1], other.traces[-1])
             other.send(again)
+        return other
+
+    def _begun_with(self, change: Change) -> "Chat":
+        """A conversation without turns, which is like this one but for the change."""
+        options = change.options
+        load = replace(self._setup.load, quantize=None, dtype=None)
+        load = replace(load, **options.given(options.load))
+        setup = session.setup(replace(options, load=load), base=self._setup.settings)
+        setup = replace(setup, draft=setup.draft or self._setup.draft)
+        own = self._model if load.quantize is None and load.dtype is None else self._model.info
+        other = copy.copy(self)
+        other._begin(own if change.model is None else change.model, setup, options.chat.applied_to(self._opening))
         return other
 
 

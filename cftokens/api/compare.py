@@ -11,6 +11,7 @@ from cftokens.base.files import PathLike
 from cftokens.datasets.items import Item
 from cftokens.datasets.prompts import read_prompts
 from cftokens.evaluation.run_comparison import RunComparison, Score, compare_runs
+from cftokens.options.prompt_file import FileOptions
 from cftokens.records.comparison import Comparison
 from cftokens.records.episode import Episode
 from cftokens.records.episode_changes import episode_changes
@@ -97,7 +98,7 @@ def _compared(a: TraceLike | Episode, b: TraceLike | Episode, score: Score | Non
 
 
 def _scoring(scorer: Any, prompts: Any, options: FileKeywords) -> Score:
-    items = {} if prompts is None else {str(item.id): item for item in read_prompts(prompts, **options)}
+    items = {} if prompts is None else {str(item.id): item for item in read_prompts(prompts, FileOptions.of(options))}
     score = make_scorer(scorer, list(items.values()))
 
     def scored(row: Trace, asked: str, text: str, reply: str) -> float:

@@ -12,9 +12,10 @@ from cftokens.base.errors import InputError
 from cftokens.base.files import PathLike
 from cftokens.base.option import check_count
 from cftokens.base.outputs import refuse_replacing
-from cftokens.engine.counterfactuals import Change
+from cftokens.engine.change import Change
+from cftokens.engine.counterfactuals import Rewrite
 from cftokens.engine.session import session
-from cftokens.options.program import Command, refuse_without_episodes
+from cftokens.options.program import Command
 from cftokens.options.settings import BATCH_SIZE
 from cftokens.records.comparison import Comparison
 from cftokens.records.episode import Episode
@@ -125,25 +126,23 @@ def counterfactual(
     programs = {"program": program, "to_program": to_program}
     model = paired(model, tokenizer)
     check_count(batch_size, "batch_size")
+    change = Change.parse(model, {**options, **named, **programs, "prompt": prompt})
     if output is not None and not isinstance(factual, Trace | Episode) and is_run(factual):
         next(read_run(factual), None)  # a run of episodes is refused
-        refuse_without_episodes({**options, **programs})
+        rewrite = Rewrite(session, change)
         if log or on_text:
             raise InputError("--log and `on_text` follow one text, so they cannot go with a run. Drop them.")
-        change = Change(session, model, prompt, {**options, **named})
-        return _of_run(factual, change, output, batch_size, Shard.of(shard), progress)
+        return _of_run(factual, rewrite, output, batch_size, Shard.of(shard), progress)
 
     refuse_replacing([output, log], [factual, model, programs, options])
     factual = as_stored(factual)
     if isinstance(factual, Episode):
         if log or on_text or shard is not None:
             raise InputError("--log, --shard and `on_text` cannot go with an episode. Drop them.")
-        return episode_counterfactual(factual, model, prompt, output, batch_size, {**options, **named, **programs})
+        return episode_counterfactual(factual, change, output, batch_size)
 
-    refuse_without_episodes({**options, **programs})
     if output is not None or shard is not None:
         raise InputError("`output` and --shard go with a run. A single trace's counterfactual is returned: drop them.")
-    change = Change(session, model, prompt, {**options, **named})
     ((_, trace),) = counterfactual_each([factual], change, on_text, log, progress)
     return Comparison(factual, trace)
 
@@ -159,16 +158,17 @@ def counterfactual_each(
 
     The change's `seed` is the first one's, and the others' seeds move with it.
     """
-    change.check_match(factuals[0])
-    settings = change.setup(factuals[0]).settings
+    rewrite = Rewrite(session, change)
+    rewrite.check_match(factuals[0])
+    settings = rewrite.setup(factuals[0]).settings
     check_log(settings, log)
     seeds = [factual.seed + settings.seed - factuals[0].seed for factual in factuals]
-    return generate_with_progress(change.requests(factuals, seeds), on_text, log, progress)
+    return generate_with_progress(rewrite.requests(factuals, seeds), on_text, log, progress)
 
 
-def _of_run(run: PathLike, change: Change, output: PathLike, size: int, shard: Shard, progress: bool) -> RunSummary:
+def _of_run(run: PathLike, rewrite: Rewrite, output: PathLike, size: int, shard: Shard, progress: bool) -> RunSummary:
     started = time.perf_counter()
-    job = Run(EditPlan(run, change), output)
+    job = Run(EditPlan(run, rewrite), output)
     generated = fill([(job, job.missing(shard=shard))], size, "Counterfactuals", progress)
     job.finish()
     seconds = round(time.perf_counter() - started, 3)

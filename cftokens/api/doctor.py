@@ -13,8 +13,9 @@ from cftokens.backends.transformers import cpu_kernels, tiny_model
 from cftokens.backends.transformers.cuda import checks as cuda_checks
 from cftokens.base.errors import Notice, brief
 from cftokens.engine.generation import generate
-from cftokens.engine.session import Session
+from cftokens.engine.session import Session, Setup
 from cftokens.options.names import LoadOptions
+from cftokens.options.settings import Settings
 from cftokens.text.prompt import Prompt
 
 _KERNEL_CHECKS = {"cpu": [cpu_kernels.CHECK], "cuda": cuda_checks.ALL, "mps": [tiny_model.FORWARD_PASS]}
@@ -64,7 +65,7 @@ def _token_checks(session: Session, folder: str, device: str, expected: list[Tok
 
 
 def _texts(session: Session, model: Model, batch_size: int) -> list[Tokens]:
-    arm = session.arm(model, session.setup({"max_new_tokens": _TOKENS}))
+    arm = session.arm(model, Setup(Settings(max_new_tokens=_TOKENS), LoadOptions()))
     requests = [arm.request(Prompt.of(prompt, raw=True), seed) for seed, prompt in enumerate(_PROMPTS)]
     traces = dict(generate(requests, batch_size))
     return [traces[number].token_ids for number in range(len(requests))]

@@ -17,7 +17,7 @@ from cftokens.base.option import check_count
 from cftokens.base.progress import show_progress
 from cftokens.datasets.items import Item
 from cftokens.engine.session import Setup, session
-from cftokens.options.names import LoadOptions
+from cftokens.options.option_set import OptionSet
 from cftokens.options.program import Command, ProgramOptions, refuse_without_episodes
 from cftokens.records.episode import Episode
 from cftokens.records.stored import EpisodeLike, TraceLike, as_stored
@@ -98,16 +98,17 @@ def explain(
     """
     trace = as_stored(trace)
     model = paired(model, tokenizer)
+    given = OptionSet.parse({**options, "program": program}, ProgramOptions)
     if isinstance(trace, Episode):
         if of != "tokens" or budget is not None:
             raise InputError("--of and --budget are for one text. Drop them, or name a call, as in episode.json#0.")
         if scorer is None:
             raise InputError("Calls are ranked by what they did to a score. Give a --scorer.")
         _check_options(of, scorer, answer, samples)
-        return explain_episode(trace, model, scorer, answer, samples, progress, {**options, "program": program})
+        return explain_episode(trace, model, scorer, answer, samples, progress, given)
 
-    refuse_without_episodes({**options, "program": program})
-    load = LoadOptions.of(options, ProgramOptions)
+    refuse_without_episodes(given.names)
+    load = given.load
     _check_options(of, scorer, answer, samples)
     _check_trace(trace, of)
     budget = budget if budget is None else check_count(budget, "budget")

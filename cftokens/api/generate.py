@@ -12,6 +12,8 @@ from cftokens.engine.noise_source import joint_for
 from cftokens.engine.session import session
 from cftokens.options.chat import ChatOptions
 from cftokens.options.names import DEFAULT_MODEL
+from cftokens.options.option_set import OptionSet
+from cftokens.options.settings import Settings
 from cftokens.records.trace import Trace
 from cftokens.text.prompt import Prompt, PromptLike
 
@@ -32,8 +34,11 @@ def generate(
 
     `on_text` gets the text piece by piece. Ctrl-C raises `Interrupted`, which holds the trace so far.
     """
-    model, asked = paired(model, tokenizer), Prompt.of(prompt, system, raw=raw, **ChatOptions.among(options))
-    ((_, trace),) = generate_each(asked, model, [None], on_text, log, progress, **options)
+    given = OptionSet.parse({**options, "system": system, "raw": raw}, Settings, ChatOptions)
+    refuse_replacing([log], [model, options])
+    ((_, trace),) = generate_each(
+        given.chat.prompt(prompt), paired(model, tokenizer), [None], given, on_text, log, progress
+    )
     return trace
 
 
@@ -41,14 +46,13 @@ def generate_each(
     prompt: Prompt,
     model: ModelLike,
     seeds: Sequence[int | None],
+    options: OptionSet,
     on_text: Callable[[str], object] | None = None,
     log: PathLike | None = None,
     progress: bool = False,
-    **options: Any,
 ) -> Iterator[tuple[int, Trace]]:
     """A text for each seed, from one batch: its number and its trace, as it finishes."""
-    setup = session.setup(options, ChatOptions)
-    refuse_replacing([log], [model, options])
+    setup = session.setup(options)
     check_log(setup.settings, log)
     session.check(model, setup)
     joint_for(setup.settings, setup.load)

@@ -15,13 +15,14 @@ from cftokens.base.errors import InputError, Interrupted
 from cftokens.base.files import PathLike
 from cftokens.base.option import check_count
 from cftokens.base.progress import show_progress
-from cftokens.datasets.items import FileOptions
 from cftokens.datasets.prompts import read_prompts
 from cftokens.engine.generation import generate
 from cftokens.engine.session import session
 from cftokens.options.chat import ChatOptions
 from cftokens.options.names import LoadOptions
-from cftokens.options.settings import BATCH_SIZE
+from cftokens.options.option_set import OptionSet
+from cftokens.options.prompt_file import FileOptions
+from cftokens.options.settings import BATCH_SIZE, Settings
 from cftokens.runs.prompt_plan import PromptPlan
 
 
@@ -47,11 +48,12 @@ def locate(
     if to is None and to_steer is None:
         raise InputError("There is no second model to compare with. Give --to, as in --to smol:4bit, or --to-steer.")
     check_count(batch_size, "batch_size")
-    load = session.setup(options, ChatOptions, FileOptions).load
+    given = OptionSet.parse(options, Settings, ChatOptions, FileOptions)
+    load = session.setup(given).load
     second_load = load if to_steer is None else replace(load, steer=to_steer)
     to = model if to is None else to
     _check_without_weights(model, load, to, second_load)
-    plan = PromptPlan(session, model, read_prompts(prompts, **FileOptions.among(options)), samples, options)
+    plan = PromptPlan(session, model, read_prompts(prompts, given.file), samples, given)
     plan.check_prompts(shows_first=bool(plan.notes))
 
     pair = ModelPair(session.pool.get(model, load), session.pool.get(to, second_load, role=None))

@@ -19,6 +19,7 @@ from cftokens.engine.session import session
 from cftokens.engine.teacher_forcing import scan
 from cftokens.options.chat import ChatOptions
 from cftokens.options.names import DEFAULT_MODEL
+from cftokens.options.option_set import OptionSet
 from cftokens.options.settings import Settings
 from cftokens.records.trace import Trace
 from cftokens.sampling.coupling import coupling_named
@@ -42,15 +43,15 @@ def observe(
 
     Each seed is another draw. `complete` says that the model stopped at the text's end.
     """
-    model, asked = paired(model, tokenizer), Prompt.of(prompt, system, raw=raw, **ChatOptions.among(options))
-    return observe_each(asked, text, model, [None], complete, **options)[0]
+    given = OptionSet.parse({**options, "system": system, "raw": raw}, Settings, ChatOptions)
+    return observe_each(given.chat.prompt(prompt), text, paired(model, tokenizer), [None], complete, given)[0]
 
 
 def observe_each(
-    prompt: Prompt, text: str, model: ModelLike, seeds: Sequence[int | None], complete: bool, **options: Any
+    prompt: Prompt, text: str, model: ModelLike, seeds: Sequence[int | None], complete: bool, options: OptionSet
 ) -> list[Trace]:
     """A draw for each seed. The model reads the text once."""
-    setup = session.setup(options, ChatOptions)
+    setup = session.setup(options)
     settings = setup.settings
     if not check_text(text, "--observed") and not complete:
         raise InputError("--observed is empty. Give the text that the model is supposed to have written.")

@@ -19,8 +19,9 @@ from cftokens.episodes.program import describe
 from cftokens.episodes.script import CallPlan, Script
 from cftokens.options.chat import ChatOptions
 from cftokens.options.names import DEFAULT_MODEL
-from cftokens.options.program import Command, ProgramOptions, refuse_jobs
-from cftokens.options.settings import BATCH_SIZE
+from cftokens.options.option_set import OptionSet
+from cftokens.options.program import Command, ProgramOptions
+from cftokens.options.settings import BATCH_SIZE, Settings
 from cftokens.records.episode import Episode
 
 
@@ -39,12 +40,12 @@ def record(
     episode, whose `failure` says how. Ctrl-C raises `Interrupted`, whose `result` is the episode so far.
     """
     check_text(prompt, "The prompt")
-    setup = session.setup(options, ChatOptions, ProgramOptions)
-    refuse_jobs(options)
-    overrides = overrides_of(options)
-    program_options = ProgramOptions(**ProgramOptions.among({**options, "program": program}))
+    given = OptionSet.parse({**options, "program": program}, Settings, ChatOptions, ProgramOptions)
+    setup = session.setup(given)
+    given.program.refuse_jobs()
+    overrides = overrides_of(given)
     refuse_replacing([output], [model, program, options])
-    described = describe(program_options, WorkingFolder([output], [session.pool.place(model, setup.load)]))
+    described = describe(given.program, WorkingFolder([output], [session.pool.place(model, setup.load)]))
     if output is not None:
         files.check_writable(output)
     session.check(paired(model, tokenizer), setup)

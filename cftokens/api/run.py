@@ -12,16 +12,18 @@ from cftokens.backends.pool import ModelLike, paired
 from cftokens.base.files import PathLike
 from cftokens.base.option import check_count, check_path
 from cftokens.base.outputs import refuse_replacing
-from cftokens.datasets.items import FileOptions
+from cftokens.datasets.prompts import read_prompts
 from cftokens.engine.session import session
 from cftokens.episodes.folder import WorkingFolder
 from cftokens.options.chat import ChatOptions
 from cftokens.options.names import DEFAULT_MODEL
+from cftokens.options.option_set import OptionSet
 from cftokens.options.program import ProgramOptions
-from cftokens.options.settings import BATCH_SIZE
+from cftokens.options.prompt_file import FileOptions
+from cftokens.options.settings import BATCH_SIZE, Settings
 from cftokens.records.stored import coupling_of_runs
 from cftokens.runs.dry_run import DryRun
-from cftokens.runs.opening import Reader, tell_doubts
+from cftokens.runs.opening import tell_doubts
 from cftokens.runs.preview import preview, try_arm
 from cftokens.runs.program_plan import plan_for
 from cftokens.runs.run import Run, fill
@@ -55,17 +57,16 @@ def run(
     own_share = Shard.of(shard)
     path = check_path(output, "output")
     check_count(batch_size, "batch_size")
-    options["coupling"] = options.get("coupling") or coupling_of_runs([output])
-    setup = session.setup(options, ChatOptions, FileOptions, ProgramOptions)  # a bad option is named first
+    given = OptionSet.parse(options, Settings, ChatOptions, FileOptions, ProgramOptions)
+    given = given.with_usual(coupling=coupling_of_runs([output]))
+    setup = session.setup(given)  # a bad option is named first
 
     inputs = [prompts] if isinstance(prompts, str | os.PathLike) else []
     refuse_replacing([output], inputs)
     session.pool.forget_commits()
-    items, folder = (
-        Reader(prompts).read(options),
-        WorkingFolder([output], [*inputs, session.pool.place(model, setup.load)]),
-    )
-    job = Run(plan_for(session, paired(model, tokenizer), items, samples, options, folder, path), output, prune)
+    items = read_prompts(prompts, given.file)
+    folder = WorkingFolder([output], [*inputs, session.pool.place(model, setup.load)])
+    job = Run(plan_for(session, paired(model, tokenizer), items, samples, given, folder, path), output, prune)
     tell_doubts([job])
     if dry_run:
         job.plan.check_prompts()

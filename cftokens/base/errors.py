@@ -1,10 +1,26 @@
 """What can go wrong. Every message names the cause and the remedy."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
+from cftokens.base.spelling import as_keyword, spelled
 
-class Error(Exception):
+
+class _Message(Exception):
+    """`message` names options by their flags. In Python, it is shown with their keywords."""
+
+    def __init__(self, message: str = "", in_python: Mapping[str, str] | None = None) -> None:
+        """`in_python` has the keywords that differ from their flags, such as `prompt` for --to-prompt."""
+        super().__init__(message)
+        self.message = message
+        self._keywords = in_python or {}
+
+    def __str__(self) -> str:
+        return spelled(self.message, lambda name, value: as_keyword(self._keywords.get(name, name), value))
+
+
+class Error(_Message):
     """The work failed."""
 
 
@@ -26,7 +42,7 @@ class Interrupted(KeyboardInterrupt):
         self.traces = [trace]
 
 
-class Notice(UserWarning):
+class Notice(_Message, UserWarning):
     """The work goes on, but the result may not be what was meant."""
 
 
@@ -40,5 +56,5 @@ def warn(message: str, kind: type[Notice] = Notice) -> None:
 
 def brief(error: BaseException) -> str:
     """The first line of another library's error, to quote inside one of ours."""
-    lines = str(error).strip().splitlines()
+    lines = (error.message if isinstance(error, Error) else str(error)).strip().splitlines()
     return lines[0][:300].rstrip(". ") if lines else type(error).__name__

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from cftokens.base.errors import InputError
+from cftokens.base.spelling import flag
 
 
 @dataclass(frozen=True)
@@ -89,10 +90,6 @@ def file_names(folder: str, first: str) -> tuple[str, ...]:
     """The choices that a folder of the package holds, one a file. They are not imported, since they need torch."""
     names = (module.name for module in pkgutil.iter_modules([str(Path(__file__).parents[1] / folder)]))
     return tuple(sorted(names, key=lambda name: name != first))
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-").replace("-options", "-option")
 
 
 def check_count(value: Any, name: str) -> int:

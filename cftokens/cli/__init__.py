@@ -140,7 +140,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             refuse_repeats(words)
             app(spread_models(words), prog_name="cftokens")
     except Error as error:
-        note(f"Error: {error}")
+        note(f"Error: {error.message}")
         sys.exit(2 if isinstance(error, InputError) else 1)
     except KeyboardInterrupt:
         sys.exit(130)

@@ -8,12 +8,14 @@ from typing import Any
 from cftokens.backends.limits import check_settings
 from cftokens.base import home
 from cftokens.base.errors import InputError
+from cftokens.base.outputs import refuse_replacing
 from cftokens.cli import prompt_input
 from cftokens.cli.counterfactual_options import Asked
 from cftokens.cli.options import Given
 from cftokens.cli.output import keep, keeping_partial, note, note_cut_off, show, show_json, styled, ticker, write_page
 from cftokens.options.chat import ChatOptions
 from cftokens.options.names import LoadOptions
+from cftokens.options.option_set import OptionSet
 from cftokens.options.program import refuse_without_episodes
 from cftokens.options.settings import Settings, split_options
 from cftokens.records.comparison import Comparison
@@ -29,7 +31,7 @@ def of_text(asked: Asked, stored: Trace | None) -> None:
             f"--trace {asked.trace} is one text, and --program goes with an episode. Give the episode's file, whose"
             " path `cftokens record` printed, or drop --program."
         )
-    refuse_without_episodes(asked.program | asked.calls | asked.second)
+    refuse_without_episodes([*asked.program, *asked.calls, *asked.second])
     to = asked.second_model()
     prompt = None
     if stored is None:
@@ -109,20 +111,21 @@ def _factuals(asked: Asked, prompt: Prompt, model: Any, options: Given) -> list[
     from cftokens.api.observe import observe_each
 
     seeds = [Settings(seed=options["seed"] + number).seed for number in range(asked.samples)]
+    log = options.pop("log", None)
+    refuse_replacing([log], [model, options])
+    given = OptionSet.parse(options, Settings)
     if asked.observed is None:
-        return _kept("Factual", None, lambda tick: generate_each(prompt, model, seeds, tick, progress=True, **options))
-    options.pop("log", None)
+        return _kept("Factual", None, lambda tick: generate_each(prompt, model, seeds, given, tick, log, progress=True))
     text, is_complete = asked.observed, asked.complete
-    return _kept("Factual", None, lambda _: enumerate(observe_each(prompt, text, model, seeds, is_complete, **options)))
+    return _kept("Factual", None, lambda _: enumerate(observe_each(prompt, text, model, seeds, is_complete, given)))
 
 
 def _counterfactuals(factuals: list[Trace], model: str | None, changes: Given, output: Path | None) -> list[Comparison]:
     from cftokens.api.counterfactual import counterfactual_each
-    from cftokens.engine.counterfactuals import Change
-    from cftokens.engine.session import session
+    from cftokens.engine.change import Change
 
-    prompt, log = changes.pop("prompt", None), changes.pop("log", None)
-    change = Change(session, model, prompt, changes)
+    log = changes.pop("log", None)
+    change = Change.parse(model, changes)
     made = _kept("Counterfactual", output, lambda tick: counterfactual_each(factuals, change, tick, log, progress=True))
     return list(map(Comparison, factuals, made))
 

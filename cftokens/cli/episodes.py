@@ -15,8 +15,10 @@ from cftokens.cli import options as o
 from cftokens.cli import prompt_input
 from cftokens.cli.counterfactual_options import Asked
 from cftokens.cli.output import check_outputs, note, note_cut_off, show, show_json, styled, write_page
+from cftokens.options.chat import ChatOptions
 from cftokens.options.names import DEFAULT_MODEL
-from cftokens.options.program import ProgramOptions
+from cftokens.options.option_set import OptionSet
+from cftokens.options.settings import Settings
 from cftokens.records.episode import Episode
 from cftokens.report.episode_view import episode_view, episodes_view
 
@@ -85,8 +87,9 @@ def of_episode(asked: Asked, factual: Episode | None) -> None:
 
 def _record_factual(asked: Asked, second_model: str | None, changes: o.Given) -> Episode:
     """The program's tools should not run for a change that will be refused."""
+    from cftokens.engine.change import Change
     from cftokens.engine.session import session
-    from cftokens.episodes.change import EpisodeChange
+    from cftokens.episodes.change import check_change
     from cftokens.episodes.folder import WorkingFolder
     from cftokens.episodes.overrides import overrides_of
     from cftokens.episodes.program import describe
@@ -94,10 +97,10 @@ def _record_factual(asked: Asked, second_model: str | None, changes: o.Given) ->
     if not isinstance(asked.prompt, str | None):
         raise InputError("A program reads one text, and --messages gives several. Give the prompt as a text.")
     both = asked.chat | asked.settings
-    change = EpisodeChange(second_model, asked.program | asked.loading | changes)
-    change.check(session, asked.first_model(), overrides_of(both))
-    models = [session.pool.place(model, change.load) for model in (asked.first_model(), second_model)]
-    describe(ProgramOptions(**change.program_options), WorkingFolder(inputs=models))
+    change = Change.parse(second_model, asked.program | asked.loading | changes)
+    check_change(session, change, asked.first_model(), overrides_of(OptionSet.parse(both, Settings, ChatOptions)))
+    models = [session.pool.place(model, change.options.load) for model in (asked.first_model(), second_model)]
+    describe(change.options.program, WorkingFolder(inputs=models))
 
     prompt = _or_piped(asked.prompt)
     with _keeping_partial(None):
@@ -121,7 +124,7 @@ def _keep(episode: Episode, role: str, output: Path | None) -> None:
     except Error as error:
         if output:
             raise
-        note(f"Warning: {error} CFTOKENS_HOME sets where episodes are kept.")
+        note(f"Warning: {error.message} CFTOKENS_HOME sets where episodes are kept.")
     else:
         note(f"{role}: {path}")
 

@@ -14,9 +14,9 @@ import orjson
 import typer
 
 from cftokens.base.errors import InputError, warn
-from cftokens.base.option import Option, Options, flag, option
+from cftokens.base.option import Option, Options, option
 from cftokens.base.outputs import refuse_replacing
-from cftokens.datasets.items import FileOptions
+from cftokens.base.spelling import flag
 from cftokens.datasets.prompt_files import SUFFIXES
 from cftokens.evaluation.arms import VARYING
 from cftokens.evaluation.gates import GateOptions
@@ -24,6 +24,7 @@ from cftokens.options.chat import ChatOptions
 from cftokens.options.edits import EditOptions
 from cftokens.options.names import LoadOptions, is_folder
 from cftokens.options.program import CallOptions, ProgramOptions
+from cftokens.options.prompt_file import FileOptions
 from cftokens.options.settings import Settings
 from cftokens.scoring.scorers import BUILT_IN
 

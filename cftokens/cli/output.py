@@ -48,8 +48,8 @@ def warning_printer() -> Callable[..., None]:
     note_once = functools.lru_cache(maxsize=1000)(note)
 
     def show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-        if issubclass(category, Notice):  # a user of the command cannot act on a library's deprecation notes
-            note_once(str(message) if category is Note else f"Warning: {message}")
+        if isinstance(message, Notice):  # a user of the command cannot act on a library's deprecation notes
+            note_once(message.message if category is Note else f"Warning: {message.message}")
 
     return show_warning
 
@@ -122,7 +122,7 @@ def keep(trace: Trace, role: str = "Trace", copy: Path | None = None) -> None:
         trace.save(path)
         note(f"{role}: {path}")
     except Error as error:
-        note(f"Warning: {error} CFTOKENS_HOME sets where traces are kept.")
+        note(f"Warning: {error.message} CFTOKENS_HOME sets where traces are kept.")
     if copy:
         trace.save(copy)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from cftokens.base import files
 from cftokens.base.errors import InputError
-from cftokens.base.option import flag
+from cftokens.base.spelling import flag
 from cftokens.cli.options import Given
 
 

@@ -1,13 +1,11 @@
-"""One prompt of a study, and the options that say how a file of them is to be read."""
+"""One prompt of a study."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from cftokens.base.errors import InputError
-from cftokens.base.option import Options, check_text, option
+from cftokens.base.option import check_text
 from cftokens.datasets import layouts
 from cftokens.datasets.answer_letters import answer_letters
 from cftokens.datasets.choices import find_choices
@@ -16,10 +14,7 @@ from cftokens.datasets.reading import Reading
 from cftokens.datasets.records import Record, as_text, column_key
 from cftokens.text import replies
 
-PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
 _PREFILL_PART = re.compile(r"\\[A-Za-z]+\{[^{}]*\}|\{\{|\}\}|\{([^\W\d][\w -]*)\}")
-_COUNT = (lambda x: x >= 1, "a whole number, 1 or more")
-_SHOTS = (lambda x: 0 <= x <= 1000, "from 0 to 1000")
 
 
 @dataclass(frozen=True)
@@ -63,44 +58,6 @@ class Item:
     def answer_text(self) -> str:
         answers = self.answer if isinstance(self.answer, list | tuple) else [self.answer]
         return self.letter or as_text(answers[0] if answers else None)
-
-
-@dataclass(frozen=True)
-class FileOptions(Options):
-    limit: int | None = option(None, int, "Take only the first N prompts.", range=_COUNT)
-    prompt_column: str | None = option(None, str, "The column that holds the prompt.")
-    template: str | None = option(None, str, 'Build the prompt from columns, as in "Q: {question}".', varies=True)
-    id_column: str | None = option(None, str, "The column that holds the id.")
-    answer_column: str | None = option(None, str, "The column that holds the answer.")
-    choices_column: str | None = option(None, str, "The column that lists the options, or A,B,C: one for each.")
-    columns: str | list[str] | None = option(None, str, "A,B,C: the columns of a table that has no header.")
-    shots: int | None = option(None, int, "Put N worked examples before each prompt.", range=_SHOTS, varies=True)
-    shots_from: Any = option(None, Path, "Take the worked examples from this file.")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not isinstance(self.columns, Iterable | None):
-            raise InputError(f"--columns takes names, such as question,answer, and not {self.columns!r}.")
-        if self.template is not None:
-            check_text(self.template, "--template")
-        if self.template is not None and self.prompt_column is not None:
-            raise InputError("--prompt-column and --template both say what the prompt is. Give one of them.")
-        if self.template is not None and not self.placeholders:
-            raise InputError('--template names no column. Put one in braces, as in "Q: {question}".')
-
-    @property
-    def placeholders(self) -> list[str]:
-        return [column_key(name) for name in PLACEHOLDER.findall(self.template or "") if name]
-
-    @property
-    def expected(self) -> set[str]:
-        names = [*layouts.PROMPT_COLUMNS, "id", "answer", self.prompt_column, self.answer_column, self.id_column]
-        return {column_key(name) for name in (*names, *self.placeholders) if name}
-
-    @property
-    def header(self) -> list[str] | None:
-        names = self.columns.split(",") if isinstance(self.columns, str) else self.columns
-        return names and [str(name).strip() for name in names]
 
 
 def item_of_record(record: Mapping[str, Any], text: str) -> Item:

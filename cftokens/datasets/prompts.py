@@ -8,15 +8,17 @@ from typing import Any
 
 from cftokens.base.errors import InputError
 from cftokens.base.files import PathLike
+from cftokens.datasets import layouts
 from cftokens.datasets.answer_letters import answer_letters
 from cftokens.datasets.choices import Choices
 from cftokens.datasets.conversations import Messages
-from cftokens.datasets.items import FileOptions, Item
+from cftokens.datasets.items import Item
 from cftokens.datasets.prompt_files import PromptFile
 from cftokens.datasets.reading import Reading
 from cftokens.datasets.record_reader import RecordReader
-from cftokens.datasets.records import Record
+from cftokens.datasets.records import Record, column_key
 from cftokens.datasets.unused import UnusedColumn, UnusedColumns
+from cftokens.options.prompt_file import FileOptions
 
 #: A path, "-" for standard input, a DataFrame, or an iterable of strings, dicts, message lists or Items.
 Source = PathLike | Iterable[Any] | PromptFile
@@ -52,14 +54,13 @@ def opened(source: Source) -> PromptFile | list[Any]:
     return _ArrowRows(given) if is_hugging_face_dataset else list(given)
 
 
-def read_prompts(source: Source, /, **options: Any) -> Prompts:
+def read_prompts(source: Source, given: FileOptions) -> Prompts:
     """All of them, whatever the limit."""
-    given = FileOptions.of(options)
     reading = Reading()
     items = _items(opened(source), given, reading)
     if given.shots:
-        plain = {name: value for name, value in options.items() if not name.startswith("shots")}
-        examples = items if given.shots_from is None else read_prompts(given.shots_from, **plain)
+        plain = replace(given, shots=None, shots_from=None)
+        examples = items if given.shots_from is None else read_prompts(given.shots_from, plain)
         usable = [one for one in examples if one.answer_text and not one.later]
         items[:] = [replace(item, shots=_shots(item, usable, given.shots)) for item in items]
         origin = given.shots_from if isinstance(given.shots_from, str | os.PathLike) else "--shots-from"
@@ -98,7 +99,9 @@ def _items(source: PromptFile | list[Any], given: FileOptions, reading: Reading)
 
 def _records(source: PromptFile | list[Any], name: str, given: FileOptions) -> Iterator[Record]:
     if isinstance(source, PromptFile):
-        return source.records(given.expected, given.header)
+        named = [given.prompt_column, given.answer_column, given.id_column, *given.placeholders]
+        expected = {column_key(name) for name in (*layouts.PROMPT_COLUMNS, "id", "answer", *named) if name}
+        return source.records(expected, given.header)
     is_padded = isinstance(source, _ArrowRows)
     return (Record(name, f"item {index}", value, is_padded) for index, value in enumerate(source))
 

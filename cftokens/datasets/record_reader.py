@@ -10,10 +10,11 @@ from cftokens.base.errors import InputError
 from cftokens.datasets import conversations, layouts
 from cftokens.datasets.choices import Choices, find_choices
 from cftokens.datasets.conversations import Messages
-from cftokens.datasets.items import PLACEHOLDER, FileOptions, Item
+from cftokens.datasets.items import Item
 from cftokens.datasets.reading import Reading
 from cftokens.datasets.records import Record, as_text, column_key, is_blank, literal, parsed, quoted
 from cftokens.datasets.unused import UnusedColumns
+from cftokens.options.prompt_file import PLACEHOLDER, FileOptions
 from cftokens.text.prompt import messages_of, tools_of
 
 # Longer numbers stay text: spreadsheets and JavaScript would round them.
@@ -34,7 +35,8 @@ class RecordReader:
         self._is_request = layouts.is_request(self._row)
         self._is_padded = record.is_padded
         #: The keys of the columns that have been put to use.
-        self._used = set(given.placeholders)
+        self._placeholders = [column_key(name) for name in given.placeholders]
+        self._used = set(self._placeholders)
         #: A template that would give the same prompt, if there is one.
         self._template = given.template
         #: The record's options, and whether they are to be listed under its prompt.
@@ -117,7 +119,7 @@ class RecordReader:
         chat: dict[str, Any] = {}
         has_system = not isinstance(prompt, str) and prompt[0]["role"] == "system"
         system = self._row.first_filled("system", "system_prompt")
-        if system and not has_system and system not in self._given.placeholders:
+        if system and not has_system and system not in self._placeholders:
             self._reading.note(f"the system prompt is {system!r}, unless --system is given")
             chat["system"] = as_text(self._use(system))
         if self._row.first_filled("tools"):
@@ -179,7 +181,7 @@ class RecordReader:
 
     def _turns_from_template(self) -> list[Any]:
         """Where a column holds a conversation, the template is filled in for each turn that the model is to answer."""
-        row, reading, names = self._row, self._reading, self._given.placeholders
+        row, reading, names = self._row, self._reading, self._placeholders
         if "turns" in names and conversations.is_turns(row.cell("turns")):
             reading.note("each of the 'turns' is a message of its own")
             return [self._filled({"turns": turn}) for turn in row.cell("turns")]
@@ -244,7 +246,7 @@ class RecordReader:
         try:
             return [message.for_template() for message in messages_of(value)]
         except InputError as error:
-            raise self._row.error(str(error)) from None
+            raise self._row.error(error.message) from None
 
     def _checked_text(self, text: str) -> str:
         half = re.search(r"[\ud800-\udfff]", text)

@@ -12,7 +12,7 @@ import llguidance
 
 from cftokens.backends.protocol import Model, Tokens
 from cftokens.base.errors import InputError, warn
-from cftokens.base.option import flag
+from cftokens.base.spelling import flag
 from cftokens.engine.conversation import next_prompt, turn_seed
 from cftokens.engine.drafts.lookup import FactualDraft
 from cftokens.engine.drafts.sampled import make_draft

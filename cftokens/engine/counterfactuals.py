@@ -1,22 +1,19 @@
-"""From factuals and a change to the requests that write their counterfactuals."""
+"""A change to single calls: from the factuals to the requests that write their counterfactuals."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import torch
 
-from cftokens.backends.pool import ModelLike
 from cftokens.backends.protocol import Model, Text
 from cftokens.base.errors import InputError
-from cftokens.base.option import flag
+from cftokens.base.spelling import flag
 from cftokens.engine.arm import RIVALS, Request
+from cftokens.engine.change import Change
 from cftokens.engine.edits import Edit, NoMatch
 from cftokens.engine.noise_source import origin_for
 from cftokens.engine.processors.batch import batch_for
 from cftokens.engine.session import Session, Setup
-from cftokens.options.chat import ChatOptions
-from cftokens.options.edits import EditOptions
 from cftokens.options.names import LoadOptions
 from cftokens.options.settings import Settings
 from cftokens.records.changes import changes_between
@@ -25,37 +22,28 @@ from cftokens.records.trace import Trace
 from cftokens.sampling import noise
 from cftokens.sampling.filters import distribution
 from cftokens.text.constraints import OPTIONS
-from cftokens.text.prompt import PromptLike
 
 _LIKELY = 0.9  # a random token comes from the likeliest others that hold this much of their mass
 _TEXTS_AT_ONCE = 64
 
 
-@dataclass(frozen=True)
-class Change:
-    """All that a counterfactual does differently. Whatever it leaves out stays as each factual has it."""
-
-    session: Session
-    model: ModelLike
-    prompt: PromptLike | None
-    #: The keywords of the chat, the edit, the settings and the load.
-    options: dict[str, Any]
-
-    @property
-    def edit(self) -> EditOptions:
-        return EditOptions(**EditOptions.among(self.options))
+class Rewrite:
+    def __init__(self, session: Session, change: Change) -> None:
+        change.refuse_program()
+        self.session = session
+        self.change = change
 
     def setup(self, factual: Trace) -> Setup:
-        setup = self.session.setup(self.options, ChatOptions, EditOptions, base=factual.settings)
+        setup = self.session.setup(self.change.options, base=factual.settings)
         _check_hindsight(factual, setup.settings)
         inherits = factual.is_hindsight and setup.settings.seed == factual.seed
-        self.session.check(factual.model if self.model is None else self.model, setup, inherits)
-        self.session.pool.register(self.model, setup.load)
+        self.session.check(factual.model if self.change.model is None else self.change.model, setup, inherits)
+        self.session.pool.register(self.change.model, setup.load)
         return replace(setup, draft=setup.draft or factual.draft)
 
     def check_match(self, factual: Trace) -> None:
         """Raises `NoMatch` if the edit has no place in this text. No model is needed."""
-        edit = self.edit
+        edit = self.change.options.edit
         if edit.replace_token is None:
             self._check_format(Edit.of(factual, edit))
             return
@@ -72,17 +60,19 @@ class Change:
         factual = edit.factual
         if not edit.forced_text or factual.reasoning is not None:
             return
-        constraint = factual.settings.changed({name: self.options.get(name) for name in OPTIONS}).constraint
+        sampling = self.change.options.sampling
+        constraint = factual.settings.changed({name: sampling.get(name) for name in OPTIONS}).constraint
         if constraint and constraint.option != "grammar" and not constraint.can_begin_with(edit.forced_text):
             raise NoMatch(
                 f"The edited text does not fit {flag(constraint.option)}: {edit.forced_text[-80:]!r}. Change the edit,"
-                f" or drop the constraint with {flag('to_' + constraint.option)} ''."
+                f" or drop the constraint with {flag('to_' + constraint.option)} ''.",
+                in_python={f"to_{constraint.option}": constraint.option},
             )
 
     def requests(self, factuals: Sequence[Trace], seeds: Sequence[int], rivals: int = RIVALS) -> list[Request]:
         """For factuals of one arm."""
         first, session, setup = factuals[0], self.session, self.setup(factuals[0])
-        prompts = [factual.prompt.changed(self.prompt, **ChatOptions.among(self.options)) for factual in factuals]
+        prompts = [self.change.options.chat.applied_to(factual.prompt, self.change.prompt) for factual in factuals]
 
         # Edits and noise come first: they may need the factual's model, which must leave before the other comes.
         edits = self._edits(factuals, setup.load)
@@ -94,7 +84,7 @@ class Change:
         ]
 
         # A name without the dtype that the factual asked for is a change of dtype.
-        target = session.pool.again(first.model, self.model, setup.load, keep_dtype=False)
+        target = session.pool.again(first.model, self.change.model, setup.load, keep_dtype=False)
         arm = session.arm(target, setup, rivals, first.joint_vocabulary if same_noise else None)
         requests = []
         for factual, prompt, seed, edit, origin, own in zip(
@@ -106,7 +96,7 @@ class Change:
             expected = expected_tokens(factual, target) if same_noise and len(factuals) == 1 else {}
             forced = edit.forced(target, prompt), len(edit.forced_text), edit.start
             changes = changes_between(factual, target.info, prompt, replace(setup.settings, seed=seed), edit.words)
-            earlier = factual.earlier if isinstance(self.prompt, str | None) else ()
+            earlier = factual.earlier if isinstance(self.change.prompt, str | None) else ()
             requests.append(
                 Request(arm, prompt, ids, seed, *forced, origin, own, expected, earlier=earlier, changes=changes)
             )
@@ -116,7 +106,7 @@ class Change:
         return requests
 
     def _edits(self, factuals: Sequence[Trace], load: LoadOptions) -> list[Edit]:
-        options = self.edit
+        options = self.change.options.edit
         if options.replace_token is None:
             return [Edit.of(factual, options) for factual in factuals]
         for factual in factuals:

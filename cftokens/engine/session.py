@@ -1,19 +1,17 @@
 """The owner of all that outlives a call: the models in memory, and the noise that was worked out from them."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from cftokens.backends.limits import check_settings
 from cftokens.backends.pool import ModelLike, ModelPool, is_name
 from cftokens.backends.protocol import Model
-from cftokens.base.option import Options
 from cftokens.engine.arm import RIVALS, Arm
 from cftokens.engine.drafts.sampled import NGRAM
 from cftokens.engine.noise_source import NoiseSource, joint_for
 from cftokens.engine.rounding import still_writes
 from cftokens.options.names import LoadOptions
+from cftokens.options.option_set import OptionSet
 from cftokens.options.settings import Settings
 from cftokens.records.trace import Trace
 
@@ -33,15 +31,15 @@ class Session:
         self.pool = ModelPool()
         self.noise = NoiseSource(self.pool)
 
-    def setup(self, keywords: Mapping[str, Any], *others: type[Options], base: Settings | None = None) -> Setup:
-        """`keywords` may also hold the options of `others`."""
-        load = LoadOptions.of(keywords, Settings, *others)
-        draft = name = keywords.get("draft")
+    def setup(self, options: OptionSet, base: Settings | None = None) -> Setup:
+        """The options change `base`, or else the default settings."""
+        load = options.load
+        draft = name = options.sampling.get("draft")
         if isinstance(draft, str) and draft.startswith(NGRAM):
             name = NGRAM + str(Path(draft.removeprefix(NGRAM)).expanduser().resolve())
         elif draft is not None:
             name = str(draft) if is_name(draft) else self.pool.get(draft, load.without_variant()).info.label
-        return Setup((base or Settings()).changed({**keywords, "draft": name}), load, draft)
+        return Setup((base or Settings()).changed(options.sampling | {"draft": name}), load, draft)
 
     def check(self, model: ModelLike, setup: Setup, is_observed: bool = False) -> None:
         """Refuse what the model's backend cannot do, before it is loaded."""

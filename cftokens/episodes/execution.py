@@ -233,7 +233,7 @@ class Execution:
     # Any thread.
 
     def _keep_refusal(self, refusal: Refusal) -> None:
-        message = self._masks.masked(str(refusal))
+        message = self._masks.masked(refusal.message)
         if len(self._refusals) < _REFUSALS_KEPT and message not in self._refusals:
             self._refusals.append(message)
 

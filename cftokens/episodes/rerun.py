@@ -1,18 +1,19 @@
 """From a recorded episode and a change to the script of its counterfactual."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from cftokens.base.errors import InputError, warn
+from cftokens.engine.change import Change
 from cftokens.engine.edits import Edit
 from cftokens.engine.noise_source import origin_for
 from cftokens.engine.session import Session
-from cftokens.episodes.change import EpisodeChange
+from cftokens.episodes.change import check_change, overrides_after, setup_after
 from cftokens.episodes.folder import WorkingFolder
 from cftokens.episodes.overrides import overridden
 from cftokens.episodes.program import Program, describe
 from cftokens.episodes.script import CallPlan, ForcedEdit, Script
+from cftokens.options.option_set import OptionSet
 from cftokens.options.program import ProgramOptions
 from cftokens.records.changes import arrow
 from cftokens.records.episode import Episode
@@ -22,24 +23,26 @@ from cftokens.records.episode_changes import episode_changes
 class Rerun:
     """Making one checks the change against the episode, and loads no model."""
 
-    def __init__(self, session: Session, episode: Episode, change: EpisodeChange) -> None:
+    def __init__(self, session: Session, episode: Episode, change: Change) -> None:
         self._session = session
         self._episode = episode
         self._change = change
-        folder = WorkingFolder(inputs=[episode.model.name, session.pool.place(change.model, change.load)])
-        self._repeat = Script.repeating(episode, _program_for(episode, change.program_options, folder))
+        check_change(session, change, episode.model, episode.overrides)
+        folder = WorkingFolder(inputs=[episode.model.name, session.pool.place(change.model, change.options.load)])
+        self._repeat = Script.repeating(episode, _program_for(episode, change.options, folder))
         #: The numbers of the calls that the change applies to.
-        self._numbers = change.where.calls_among(len(episode.calls))
+        self._numbers = change.options.calls.calls_among(len(episode.calls))
         #: The number of the call whose reply is edited, and the edit.
         self._edited_call = self._find_edited_call()
-        self._edit = None if self._edited_call is None else Edit.of(episode.calls[self._edited_call], change.edit)
+        self._edit = (
+            None if self._edited_call is None else Edit.of(episode.calls[self._edited_call], change.options.edit)
+        )
         self._check_input_edit()
-        change.check(session, episode.model, episode.overrides)
 
     def script(self) -> Script:
         """This loads the new model, if there is one."""
         episode, change, repeat = self._episode, self._change, self._repeat
-        self._session.pool.register(change.model, change.load)
+        self._session.pool.register(change.model, change.options.load)
         plans = list(repeat.plans.values())
         # The edits come first: their noise may need the recorded model, which can then leave before the new one comes.
         for number, plan in enumerate(plans):
@@ -47,10 +50,10 @@ class Rerun:
                 plan = self._with_changed_overrides(plan)
             plans[number] = self._with_edit(number, plan)
 
-        usual = replace(repeat.usual, overrides=change.overrides(episode.overrides))
+        usual = replace(repeat.usual, overrides=overrides_after(change, episode.overrides))
         if change.may_change_model:
-            target = self._session.pool.again(episode.model, change.model, change.load, keep_dtype=False)
-            self._session.arm(target, change.setup(episode.overrides))  # a bad draft is refused now
+            target = self._session.pool.again(episode.model, change.model, change.options.load, keep_dtype=False)
+            self._session.arm(target, setup_after(change, episode.overrides))  # a bad draft is refused now
             usual = replace(usual, model=target)
             for number in self._numbers:
                 plan = plans[number]
@@ -59,11 +62,11 @@ class Rerun:
                 stands = change.model is None and is_same
                 plans[number] = replace(plan, model=target, reply=plan.reply if stands else None)
 
-        prompt = episode.prompt if change.prompt is None else change.prompt
+        prompt = change.prompt if isinstance(change.prompt, str) else episode.prompt
         script = replace(
             repeat,
             prompt=prompt,
-            usual=usual if change.where.only_call is None else repeat.usual,
+            usual=usual if change.options.calls.only_call is None else repeat.usual,
             plans=dict(zip(repeat.plans, plans, strict=True)),
             is_repeat=prompt == episode.prompt and not change.changes_program,
         )
@@ -80,7 +83,7 @@ class Rerun:
     def _with_changed_overrides(self, plan: CallPlan) -> CallPlan:
         """The recorded reply stands if the model would get the very same question, under the same noise."""
         assert plan.question
-        overrides = self._change.overrides(plan.overrides)
+        overrides = overrides_after(self._change, plan.overrides)
         is_same = overridden(plan.question, overrides) == overridden(plan.question, plan.overrides)
         stands = is_same and overrides.seed == plan.overrides.seed
         return replace(plan, overrides=overrides, reply=plan.reply if stands else None)
@@ -98,11 +101,11 @@ class Rerun:
         then, now = self._episode.requests[number].overrides, plan.overrides
         has_same_noise = now.seed == then.seed and now.settings.get("coupling") == then.settings.get("coupling")
         origin = origin_for(recorded, edit.start) if has_same_noise else None
-        noise = self._session.noise.inherited(origin, edit.start, self._change.load) if origin else None
+        noise = self._session.noise.inherited(origin, edit.start, self._change.options.load) if origin else None
         return replace(plan, edit=ForcedEdit(edit, origin, noise))
 
     def _find_edited_call(self) -> int | None:
-        options = self._change.edit
+        options = self._change.options.edit
         if options.replace is None:
             return None
         for number in self._numbers:
@@ -115,29 +118,31 @@ class Rerun:
 
     def _check_input_edit(self) -> None:
         """The edit reaches the program's messages, and not a system prompt that the user put in place of its own."""
-        if self._change.where.replace_input is None:
+        if self._change.options.calls.replace_input is None:
             return
-        old, _ = self._change.where.replace_input
+        old, _ = self._change.options.calls.replace_input
         remedy = "Copy it from the episode's transcript."
         for number in self._numbers:
             request = self._episode.requests[number]
-            system = self._change.overrides(request.overrides).system
+            system = overrides_after(self._change, request.overrides).system
             before = replace(request.overrides, system=None if system is None else "")
             if any(old in (message.content or "") for message in before.applied_to(request.question.prompt).messages):
                 return
             if old in (system or ""):
                 remedy = "It is in the system prompt that replaced the program's own. Change that with --to-system."
-        raise InputError(f"--replace-input: {old!r} is in no message {self._place()}. {remedy}")
+        raise InputError(
+            f"--replace-input: {old!r} is in no message {self._place()}. {remedy}", in_python={"to_system": "system"}
+        )
 
     def _place(self) -> str:
-        where = self._change.where
+        where = self._change.options.calls
         if where.only_call is not None:
             return f"of call {where.only_call}"
         return f"from call {where.from_call} on" if where.from_call else "of the episode"
 
     def _changes(self, script: Script) -> tuple[str, ...]:
         """In words. Each call is looked at, since an earlier counterfactual may have changed only some."""
-        episode, where = self._episode, self._change.where
+        episode, where = self._episode, self._change.options.calls
         before, after = list(self._repeat.plans.values()), list(script.plans.values())
         pairs = [(self._repeat.usual, script.usual), *((before[number], after[number]) for number in self._numbers)]
         changes = []
@@ -154,16 +159,16 @@ class Rerun:
         return tuple(changes)
 
 
-def _program_for(episode: Episode, options: Mapping[str, Any], folder: WorkingFolder) -> Program:
+def _program_for(episode: Episode, options: OptionSet, folder: WorkingFolder) -> Program:
     """The program that the caller names, within the episode's limits unless others are given."""
     if not episode.calls:
         raise InputError("The episode has no call, so there is nothing to change. Record one that has.")
     if episode.finish_reason == "interrupted":
         raise InputError("The episode was interrupted, so it has no outcome. Record it again.")
-    if options.get("program") is None:
+    if options.program.program is None:
         raise InputError(
             "This needs the program to run again, and a command is never taken from a file."
             ' Give it, as in --program "python agent.py".'
         )
     limits: dict[str, Any] = {"max_calls": episode.program.max_calls, "program_timeout": episode.program.timeout}
-    return describe(ProgramOptions(**{**limits, **options}), folder)
+    return describe(ProgramOptions(**limits | options.given(options.program)), folder)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import permutations
 from pathlib import Path
-from typing import Any
 
 from cftokens.base.errors import InputError, Note, warn
 from cftokens.base.outputs import refuse_replacing
@@ -15,7 +14,8 @@ from cftokens.engine.session import Session
 from cftokens.episodes.folder import WorkingFolder
 from cftokens.evaluation.arms import ArmPlan, file_names
 from cftokens.evaluation.plan import StudyPlan
-from cftokens.options.names import VLLM, LoadOptions
+from cftokens.options.names import VLLM
+from cftokens.options.option_set import OptionSet
 from cftokens.records.stored import coupling_of_runs
 from cftokens.records.upgrade import run_of_object
 from cftokens.runs.opening import PromptRun, Reader, tell_doubts
@@ -42,7 +42,9 @@ class ArmRun:
             difference, inode = self.change
             place = self.run.file.set_aside(inode)
             if place:
-                warn(f"The arm {self.label} is made again: {difference}. Its old rows are now in {place}.", Note)
+                warn(
+                    f"The arm {self.label} is made again: {difference.message}. Its old rows are now in {place}.", Note
+                )
         self.run.prune()
 
 
@@ -50,15 +52,16 @@ def arm_runs(session: Session, prompts: Source, study: StudyPlan) -> list[ArmRun
     """Every stored row of these runs is one that its arm would make now. Nothing is written."""
     arms, paths = study.arms, _paths(study.arms, study.folder)
     named = [prompts] if isinstance(prompts, str | os.PathLike) else []
-    refuse_replacing([*study.outputs, *paths], [*named, *(arm.options for arm in arms)])
+    refuse_replacing([*study.outputs, *paths], [*named, *(arm.keywords for arm in arms)])
     reader = Reader(prompts)
-    folder = WorkingFolder(study.outputs, [*named, *(session.pool.place(arm.model, _load_of(arm)) for arm in arms)])
+    folder = WorkingFolder(study.outputs, [*named, *(session.pool.place(arm.model, arm.options.load) for arm in arms)])
     session.pool.forget_commits()
 
     opened: list[ArmRun] = []
     for arm, path in zip(arms, paths, strict=True):
         options = _with_coupling(session, arm, arms, path)
-        new_plan = partial(plan_for, session, arm.model, reader.read(options), study.samples, options, folder, path)
+        items = reader.read(options.file)
+        new_plan = partial(plan_for, session, arm.model, items, study.samples, options, folder, path)
         opened.append(_opened(arm.label, new_plan, path, study))
         if [item.id for item in opened[-1].run.plan.items] != [item.id for item in opened[0].run.plan.items]:
             raise InputError(f"The arm {arm.label!r} reads other prompts than the first. Give them the same columns.")
@@ -83,7 +86,7 @@ def _opened(label: str, new_plan: Callable[[], PromptPlan], path: Path, study: S
     except CannotResume as refusal:
         if isinstance(refusal.difference, StaleRow):
             raise
-        difference = Difference(str(refusal.difference))  # its traceback would keep the old model in memory
+        difference = Difference(refusal.difference.message)  # its traceback would keep the old model in memory
     return ArmRun(label, _checked(Run(new_plan(), path, is_new=True), study), (difference, inode))
 
 
@@ -93,10 +96,6 @@ def _checked(run: PromptRun, study: StudyPlan) -> PromptRun:
             run.plan.check_for_gate()
     run.confirm_model()
     return run
-
-
-def _load_of(arm: ArmPlan) -> LoadOptions:
-    return LoadOptions(**LoadOptions.among(arm.options))
 
 
 def is_greedy(plan: PromptPlan) -> bool:
@@ -118,16 +117,17 @@ def _paths(arms: Sequence[ArmPlan], folder: Path) -> list[Path]:
     ]
 
 
-def _with_coupling(session: Session, arm: ArmPlan, arms: Sequence[ArmPlan], path: Path) -> dict[str, Any]:
+def _with_coupling(session: Session, arm: ArmPlan, arms: Sequence[ArmPlan], path: Path) -> OptionSet:
     """The arm's options. Unless they name a coupling, it gets the one that the folder's runs have."""
-    if arm.options.get("coupling") or arm.options.get("accept") == "rejection":
+    if "coupling" in arm.options.sampling or arm.options.sampling.get("accept") == "rejection":
         return arm.options
     stored = coupling_of_runs([path, *sorted(path.parent.glob("*.jsonl"))])
-    return arm.options | {"coupling": stored or arms[0].options.get("coupling") or _usual_coupling(session, arms)}
+    of_first = arms[0].options.sampling.get("coupling")
+    return arm.options.with_usual(coupling=stored or of_first or _usual_coupling(session, arms))
 
 
 def _usual_coupling(session: Session, arms: Sequence[ArmPlan]) -> str:
-    backends = {session.pool.backend(arm.model, _load_of(arm)) for arm in arms}
+    backends = {session.pool.backend(arm.model, arm.options.load) for arm in arms}
     if VLLM not in backends:
         return COUPLING
     warn(f"vLLM has no {COUPLING} coupling, so every arm uses step.", Note)

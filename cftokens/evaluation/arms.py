@@ -6,16 +6,19 @@ import shlex
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from cftokens.base import files
 from cftokens.base.errors import InputError
 from cftokens.base.keys import key_of
-from cftokens.base.option import Option, check_names, flag
-from cftokens.datasets.items import FileOptions
+from cftokens.base.option import Option, check_names
+from cftokens.base.spelling import flag
 from cftokens.options.chat import ChatOptions
 from cftokens.options.names import DEFAULT_MODEL, LoadOptions
+from cftokens.options.option_set import OptionSet
 from cftokens.options.program import ProgramOptions
+from cftokens.options.prompt_file import FileOptions
 from cftokens.options.settings import Settings, split_options
 from cftokens.text import constraints
 
@@ -35,9 +38,13 @@ class ArmPlan:
     label: str
     model: Any
     #: All its keyword options, those of the whole evaluation included.
-    options: dict[str, Any]
+    keywords: dict[str, Any]
     #: It tells apart the files of arms whose labels look alike.
     tag: str = ""
+
+    @cached_property
+    def options(self) -> OptionSet:
+        return OptionSet.parse(self.keywords, *_KINDS)
 
 
 def plan_arms(models: Models | None, arms: Arms | None, options: dict[str, Any]) -> list[ArmPlan]:
@@ -57,7 +64,7 @@ def plan_arms(models: Models | None, arms: Arms | None, options: dict[str, Any])
         raise InputError(
             "An evaluation compares two or more arms. Give them as in --models smol smol:4bit, or add a --to- option."
         )
-    if len({"program" in arm.options for arm in planned}) > 1:
+    if len({"program" in arm.keywords for arm in planned}) > 1:
         raise InputError("One arm has a program and another has none. Give every arm one, with --program.")
     return planned
 
@@ -72,12 +79,12 @@ def _with_changes(planned: list[ArmPlan], changes: dict[str, Any]) -> list[ArmPl
     if len(planned) > 2:
         raise InputError(f"{flag('to_' + next(iter(changes)))} changes the second of two arms. For more, use --arms.")
     first, last = planned[0], planned[-1]
-    settings, _ = split_options(Settings.among(first.options), Settings.among(changes), Settings())
+    settings, _ = split_options(Settings.among(first.keywords), Settings.among(changes), Settings())
     if "program" in changes:  # in any form, it is the same command
         changes = changes | {"program": shlex.join(ProgramOptions(changes["program"]).words)}
     notes = (_note(name, value) for name, value in changes.items())
-    options = _changed(first.options, changes)
-    own = {name: value for name, value in first.options.items() if name not in Settings.declared()} | settings
+    options = _changed(first.keywords, changes)
+    own = {name: value for name, value in first.keywords.items() if name not in Settings.declared()} | settings
     is_plain = all(re.fullmatch(r"[a-z\d.]{1,40}", str(value)) for value in changes.values())
     tag = "" if is_plain else " " + key_of(changes)[:6]
     return [ArmPlan(first.label, first.model, own), ArmPlan(", ".join([last.label, *notes]), last.model, options, tag)]
@@ -138,7 +145,7 @@ def _described(label: str, table: Any, options: dict[str, Any]) -> ArmPlan:
         check_names(own, ["model", *(name for name in _DECLARED if name not in _SHARED)])
         return ArmPlan(str(label), own.pop("model"), _changed(options, own))
     except InputError as error:
-        raise InputError(f"The arm {label!r}: {error}") from None
+        raise InputError(f"The arm {label!r}: {error.message}") from None
 
 
 def _labelled(models: Models) -> dict[str, Any]:

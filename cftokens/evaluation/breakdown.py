@@ -148,7 +148,7 @@ def _check_answers(name: str, grader: Grader, items: Sequence[Item]) -> None:
     try:
         grader.check(items)
     except InputError as error:
-        raise InputError(f"--metric {name}: {error}") from None
+        raise InputError(f"--metric {name}: {error.message}") from None
 
 
 def _table(outcomes: Outcomes, answers: np.ndarray, by_metric: dict[str, Outcomes]) -> TextTable:

@@ -37,8 +37,8 @@ def cross_score(arms: Sequence[CrossArm], ledger: Ledger, progress: bool) -> dic
             scorer.score(arm, able if arm is first else [first], progress)
         except Error as error:
             for other in able if arm is first else [arm]:
-                reasons[other] = f"a model cannot score the texts: {error}"
-            warn(f"Cross-scoring is left out. {error}")
+                reasons[other] = f"a model cannot score the texts: {error.message}"
+            warn(f"Cross-scoring is left out. {error.message}")
     return {number: reasons[arm] or _checked(ledger, first, arm) for number, arm in enumerate(others, 1)}
 
 

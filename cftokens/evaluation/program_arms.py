@@ -45,7 +45,7 @@ class ProgramArm(CrossArm):
         try:
             _ = self._table, first._table
         except Error as error:
-            return f"a model cannot score the texts: {error}"
+            return f"a model cannot score the texts: {error.message}"
         return None
 
     def calls(self, prompt: int, writer: Self) -> list[list[Call]]:

@@ -1,17 +1,19 @@
-"""Errors name the command's flags, and the page has fields."""
+"""An error as the page shows it, which has fields for some options and none for others."""
 
-import re
+from cftokens.base.errors import Error
+from cftokens.base.spelling import spelled
+from cftokens.text import constraints
 
 _FIELDS = {
     "temperature": "Temperature",
-    "max-new-tokens": "Max tokens",
+    "max_new_tokens": "Max tokens",
     "seed": "Seed",
     "coupling": "Coupling",
     "prefill": "Prefill",
     "system": "System",
     "observed": "Observed text",
     "answer": "Right answer",
-    "answer-column": "Right answer",
+    "answer_column": "Right answer",
     "scorer": "Scorer",
     "replace": "Your own text",
     "quantize": "Quantization",
@@ -24,10 +26,16 @@ _ADVICE = {
 }
 
 
-def in_the_pages_words(error: Exception) -> str:
-    message = str(error)
+def in_the_pages_words(error: Error) -> str:
+    message = error.message
     for ours, theirs in _ADVICE.items():
         message = message.replace(ours, theirs)
-    message = re.sub(r"drop the constraint with --to-[a-z-]+ ''", "branch with “Drop the constraint” first", message)
-    message = re.sub(r"fit --(schema|pattern|one-of)", "fit the constraint", message)
-    return re.sub(r"--([a-z-]+)", lambda flag: f"“{_FIELDS[flag[1]]}”" if flag[1] in _FIELDS else flag[0], message)
+    return spelled(message, _as_field)
+
+
+def _as_field(name: str, value: str) -> str | None:
+    if name in constraints.OPTIONS:
+        return "the constraint"
+    if name.removeprefix("to_") in constraints.OPTIONS:
+        return "“Drop the constraint”"
+    return f"“{_FIELDS[name]}” {value}".rstrip() if name in _FIELDS else None

@@ -13,6 +13,7 @@ from cftokens.engine.session import session
 from cftokens.engine.worker import Engine
 from cftokens.options.chat import ChatOptions
 from cftokens.options.names import LoadOptions
+from cftokens.options.option_set import OptionSet
 from cftokens.options.settings import BATCH_SIZE, Settings
 from cftokens.records.record import Record
 from cftokens.records.trace import Trace
@@ -63,9 +64,9 @@ class Harness:
     """Rows that the run holds already are not made again. Traces come without their steps: a task can be large."""
 
     def __init__(self, model: ModelLike, run: PathLike | None, batch_size: Any, options: dict[str, Any]) -> None:
-        self._options = options
+        self._options = OptionSet.parse(options, Settings, ChatOptions)
         self.batch_size = int(batch_size) if str(batch_size).isdecimal() and int(batch_size) else BATCH_SIZE
-        setup = session.setup(options, ChatOptions)
+        setup = session.setup(self._options)
         session.check(model, setup)
         self.model = session.pool.get(model, setup.load)
         self._arms: dict[Settings, Arm] = {}
@@ -114,10 +115,10 @@ class Harness:
         return replace(trace, steps=[])
 
     def _request(self, sample: Sample) -> Request:
-        setup = session.setup(sample.settings | self._options, ChatOptions)
+        setup = session.setup(self._options.with_usual(**sample.settings))
         if setup.settings not in self._arms:
             self._arms[setup.settings] = session.arm(self.model, setup, rivals=1)
-        prompt = sample.prompt.changed(**ChatOptions.among(self._options))
+        prompt = self._options.chat.applied_to(sample.prompt)
         request = self._arms[setup.settings].request(prompt, sample_seed(setup.settings.seed, sample.id, sample.repeat))
         return replace(request, id=sample.id, sample=sample.repeat)
 

@@ -10,6 +10,7 @@ from cftokens.backends.pool import paired
 from cftokens.backends.transformers import LogitsProcessor
 from cftokens.base.errors import InputError
 from cftokens.engine.session import session
+from cftokens.options.option_set import OptionSet
 from cftokens.options.settings import Settings
 from cftokens.sampling.coupling import Coupling
 
@@ -25,8 +26,9 @@ class NoiseProcessor(LogitsProcessor):
     def __init__(
         self, model: Any, tokenizer: Any = None, *, seeds: Sequence[int] | None = None, **options: Unpack[NoiseKeywords]
     ) -> None:
-        setup = session.setup(options)
-        if foreign := [name for name in Settings.among(options) if name not in _TAKEN]:
+        given = OptionSet.parse(options, Settings)
+        setup = session.setup(given)
+        if foreign := [name for name in given.sampling if name not in _TAKEN]:
             raise InputError(f"A NoiseProcessor only picks tokens. Leave {foreign[0]} to `generate`.")
         if setup.load.steer:
             raise InputError("A NoiseProcessor only picks tokens, so it cannot steer. Use `cftokens.generate`.")

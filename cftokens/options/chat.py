@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cftokens.base.option import Options, option
-from cftokens.text.prompt import Tools
+from cftokens.text.prompt import Prompt, PromptLike, Tools
 
 
 @dataclass(frozen=True)
@@ -18,3 +18,10 @@ class ChatOptions(Options):
         None, dict, "A chat template's variable, as in enable_thinking=false. May be repeated.", varies=True
     )
     raw: bool | None = option(None, bool, "Skip the chat template.")
+
+    def prompt(self, question: PromptLike | Prompt) -> Prompt:
+        return Prompt.of(question, **self.among(vars(self)))
+
+    def applied_to(self, prompt: Prompt, question: PromptLike | None = None) -> Prompt:
+        """The prompt with these options, and perhaps another question. What is left out stays as it is."""
+        return prompt.changed(question, **self.among(vars(self)))

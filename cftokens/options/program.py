@@ -2,11 +2,12 @@
 
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from cftokens.base.errors import InputError
-from cftokens.base.option import Options, check_text, flag, option
+from cftokens.base.option import Options, check_text, option
+from cftokens.base.spelling import flag
 
 #: A command line, or its words.
 Command = str | Sequence[str | os.PathLike[str]]
@@ -41,6 +42,10 @@ class ProgramOptions(Options):
     @property
     def at_once(self) -> int:
         return 1 if self.in_place else self.jobs or _USUAL_JOBS
+
+    def refuse_jobs(self) -> None:
+        if self.jobs is not None:
+            raise InputError("--jobs says how many programs run at once, and here there is only one. Drop it.")
 
     @property
     def words(self) -> tuple[str, ...]:
@@ -91,14 +96,8 @@ class CallOptions(Options):
         return range(first, count if self.only_call is None else first + 1)
 
 
-def refuse_without_episodes(keywords: Mapping[str, object]) -> None:
-    given = [*ProgramOptions.among(keywords), *CallOptions.among(keywords)]
-    if keywords.get("to_program") is not None:
-        given.append("to_program")
-    if given:
-        raise InputError(f"{flag(given[0])} is for the episodes of a program, and there are none here. Drop it.")
-
-
-def refuse_jobs(keywords: Mapping[str, object]) -> None:
-    if keywords.get("jobs") is not None:
-        raise InputError("--jobs says how many programs run at once, and here there is only one. Drop it.")
+def refuse_without_episodes(names: Iterable[str]) -> None:
+    """`names` are those of the options that were given."""
+    for name in names:
+        if name in (*ProgramOptions.declared(), *CallOptions.declared(), "to_program"):
+            raise InputError(f"{flag(name)} is for the episodes of a program, and there are none here. Drop it.")

@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any
 
 from cftokens.base.errors import InputError
-from cftokens.base.option import Option, Options, check_text, file_names, flag, option
+from cftokens.base.option import Option, Options, check_text, file_names, option
 from cftokens.base.serialization import SPARSE
+from cftokens.base.spelling import flag
 from cftokens.text import constraints
 
 #: Rows at a time, unless --batch-size says otherwise.

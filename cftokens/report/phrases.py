@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
-from cftokens.base.option import flag
+from cftokens.base.spelling import flag
 from cftokens.options.settings import Settings
 from cftokens.records.changes import constraint_text, quoted, setting_text
 from cftokens.records.trace import Rival, Step, Trace

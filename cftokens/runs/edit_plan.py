@@ -12,11 +12,9 @@ from cftokens.base.keys import key_of
 from cftokens.base.serialization import to_data
 from cftokens.engine.arm import Request
 from cftokens.engine.conversation import turn_seed
-from cftokens.engine.counterfactuals import Change
+from cftokens.engine.counterfactuals import Rewrite
 from cftokens.engine.edits import NoMatch
-from cftokens.options.chat import ChatOptions
 from cftokens.options.edits import EditOptions
-from cftokens.options.names import LoadOptions
 from cftokens.options.steering import Steering
 from cftokens.records.record import Record
 from cftokens.records.stored import located_rows, row_at
@@ -24,7 +22,6 @@ from cftokens.records.trace import ModelInfo, Trace
 from cftokens.runs.plan import Plan
 from cftokens.runs.provenance import Difference, Provenance
 from cftokens.runs.seeds import sample_seed
-from cftokens.text.prompt import Prompt
 
 _ROWS_A_WAVE = 512  # their noise is worked out together, which may need the factual's model
 
@@ -47,9 +44,9 @@ class _Factual:
 class EditPlan(Plan):
     """Rows that the edit does not match are left out. The others keep their order."""
 
-    def __init__(self, source: PathLike, change: Change) -> None:
+    def __init__(self, source: PathLike, rewrite: Rewrite) -> None:
         self._source = source
-        self._change = change
+        self._rewrite = rewrite
         self._factuals: list[_Factual] = []
         self._positions: dict[tuple[str, int | None], int] = {}
         self._arms: dict[tuple, int] = {}
@@ -57,16 +54,16 @@ class EditPlan(Plan):
         #: For each arm: the model of its factuals, and the provenance of its counterfactuals.
         self._factual_models: list[ModelInfo] = []
         self._provenances: list[Provenance] = []
-        self._load = LoadOptions(**LoadOptions.among(change.options))
+        self._load = rewrite.change.options.load
 
         unmatched: dict[tuple[str, int | None], str] = {}
         for offset, factual in located_rows(source):
-            self._asked = self._asked or _described(change, factual)
+            self._asked = self._asked or _described(rewrite, factual)
             name = str(factual.id), factual.sample
             try:
-                change.check_match(factual)
+                rewrite.check_match(factual)
             except NoMatch as error:
-                unmatched[name] = str(error)
+                unmatched[name] = error.message
                 continue
             if name not in self._positions:
                 self._positions[name] = len(self._factuals)
@@ -92,9 +89,9 @@ class EditPlan(Plan):
         return self._provenances[self._factuals[self.position_of(row)].arm]
 
     def confirm_model(self) -> None:
-        pool = self._change.session.pool
+        pool = self._rewrite.session.pool
         for info, provenance in zip(self._factual_models, self._provenances, strict=True):
-            provenance.confirm(partial(pool.again, info, self._change.model, self._load, keep_dtype=False))
+            provenance.confirm(partial(pool.again, info, self._rewrite.change.model, self._load, keep_dtype=False))
 
     def check_without_weights(self) -> None:
         """The rows' keys cover a named model. They do not show every change to an object, or to local weights."""
@@ -111,7 +108,7 @@ class EditPlan(Plan):
 
     def requests(self, positions: list[int], is_missing: Callable[[int], bool]) -> Iterator[tuple[int, Request]]:
         factuals = [row_at(self._source, self._factuals[position].offset) for position in positions]
-        requests = self._change.requests(factuals, list(map(self._seed, factuals)), rivals=1)
+        requests = self._rewrite.requests(factuals, list(map(self._seed, factuals)), rivals=1)
         self._provenances[self._factuals[positions[0]].arm].checked(requests[0].arm.model)
         return (pair for pair in zip(positions, requests, strict=True) if is_missing(pair[0]))
 
@@ -125,33 +122,39 @@ class EditPlan(Plan):
         arm = factual.model, factual.draft, replace(factual.settings, seed=0)
         if arm not in self._arms:
             self._arms[arm] = len(self._arms)
-            self._change.setup(factual)  # it refuses a change that this arm cannot take
+            self._rewrite.setup(factual)  # it refuses a change that this arm cannot take
             self._factual_models.append(factual.model)
-            self._provenances.append(Provenance(self._change.session.pool, self._load))
+            self._provenances.append(Provenance(self._rewrite.session.pool, self._load))
         made_by = to_data(factual.model), factual.settings.options(), factual.prompt_token_ids
         text_key = key_of(self._asked, made_by, factual.token_ids)
         return _Factual(factual.id, factual.sample, offset, self._arms[arm], text_key, key_of(_noise_facts(factual)))
 
     def _seed(self, factual: Trace) -> int:
         """With a new base seed, it is the seed that a run with that base gives this row."""
-        base = self._change.options.get("seed")
+        base = self._rewrite.change.options.sampling.get("seed")
         if base is None:
             return factual.seed
         return turn_seed(sample_seed(base, factual.id or 0, factual.sample or 0), len(factual.earlier))
 
 
-def _described(change: Change, factual: Trace) -> tuple:
+def _described(rewrite: Rewrite, factual: Trace) -> tuple:
     """The change, in a form that is the same whenever the change is."""
-    setup = change.setup(factual)
-    model = change.model is not None and change.session.pool.identity(change.model, setup.load)
-    chat_options = ChatOptions.among(change.options)
-    prompt = to_data(Prompt.of(change.prompt or "", **chat_options)) | {"date": None}
+    change, setup = rewrite.change, rewrite.setup(factual)
+    options = change.options
+    model = change.model is not None and rewrite.session.pool.identity(change.model, setup.load)
+    prompt = to_data(options.chat.prompt(change.prompt or "")) | {"date": None}
     loading: list[Any] = [setup.load.quantize, setup.load.dtype, setup.load.int8_threshold]
     if setup.load.steer is not None:
         steering = Steering.of(setup.load.steer)
         loading.append(steering and steering.identity)
-    settings = setup.settings.options() | {"seed": change.options.get("seed")}
-    return model, (sorted(chat_options), prompt), loading, settings, EditOptions.among(vars(change.edit))
+    settings = setup.settings.options() | {"seed": options.sampling.get("seed")}
+    return (
+        model,
+        (sorted(options.given(options.chat)), prompt),
+        loading,
+        settings,
+        EditOptions.among(vars(options.edit)),
+    )
 
 
 def _noise_facts(trace: Trace) -> list[Any]:

@@ -1,13 +1,12 @@
 """Opening the runs of a file of prompts."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from cftokens.base.errors import Note, warn
-from cftokens.datasets.items import FileOptions
 from cftokens.datasets.prompts import Prompts, Source, opened, read_prompts
 from cftokens.datasets.records import quoted
 from cftokens.datasets.unused import REFERENCE
+from cftokens.options.prompt_file import FileOptions
 from cftokens.runs.prompt_plan import PromptPlan
 from cftokens.runs.run import Run
 
@@ -19,14 +18,13 @@ class Reader:
 
     def __init__(self, source: Source) -> None:
         self._source = opened(source)
-        self._known: list[tuple[dict[str, Any], Prompts]] = []
+        self._known: list[tuple[FileOptions, Prompts]] = []
 
-    def read(self, options: Mapping[str, Any]) -> Prompts:
-        file_options = FileOptions.among(options)
+    def read(self, file_options: FileOptions) -> Prompts:
         for given, prompts in self._known:
             if given == file_options:
                 return prompts
-        prompts = read_prompts(self._source, **file_options)
+        prompts = read_prompts(self._source, file_options)
         self._known.append((file_options, prompts))
         return prompts
 

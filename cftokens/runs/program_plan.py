@@ -1,10 +1,9 @@
 """The plan of a run whose rows are a program's episodes, one for each prompt and sample."""
 
 import contextlib
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import orjson
 
@@ -12,7 +11,7 @@ from cftokens.backends.pool import ModelLike
 from cftokens.base import files
 from cftokens.base.errors import InputError, Note, warn
 from cftokens.base.keys import key_of
-from cftokens.base.option import flag
+from cftokens.base.spelling import flag
 from cftokens.datasets.prompts import Prompts
 from cftokens.engine.arm import Arm
 from cftokens.engine.session import Session
@@ -21,7 +20,8 @@ from cftokens.episodes.notices import failure_message, no_call_message, unanswer
 from cftokens.episodes.overrides import overridden, overrides_of
 from cftokens.episodes.program import describe
 from cftokens.episodes.script import CallPlan, Script
-from cftokens.options.program import ProgramOptions, refuse_without_episodes
+from cftokens.options.option_set import OptionSet
+from cftokens.options.program import refuse_without_episodes
 from cftokens.options.settings import Settings
 from cftokens.records.episode import Episode, Overrides
 from cftokens.records.question import Question
@@ -36,15 +36,15 @@ def plan_for(
     model: ModelLike,
     items: Prompts,
     samples: int,
-    options: Mapping[str, Any],
+    options: OptionSet,
     folder: WorkingFolder,
     output: Path,
 ) -> PromptPlan:
     """With a program, the prompts go to that. Otherwise they go to the model. `output` is the run's file."""
-    if options.get("program") is not None:
+    if options.program.program is not None:
         return ProgramPlan(session, model, items, samples, options, folder, output)
-    refuse_without_episodes(options)
-    return PromptPlan(session, model, items, samples, _without_program(options))
+    refuse_without_episodes(options.names)
+    return PromptPlan(session, model, items, samples, options)
 
 
 class ProgramPlan(PromptPlan):
@@ -56,19 +56,18 @@ class ProgramPlan(PromptPlan):
         model: ModelLike,
         items: Prompts,
         samples: int,
-        options: Mapping[str, Any],
+        options: OptionSet,
         folder: WorkingFolder,
         output: Path,
     ) -> None:
         self._overrides = overrides_of(options)
-        super().__init__(session, model, items, samples, _without_program(options))
-        program_options = ProgramOptions(**ProgramOptions.among(options))
-        program = describe(program_options, folder)
+        super().__init__(session, model, items, samples, options)
+        program = describe(options.program, folder)
         # Every row has the one hash of the folder. The list of its files stands once, beside the run.
         self.program = replace(program, info=replace(program.info, files=program.named))
         self._list_of_files = output.with_name(f".{output.name}.cftokens")
         self._stored_folders: set[str | None] = set()
-        self._jobs = program_options.at_once
+        self._jobs = options.program.at_once
         #: By position: what went wrong in an episode.
         self._failures: dict[int, str] = {}
         self._has_warned = False
@@ -248,7 +247,3 @@ def _troubles_of(episode: Episode) -> list[str]:
     if episode.failure:
         return [failure_message(episode.failure, episode.stderr)]
     return unanswered_messages(episode)
-
-
-def _without_program(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if name not in ProgramOptions.declared()}

@@ -1,22 +1,23 @@
 """The plan of a run whose rows are one model's answers to a file of prompts."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from cftokens.backends.pool import ModelLike, is_name
 from cftokens.backends.protocol import Model
 from cftokens.base.errors import Error, InputError, Note, warn
-from cftokens.base.option import check_count, flag
-from cftokens.datasets.items import FileOptions, filled_prefill, prefill_columns
+from cftokens.base.option import check_count
+from cftokens.base.spelling import flag
+from cftokens.datasets.items import filled_prefill, prefill_columns
 from cftokens.datasets.prompts import Prompts
 from cftokens.datasets.records import column_key
 from cftokens.datasets.unused import UnusedColumn, unused_messages
 from cftokens.engine.arm import Arm, Request
 from cftokens.engine.session import Session
-from cftokens.options.chat import ChatOptions
+from cftokens.options.option_set import OptionSet
 from cftokens.options.settings import Settings
 from cftokens.records.record import Record, StoredCall
 from cftokens.runs.limits import check_limit
@@ -37,16 +38,14 @@ _SHOWN = 600  # characters from each end of a prompt
 class PromptPlan(Plan):
     """Prompts have numbers, from 0. Sample `s` of prompt `n` has the position `n * samples + s`."""
 
-    def __init__(
-        self, session: Session, model: ModelLike, items: Prompts, samples: int, options: Mapping[str, Any]
-    ) -> None:
-        """`options` are all the keywords of the run. Prompts past their limit are known, but not wanted now."""
+    def __init__(self, session: Session, model: ModelLike, items: Prompts, samples: int, options: OptionSet) -> None:
+        """Prompts past the options' limit are known, but not wanted now."""
         self._session = session
         self._model = model
-        self._setup = session.setup(options, ChatOptions, FileOptions)
+        self._setup = session.setup(options)
         session.check(model, self._setup)
         self.settings = self._setup.settings
-        self.items = items[: options.get("limit")]
+        self.items = items[: options.file.limit]
         self.notes = items.notes
         self.samples = check_count(samples, "samples")
         self.size = len(self.items) * self.samples
@@ -60,7 +59,7 @@ class PromptPlan(Plan):
 
         self._all_items = items
         self._numbers = {str(item.id): number for number, item in enumerate(items)}
-        self._chat = ChatOptions.among(options)
+        self._chat = options.given(options.chat)
         if "tools" in self._chat:
             self._chat["tools"] = tools_of(self._chat["tools"])
         self._prompts: dict[int, Prompt] = {}
@@ -280,7 +279,7 @@ class PromptPlan(Plan):
         try:
             return use(self.prompt(number))
         except InputError as error:
-            raise InputError(f"Prompt {self.items[number].id!r}: {error}") from None
+            raise InputError(f"Prompt {self.items[number].id!r}: {error.message}") from None
 
 
 def _check_settings(stored: Settings, planned: Settings) -> None:

@@ -20,7 +20,7 @@ P = TypeVar("P", bound=Plan, covariant=True)
 
 class CannotResume(InputError):
     def __init__(self, output: PathLike, difference: Difference) -> None:
-        super().__init__(f"Cannot resume {output}: {difference}. Undo that change, or choose another output.")
+        super().__init__(f"Cannot resume {output}: {difference.message}. Undo that change, or choose another output.")
         self.difference = difference
 
 

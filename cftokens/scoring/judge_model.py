@@ -85,7 +85,7 @@ class JudgeModel:
         try:
             return self._model.encode(self._prompt.changed(question))
         except InputError as error:
-            message = f"The judge cannot read the answers to {item.id!r}. {error} Or use another judge."
+            message = f"The judge cannot read the answers to {item.id!r}. {error.message} Or use another judge."
             raise InputError(message) from None
 
     def _spellings(self, letter: str) -> Tokens:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from cftokens.base.errors import InputError
 from cftokens.base.option import check_count
-from cftokens.options.settings import BATCH_SIZE
+from cftokens.options.option_set import OptionSet
+from cftokens.options.settings import BATCH_SIZE, Settings
 from cftokens.server.listening import check_installed, listen
 from cftokens.server.loopback import LOOPBACK
 
@@ -53,7 +54,7 @@ def api_server(
     from cftokens.server.service import ModelService
 
     check_count(batch_size, "batch_size")
-    setup = session.setup(options)
+    setup = session.setup(OptionSet.parse(options, Settings))
     for model in models:
         session.check(model, setup)
     served = {}

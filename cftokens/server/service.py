@@ -45,7 +45,7 @@ class ModelService:
 
     def note_refusal(self, refusal: Refusal) -> None:
         if refusal.status == 500:
-            warn(f"A request failed. {refusal}")
+            warn(f"A request failed. {refusal.message}")
 
     @contextlib.asynccontextmanager
     async def answering(self, call: Call) -> AsyncIterator[Answer]:
@@ -123,7 +123,10 @@ class ModelService:
             await asyncio.to_thread(trace.save, path)
         except Error as error:
             if self._could_store:  # one warning, and not one for each request
-                warn(f"{error} The server goes on, and stores no traces until it can. CFTOKENS_HOME sets their folder.")
+                warn(
+                    f"{error.message} The server goes on, and stores no traces until it can."
+                    " CFTOKENS_HOME sets their folder."
+                )
             self._could_store = False
         else:
             self._could_store = True

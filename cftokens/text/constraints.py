@@ -13,7 +13,8 @@ from typing import Any
 import llguidance
 
 from cftokens.base.errors import InputError
-from cftokens.base.option import check_text, flag
+from cftokens.base.option import check_text
+from cftokens.base.spelling import flag
 from cftokens.text.schemas import MOST_CHARACTERS, check_schema, parse_schema, schema_text
 
 #: The options that give a constraint. A text has one at most.

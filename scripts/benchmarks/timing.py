@@ -15,6 +15,8 @@ from cftokens.engine.arm import RIVALS
 from cftokens.engine.generation import generate
 from cftokens.engine.session import session
 from cftokens.options.names import parse_name
+from cftokens.options.option_set import OptionSet
+from cftokens.options.settings import Settings
 from cftokens.text.prompt import Prompt
 
 STORY = "Write a long story about a captain and a storm."
@@ -64,7 +66,8 @@ def theirs(network: Any, prompt_ids: list[int], tokens: int, rows: int = 1, **op
 
 def ours(model: Model, prompts: Sequence[str], tokens: int, **options: Any) -> list[cftokens.Trace]:
     """One batch, with the seeds 0, 1, 2 and so on, as `generate` or `run` would make it."""
-    arm = session.arm(model, session.setup({"max_new_tokens": tokens, **options}), RIVALS if len(prompts) == 1 else 1)
+    setup = session.setup(OptionSet.parse({"max_new_tokens": tokens, **options}, Settings))
+    arm = session.arm(model, setup, RIVALS if len(prompts) == 1 else 1)
     requests = [arm.request(Prompt.of(prompt), arm.settings.seed + row) for row, prompt in enumerate(prompts)]
     return [trace for _, trace in generate(requests, len(requests))]
 

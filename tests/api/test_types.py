@@ -9,13 +9,13 @@ import pytest
 
 import cftokens
 from cftokens.api import keywords
-from cftokens.datasets.items import FileOptions
 from cftokens.evaluation.arms import VARYING
 from cftokens.evaluation.gates import GateOptions
 from cftokens.options.chat import ChatOptions
 from cftokens.options.edits import EditOptions
 from cftokens.options.names import LoadOptions
 from cftokens.options.program import CallOptions, ProgramOptions
+from cftokens.options.prompt_file import FileOptions
 from cftokens.options.settings import Settings
 
 ROOT = Path(__file__).parents[2]

@@ -9,10 +9,10 @@ from pathlib import Path
 import pyarrow
 import pyarrow.parquet
 import pytest
+from reading import read_prompts
 
 import cftokens
 from cftokens.base.errors import InputError
-from cftokens.datasets.prompts import read_prompts
 from cftokens.datasets.unused import unused_messages
 
 ROCKS = ["granite", "basalt", "chalk", "slate"]

@@ -7,12 +7,12 @@ from pathlib import Path
 import pyarrow
 import pyarrow.parquet
 import pytest
+from reading import read_prompts
 
 import cftokens
 from cftokens.base.errors import InputError
 from cftokens.datasets import prompt_files
 from cftokens.datasets.items import filled_prefill
-from cftokens.datasets.prompts import read_prompts
 from cftokens.scoring.scorers import make_scorer
 
 FILES = Path(__file__).parents[1] / "fixtures/prompt-files"

@@ -3,11 +3,11 @@ import io
 import json
 
 import pytest
+from reading import read_prompts
 
 from cftokens.base.errors import InputError
 from cftokens.datasets import prompt_files
 from cftokens.datasets.items import Item
-from cftokens.datasets.prompts import read_prompts
 
 ROWS = [
     {"id": 7, "prompt": 'Say "café", twice;\nthen stop.', "answer": "café"},

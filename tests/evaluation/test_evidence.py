@@ -9,9 +9,9 @@ import toys
 from evaluation.simulations import drawn, each_once, passes, rounds_of
 from gating import CRATES, RIGHT, WRONG, gate, outcome
 from made_up import evaluation_of, outcomes_of
+from reading import read_prompts
 
 import cftokens
-from cftokens.datasets.prompts import read_prompts
 from cftokens.evaluation.clusters import Clusters
 from cftokens.evaluation.evidence import Doubt
 from cftokens.evaluation.gates import GateOptions

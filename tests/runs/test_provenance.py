@@ -11,7 +11,7 @@ import toys
 
 import cftokens
 from cftokens.backends.transformers import hub
-from cftokens.runs import rows
+from cftokens.records import record
 
 PROMPTS, JOB = ["Hi", "Tell me a story."], {"output": "r.jsonl", "max_new_tokens": 4, "device": "cpu"}
 
@@ -85,7 +85,7 @@ def test_local_weights_are_hashed_once_while_they_stay_the_same():
 
 def test_resuming_builds_one_trace_however_many_rows_there_are(folders):
     cftokens.run(PROMPTS, folders["a"], samples=10, **JOB)
-    with mock.patch.object(rows, "parse", wraps=rows.parse) as parse:
+    with mock.patch.object(record, "parse_stored", wraps=record.parse_stored) as parse:
         assert cftokens.run(PROMPTS, folders["a"], samples=10, **JOB).rows == 20
     assert parse.call_count == 1
 

@@ -42,7 +42,7 @@ class ServedModel:
             request = arm.request(prompt, seed)
         except InputError as error:
             if self.model.room(encode_prompt(table, prompt)) < 1:
-                raise _too_long(str(error)) from None
+                raise _too_long(error.message) from None
             raise
         request.row()  # a grammar that this model cannot follow is refused now, and not in the middle of a stream
         return request
