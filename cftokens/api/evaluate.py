@@ -24,7 +24,8 @@ from cftokens.evaluation.sequential import rounds_for, run_rounds
 from cftokens.evaluation.study import Study
 from cftokens.options.names import LoadOptions
 from cftokens.options.settings import BATCH_SIZE
-from cftokens.report.evaluation_markdown import to_markdown
+from cftokens.report.evaluation import outline
+from cftokens.report.markdown import to_markdown
 from cftokens.report.phrases import share
 from cftokens.report.plot import error_plot
 from cftokens.report.sheet import csv_bytes
@@ -146,4 +147,4 @@ def _write_results(study: Study, evaluation: Evaluation) -> None:
         files.write_atomically(folder / "scores.csv", sheet)
         files.write_atomically(folder / "error.png", error_plot(evaluation, "png"))
         if markdown is not None:
-            files.write_atomically(markdown, to_markdown(evaluation).encode())
+            files.write_atomically(markdown, to_markdown(outline(evaluation)).encode())

@@ -12,7 +12,7 @@ from cftokens.base.outputs import refuse_replacing
 from cftokens.cli import prompt_input
 from cftokens.cli.counterfactual_options import Asked
 from cftokens.cli.options import Given
-from cftokens.cli.output import keep, keeping_partial, note, note_cut_off, show, show_json, styled, ticker, write_page
+from cftokens.cli.output import keep, keeping_partial, note, note_cut_off, show, show_json, ticker, write_page
 from cftokens.options.chat import ChatOptions
 from cftokens.options.names import LoadOptions
 from cftokens.options.option_set import OptionSet
@@ -20,7 +20,7 @@ from cftokens.options.program import refuse_without_episodes
 from cftokens.options.settings import Settings, split_options
 from cftokens.records.comparison import Comparison
 from cftokens.records.trace import Trace
-from cftokens.report.comparison_view import comparison_view, samples_view
+from cftokens.report.outlines import outline_of
 from cftokens.text.prompt import Prompt
 
 
@@ -147,8 +147,6 @@ def _show(asked: Asked, comparisons: list[Comparison]) -> None:
     if asked.json:
         for comparison in comparisons:
             show_json(comparison.to_dict())
-    elif asked.samples > 1:
-        show(samples_view(comparisons, styled()))
     else:
-        show(comparison_view(comparisons[0], styled()))
+        show(outline_of(*comparisons))
     note_cut_off([text for pair in comparisons for text in (pair.factual, pair.counterfactual)])

@@ -5,7 +5,7 @@ import typer
 import cftokens
 from cftokens.cli import options as o
 from cftokens.cli.output import show, show_json
-from cftokens.report.diagnosis_view import diagnosis_view
+from cftokens.report.diagnosis import outline as diagnosis_outline
 
 
 def doctor(*, json: o.Json = False) -> None:
@@ -14,6 +14,6 @@ def doctor(*, json: o.Json = False) -> None:
     if json:
         show_json(diagnosis.to_dict())
     else:
-        show(diagnosis_view(diagnosis))
+        show(diagnosis_outline(diagnosis))
     if not diagnosis.passed:
         raise typer.Exit(1)

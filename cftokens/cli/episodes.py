@@ -14,13 +14,13 @@ from cftokens.base.errors import Error, InputError, Interrupted
 from cftokens.cli import options as o
 from cftokens.cli import prompt_input
 from cftokens.cli.counterfactual_options import Asked
-from cftokens.cli.output import check_outputs, note, note_cut_off, show, show_json, styled, write_page
+from cftokens.cli.output import check_outputs, note, note_cut_off, show, show_json, write_page
 from cftokens.options.chat import ChatOptions
 from cftokens.options.names import DEFAULT_MODEL
 from cftokens.options.option_set import OptionSet
 from cftokens.options.settings import Settings
 from cftokens.records.episode import Episode
-from cftokens.report.episode_view import episode_view, episodes_view
+from cftokens.report.outlines import outline_of
 
 
 def record(
@@ -47,7 +47,7 @@ def record(
     if json:
         show_json(episode.to_dict())
     else:
-        show(episode_view(episode))
+        show(outline_of(episode))
     _keep(episode, "Episode", output)
     write_page(html, episode)
     note_cut_off(episode.calls)
@@ -79,7 +79,7 @@ def of_episode(asked: Asked, factual: Episode | None) -> None:
     if asked.json:
         show_json(comparison.to_dict())
     else:
-        show(episodes_view(comparison, styled()))
+        show(outline_of(comparison))
     _keep(comparison.counterfactual, "Counterfactual", asked.output)
     write_page(asked.html, comparison)
     note_cut_off(comparison.counterfactual.calls)

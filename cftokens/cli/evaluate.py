@@ -12,7 +12,7 @@ from cftokens.cli import options as o
 from cftokens.cli.output import check_outputs, leads, note, resumable, show, show_dry_run, show_json, write_page
 from cftokens.cli.run import DryRunFlag, Prompts, Prune, Samples
 from cftokens.options.settings import BATCH_SIZE
-from cftokens.report.evaluation_view import evaluation_view
+from cftokens.report.outlines import outline_of
 from cftokens.runs.dry_run import DryRun
 
 _METRIC_HELP = "A further figure: pass@K, pass^K, maj@K or any scorer. May be repeated."
@@ -74,7 +74,7 @@ def evaluate(
     if json:
         show_json(result.to_dict())
     else:
-        show(evaluation_view(result))
+        show(outline_of(result))
     note(f"Results in {output}: eval.json, scores.csv, and error.png, a plot of the standard error")
     if markdown:
         note(f"Summary: {markdown}")

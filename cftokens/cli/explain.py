@@ -5,15 +5,11 @@ from typing import Annotated
 import typer
 
 import cftokens
-from cftokens.attribution.call_results import EpisodeExplanation
-from cftokens.attribution.prompt_results import PromptExplanation
 from cftokens.base.errors import Interrupted
 from cftokens.cli import options as o
-from cftokens.cli.output import check_outputs, note, show, show_json, styled, write_page
+from cftokens.cli.output import check_outputs, note, show, show_json, write_page
 from cftokens.records.stored import as_stored
-from cftokens.report.episode_view import calls_view
-from cftokens.report.explanation_view import explanation_view
-from cftokens.report.prompt_view import prompt_view
+from cftokens.report.outlines import outline_of
 
 
 def explain(
@@ -45,11 +41,7 @@ def explain(
     write_page(html, result)
     if json:
         show_json(result.to_dict())
-    elif isinstance(result, EpisodeExplanation):
-        show(calls_view(result))
-    elif isinstance(result, PromptExplanation):
-        show(prompt_view(result))
     else:
-        show(explanation_view(result, styled()))
+        show(outline_of(result))
     if interrupted:
         raise KeyboardInterrupt

@@ -11,7 +11,7 @@ from cftokens.cli.output import check_outputs, note, show, show_json, write_page
 from cftokens.cli.run import Prompts, Samples
 from cftokens.options.names import DEFAULT_MODEL
 from cftokens.options.settings import BATCH_SIZE
-from cftokens.report.location_view import location_view
+from cftokens.report.outlines import outline_of
 
 
 def locate(
@@ -49,6 +49,6 @@ def locate(
     if json:
         show_json(result.to_dict())
     else:
-        show(location_view(result))
+        show(outline_of(result))
     if interrupted:
         raise KeyboardInterrupt

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import orjson
-from rich.console import Console, RenderableType
+from rich.console import Console
 from rich.control import Control
 from rich.segment import ControlType
 
@@ -17,10 +17,11 @@ from cftokens.base import files, home
 from cftokens.base.errors import Error, InputError, Interrupted, Note, Notice
 from cftokens.records.stored import is_run
 from cftokens.records.trace import Trace
-from cftokens.report.dry_run_view import dry_run_view
+from cftokens.report.dry_run import outline as dry_run_outline
+from cftokens.report.outline import Outline
 from cftokens.report.phrases import cut_off_notices
-from cftokens.report.run_view import summary_view
-from cftokens.report.terminal import harmless, line
+from cftokens.report.runs import summary_outline
+from cftokens.report.terminal import harmless, line, to_terminal
 from cftokens.runs.dry_run import DryRun
 from cftokens.runs.summary import RunSummary
 from cftokens.text.replies import Thought
@@ -58,10 +59,10 @@ def styled() -> bool:
     return Console().is_terminal
 
 
-def show(view: RenderableType) -> None:
+def show(outline: Outline) -> None:
     console = Console(highlight=False, emoji=False, markup=False, width=None if styled() else 100_000)
     with console.capture() as captured:
-        console.print(view)
+        console.print(to_terminal(outline, styled()))
     with _writing(sys.stdout):
         sys.stdout.write(captured.get())
 
@@ -178,14 +179,14 @@ def show_summary(summary: RunSummary, json: bool) -> None:
     if json:
         show_json(summary.to_dict())
         return
-    show(summary_view(summary))
+    show(summary_outline(summary))
 
 
 def show_dry_run(dry: DryRun, json: bool) -> None:
     if json:
         show_json(dry.to_dict())
         return
-    show(dry_run_view(dry))
+    show(dry_run_outline(dry))
 
 
 def note_cut_off(traces: Sequence[Trace]) -> None:

@@ -8,16 +8,13 @@ import typer
 import cftokens
 from cftokens.base.errors import InputError
 from cftokens.cli import options as o
-from cftokens.cli.output import check_outputs, show, show_json, show_text, styled, write_page
+from cftokens.cli.output import check_outputs, show, show_json, show_text, write_page
 from cftokens.records.episode import Episode
-from cftokens.records.episode_comparison import EpisodeComparison
 from cftokens.records.stored import as_stored, as_trace, is_run
-from cftokens.report.comparison_view import comparison_view
-from cftokens.report.episode_view import episodes_view
-from cftokens.report.replay_view import replay_view
-from cftokens.report.run_view import runs_view
-from cftokens.report.terminal import line
-from cftokens.report.vocabulary_view import noise_view
+from cftokens.report.outlines import outline_of
+from cftokens.report.replay import outline as replay_outline
+from cftokens.report.terminal import harmless
+from cftokens.report.vocabulary import noise_outline
 
 Audited = Annotated[str | None, typer.Option("--model", help="Audit whether this model wrote it.")]
 
@@ -38,7 +35,7 @@ def replay(
     if json:
         show_json(result.to_dict())
     else:
-        show(replay_view(result, isinstance(source, Episode)))
+        show(replay_outline(result, isinstance(source, Episode)))
     if result.first_mismatch is not None:
         raise typer.Exit(3)
 
@@ -65,13 +62,8 @@ def compare(
         if number > 0:
             show_text("\n")
         if len(results) > 1:
-            show(line(f"{traces[0]} against {other}", "reverse"))
-        if isinstance(result, cftokens.Comparison):
-            show(comparison_view(result, styled()))
-        elif isinstance(result, EpisodeComparison):
-            show(episodes_view(result, styled()))
-        else:
-            show(runs_view(result))
+            show_text(harmless(f"{traces[0]} against {other}\n"))
+        show(outline_of(result))
     write_page(html, *results)
 
 
@@ -89,4 +81,4 @@ def noise(
     if json:
         show_json({"path": str(output), "steps": steps, "entries": entries})
     else:
-        show(noise_view(output, steps, entries))
+        show(noise_outline(output, steps, entries))

@@ -10,8 +10,9 @@ from cftokens.base.errors import InputError
 from cftokens.cli import options as o
 from cftokens.cli.output import check_outputs, note, show, show_json, show_text, write_page
 from cftokens.records.stored import as_trace
-from cftokens.report.terminal import line
-from cftokens.report.trace_view import listing_heading, listing_text, trace_view
+from cftokens.report.outlines import outline_of
+from cftokens.report.terminal import harmless
+from cftokens.report.trace import listing_heading, listing_text
 
 
 def traces(
@@ -34,11 +35,11 @@ def traces(
         raise InputError(f"`traces {action}` takes a trace. Give the start of its id, or `last`.")
     elif action == "delete":
         path = home.delete(trace)
-        show_json({"deleted": path.stem}) if json else show(line(f"Deleted {path}"))
+        show_json({"deleted": path.stem}) if json else show_text(harmless(f"Deleted {path}\n"))
     else:
         check_outputs(html)
         found = as_trace(trace)
-        show_json(found.to_dict()) if json else show(trace_view(found))
+        show_json(found.to_dict()) if json else show(outline_of(found))
         write_page(html, found)
 
 

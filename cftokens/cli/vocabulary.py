@@ -8,7 +8,7 @@ import cftokens
 from cftokens.cli import options as o
 from cftokens.cli.output import note, show, show_json
 from cftokens.options.names import LoadOptions
-from cftokens.report.vocabulary_view import vocabulary_view
+from cftokens.report.vocabulary import outline as vocabulary_outline
 
 
 def build_vocab(
@@ -25,7 +25,7 @@ def build_vocab(
     if json:
         show_json(info)
     else:
-        show(vocabulary_view(info))
+        show(vocabulary_outline(info))
     note(
         f"Wrote token2id.json, id2token.json and vocab_info.json in {LoadOptions.of(folders).vocab_dir}."
         " Only --coupling stream needs them. `cftokens noise` also numbers its columns by them."

@@ -27,7 +27,8 @@ from cftokens.explore.sources import LISTED, Sources
 from cftokens.records.comparison import Comparison
 from cftokens.records.listing import Listed
 from cftokens.records.trace import Trace
-from cftokens.report.html import render
+from cftokens.report.html import explorer_view, render
+from cftokens.report.outlines import outline_of
 
 _HERE = Path(__file__).parent
 _SHARED = [_HERE.parent / "report" / "templates" / name for name in ("base.css", "views.css", "tokens.js")]
@@ -108,11 +109,11 @@ def show_branch(id: str, request: Request) -> dict[str, Any]:
     """The branch beside its parent, and the settings that made it."""
     request.app.state.sources.open(tree.trace_path(id).stem, request.app.state.allowed)  # any stored trace will do
     trace, branch = tree.trace(id), tree.branch(id)
-    view = {"shown": [id], "html": render("trace.html", results=[trace], folds=True)}
+    view = {"shown": [id], "html": explorer_view(outline_of(trace))}
     if branch.parent:
         with contextlib.suppress(tree.Missing):
             comparison = Comparison(tree.trace(branch.parent), trace)
-            view = {"shown": [branch.parent, id], "html": render("comparison.html", results=[comparison], folds=True)}
+            view = {"shown": [branch.parent, id], "html": explorer_view(outline_of(comparison))}
     return view | {
         "settings": _form_values(trace),
         "conversation": len(trace.prompt.changed(system="").messages) > 1 or bool(trace.prompt.tools),

@@ -14,7 +14,8 @@ from cftokens.explore import tree
 from cftokens.explore.allowed_models import AllowedModels
 from cftokens.explore.jobs import Event
 from cftokens.records.trace import Trace
-from cftokens.report.html import render
+from cftokens.report.explanation import outline
+from cftokens.report.html import explorer_view
 from cftokens.scoring.scorers import BUILT_IN, is_built_in
 
 
@@ -46,7 +47,7 @@ def shown(explained: tree.Explained, trace: Trace) -> dict[str, Any]:
     """The result as HTML, and the question that it answers."""
     result = msgspec.convert(explained.result | {"trace": trace}, Explanation)
     return {
-        "html": render("explanation.html", results=[result], opens_rivals=True, cancelled=explained.cancelled),
+        "html": explorer_view(outline(result, explained.cancelled)),
         "cancelled": explained.cancelled,
         "question": {"scorer": result.scorer, "answer": result.answer or ""},
     }

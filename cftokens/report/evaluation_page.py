@@ -1,16 +1,12 @@
 """What an evaluation's page needs besides its sentences and tables."""
 
 import base64
-import re
 from dataclasses import replace
 
 from cftokens.evaluation.results import Evaluation, Example, ModelScore, Pair
 from cftokens.report import layout, phrases
 from cftokens.report.plot import error_plot
 from cftokens.text import replies
-
-_LONG_NAME = 10
-_RIGHT_TO_LEFT = re.compile(r"[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
 
 
 def plot_address(evaluation: Evaluation, pair: Pair) -> str:
@@ -25,19 +21,6 @@ def reach(evaluation: Evaluation) -> float:
     for pair in evaluation.shown_pairs:
         ends += [pair.estimate.mean, *(evaluation.interval_of(pair) or ())]
     return max(map(abs, ends)) or 1
-
-
-def is_long_name(evaluation: Evaluation, heading: str) -> bool:
-    """Whether a heading that the user chose must be broken to fit its column on a phone."""
-    return len(heading) > _LONG_NAME and heading in _names(evaluation)
-
-
-def split_at_names(evaluation: Evaluation, sentence: str) -> list[str]:
-    """Our words and any right-to-left names, in turn. A page keeps each name's direction to itself."""
-    names = sorted(filter(_RIGHT_TO_LEFT.search, _names(evaluation)), key=len, reverse=True)
-    if not names:
-        return [sentence]
-    return re.split(f"({'|'.join(map(re.escape, names))})", sentence)
 
 
 def settings(model: ModelScore) -> str:
@@ -65,7 +48,3 @@ def outputs(example: Example) -> list[replies.Parsed]:
             parsed = replies.Parsed(text.removesuffix(reply).strip(), reply)
         found.append(parsed)
     return found
-
-
-def _names(evaluation: Evaluation) -> list[str]:
-    return [*(model.name for model in evaluation.models), evaluation.scorer, evaluation.by or evaluation.scorer]

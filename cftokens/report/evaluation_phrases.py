@@ -1,4 +1,4 @@
-"""The sentences that describe an evaluation: at a terminal, in Markdown and on a page.
+"""The sentences that describe an evaluation.
 
 A change is always the later arm minus the earlier one, so a drop is negative everywhere.
 """

@@ -1,7 +1,6 @@
-"""The tables of an evaluation, as plain text that a terminal, Markdown and a page all show."""
+"""The tables of an evaluation, as plain text."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from rapidfuzz.distance import Prefix
 
@@ -9,18 +8,11 @@ from cftokens.evaluation import wording
 from cftokens.evaluation.results import Evaluation, Figures, ModelScore, Pair
 from cftokens.report import evaluation_phrases, phrases
 from cftokens.report.layout import first_words
+from cftokens.report.outline import Table
 
+_MOST_GROUPS = 30
 _PROMPT_LENGTH = 44
 _LONG_OPENING = 20  # characters that all prompts begin with, which would leave little room for what tells them apart
-
-
-@dataclass(frozen=True)
-class Table:
-    header: list[str]
-    rows: list[list[str]]
-    caption: str = ""
-    #: What it leaves out.
-    footnote: str = ""
 
 
 def arms(evaluation: Evaluation) -> Table:
@@ -45,7 +37,7 @@ def arms(evaluation: Evaluation) -> Table:
     for name, values in shares.items():
         if any(values):
             columns[name] = list(map(phrases.share, values))
-    return Table(list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
+    return Table(list(columns), [list(row) for row in zip(*columns.values(), strict=True)], kind="stacks")
 
 
 def metrics(evaluation: Evaluation) -> list[Table]:
@@ -53,20 +45,20 @@ def metrics(evaluation: Evaluation) -> list[Table]:
     tables = []
     for number, pair in enumerate(evaluation.shown_pairs):
         rows = [[name, *_cells(evaluation, figures, number)] for name, figures in evaluation.metrics.items()]
-        tables.append(Table(["Metric", pair.a, pair.b, _change_name(evaluation)], rows))
+        tables.append(Table(["Metric", pair.a, pair.b, _change_name(evaluation)], rows, kind="stacks"))
     return tables
 
 
-def groups(evaluation: Evaluation, most_rows: int | None = None) -> list[Table]:
+def groups(evaluation: Evaluation) -> list[Table]:
     """One for each pair, by the score and then by each metric."""
     is_judged = evaluation.ranked_by == "judge"
     tables = []
     for number in range(len(evaluation.shown_pairs)):
         caption = "Wins" if is_judged else "Mean score"
-        tables.append(_by_group(evaluation, evaluation.groups, number, caption, most_rows, is_judged))
+        tables.append(_by_group(evaluation, evaluation.groups, number, caption, is_judged))
         for name in evaluation.metrics:
             own = {value: group.metrics[name] for value, group in evaluation.groups.items()}
-            tables.append(_by_group(evaluation, own, number, name, most_rows, is_judged=False))
+            tables.append(_by_group(evaluation, own, number, name, is_judged=False))
     return tables
 
 
@@ -83,7 +75,7 @@ def most_different(evaluation: Evaluation, pair: Pair) -> Table:
         header.append("The judge preferred")
         cells.append([example.winner or "neither" for example in examples])
     caption = "Prompts that differ most" + ("" if evaluation.ranked_by == "judge" else ", with each arm's mean score")
-    return Table(header, [list(row) for row in zip(*cells, strict=True)], caption)
+    return Table(header, [list(row) for row in zip(*cells, strict=True)], caption, "prompts")
 
 
 def _by_group(
@@ -91,7 +83,6 @@ def _by_group(
     groups: Mapping[str, Figures],
     number: int,
     caption: str,
-    most_rows: int | None,
     is_judged: bool,
 ) -> Table:
     """Where there are too many groups, those with a clear change are kept first, and then those with a large one."""
@@ -100,18 +91,18 @@ def _by_group(
         pair = groups[value].pairs[number]
         return pair.clear, abs(pair.estimate.mean)
 
-    kept = set(sorted(groups, key=interest, reverse=True)[:most_rows])
+    kept = set(sorted(groups, key=interest, reverse=True)[:_MOST_GROUPS])
     rows = [
         [value, f"{figures.prompts:,}", *_cells(evaluation, figures, number, is_judged)]
         for value, figures in groups.items()
-        if value in kept
     ]
+    listed = [number for number, value in enumerate(groups) if value in kept]
     footnote = ""
     if len(kept) < len(groups):
         footnote = f"These {len(kept)} of the {len(groups):,} groups changed most. eval.json and --html have them all."
     pair = evaluation.shown_pairs[number]
     header = [str(evaluation.by), "Prompts", pair.a, pair.b, _change_name(evaluation, is_judged)]
-    return Table(header, rows, caption if evaluation.metrics or is_judged else "", footnote)
+    return Table(header, rows, caption if evaluation.metrics or is_judged else "", "stacks", listed, footnote)
 
 
 def _cells(evaluation: Evaluation, figures: Figures, number: int, is_judged: bool = False) -> list[str]:

@@ -10,7 +10,7 @@ import toys
 import cftokens
 from cftokens.attribution import prompt_parts
 from cftokens.attribution.prompt_results import ExplainedPart, PromptExplanation
-from cftokens.report import prompt_phrases
+from cftokens.report import prompt_explanation
 from cftokens.text.prompt import Prompt
 
 SENTENCES = ["Lyra met the captain.", "The ship was old!", "Was the storm near?"]
@@ -184,7 +184,7 @@ def test_ctrl_c_keeps_the_drops(model):
 )
 def test_the_lead_looks_past_the_question(first, second_drop, opening):
     parts = ExplainedPart(1, 0, first, 9), ExplainedPart(0, 0, "Ana won.", second_drop)
-    assert prompt_phrases.answer(PromptExplanation(None, parts, 2, 0, None, 2)).startswith(opening)
+    assert prompt_explanation.answer(PromptExplanation(None, parts, 2, 0, None, 2)).startswith(opening)
 
 
 def test_the_command_leads_with_the_part_that_matters_most(cli):

@@ -11,7 +11,8 @@ import cftokens
 from cftokens.attribution.call_results import EpisodeExplanation, ExplainedCall
 from cftokens.records.episode_comparison import EpisodeComparison
 from cftokens.report import transcript
-from cftokens.report.episode_view import calls_view, episode_view, episodes_view
+from cftokens.report.outlines import outline_of
+from cftokens.report.terminal import to_terminal
 
 PROMPT = f"{HEBREW} <b>bold</b> \x1b[31m {'long' * 40}"
 #: It calls a tool, asks something on the side, and goes on with the tool's result.
@@ -50,6 +51,10 @@ def explanation(episode):
     return EpisodeExplanation(0.0, calls, "number", "7", 8, 12, episode)
 
 
+def view(result):
+    return to_terminal(outline_of(result))
+
+
 def printed(view):
     console = Console(width=100_000)
     with console.capture() as captured:
@@ -62,12 +67,12 @@ def printed(view):
 )
 def test_the_same_seed_is_not_always_the_same_noise(episode, change, said):
     calls = tuple(replace(call, settings=replace(call.settings, grammar=None, **change)) for call in episode.calls)
-    assert said in printed(episodes_view(EpisodeComparison(episode, replace(episode, calls=calls)), False))
+    assert said in printed(view(EpisodeComparison(episode, replace(episode, calls=calls))))
 
 
 def test_the_score_of_a_failed_program_is_not_put_down_to_the_scorer(explanation):
     failed = replace(explanation, episode=replace(explanation.episode, exit_status=1))
-    assert "exited with status 1, and an episode that fails scores 0" in printed(calls_view(failed))
+    assert "exited with status 1, and an episode that fails scores 0" in printed(view(failed))
 
 
 def with_last_request(episode, change):
@@ -93,7 +98,7 @@ def test_a_reply_that_the_program_rewrote_is_shown_again(episode):
 
 
 def test_the_terminal_leads_with_the_answer_and_obeys_no_text(episode):
-    text = printed(episode_view(episode))
+    text = printed(view(episode))
     assert text.startswith(f"The program printed “{HEBREW}")
     assert text.splitlines()[0].endswith(f"and made 3 calls to {episode.model.label}.")
     assert "Call 2, which goes on from call 0" in text
@@ -101,14 +106,14 @@ def test_the_terminal_leads_with_the_answer_and_obeys_no_text(episode):
     assert text.count("Be brief.") == 1
 
     long = with_last_request(episode, lambda old: (*old[:3], replace(old[3], content="word " * 1000)))
-    failed = printed(episode_view(replace(long, exit_status=3, stderr="KeyError: 'x'\n", refusals=("No.", "No."))))
+    failed = printed(view(replace(long, exit_status=3, stderr="KeyError: 'x'\n", refusals=("No.", "No."))))
     assert failed.splitlines()[0].endswith("and exited with status 3.")
     assert "4,600 more characters" in failed
     assert failed.endswith("Refused request: No.\nStandard error: KeyError: 'x'\n")
 
 
 def test_two_episodes_stand_side_by_side_from_the_first_difference(comparison):
-    text = printed(episodes_view(comparison, styled=False))
+    text = printed(view(comparison))
     assert text.startswith("The episodes first differ at call 2, and the program printed something else.")
     assert "Calls 0 and 1 are the same in both." in text
     assert "Aside." not in text
@@ -118,7 +123,7 @@ def test_two_episodes_stand_side_by_side_from_the_first_difference(comparison):
 
 def test_a_comparison_says_what_the_noise_and_the_endings_have_in_common(episode):
     def view(other):
-        return printed(episodes_view(EpisodeComparison(episode, other), styled=False))
+        return printed(view(EpisodeComparison(episode, other)))
 
     assert view(episode).startswith("Every reply is the same in both episodes, and so is what the program printed.")
     assert "Same noise" in view(episode)
@@ -130,15 +135,15 @@ def test_a_comparison_says_what_the_noise_and_the_endings_have_in_common(episode
 
 
 def test_an_explanation_names_the_call_and_admits_doubt(explanation):
-    text = printed(calls_view(explanation))
+    text = printed(view(explanation))
     instead = "with other random numbers there, the average score is 0.75 and not 0"
     assert text.startswith(f"Call 0 did most to decide the score: {instead}.")
     assert 'Tool call: order({"size": "tiny"})' in text
     assert "the table lacks 1 call" in text
-    assert printed(calls_view(replace(explanation, calls=()))).startswith("The tries were stopped")
+    assert printed(view(replace(explanation, calls=()))).startswith("The tries were stopped")
     unsure = replace(explanation, calls=(replace(explanation.calls[0], ci=(-1.0, 0.1)),))
-    assert "cannot rule out" in printed(calls_view(unsure)).splitlines()[0]
-    assert printed(calls_view(replace(explanation, calls=explanation.calls[1:]))).startswith("None of the other")
+    assert "cannot rule out" in printed(view(unsure)).splitlines()[0]
+    assert printed(view(replace(explanation, calls=explanation.calls[1:]))).startswith("None of the other")
 
 
 def test_a_replay_speaks_of_calls(episode, cli):

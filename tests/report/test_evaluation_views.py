@@ -19,9 +19,10 @@ from cftokens.evaluation.gates import GateOptions
 from cftokens.evaluation.intervals import ALPHA
 from cftokens.evaluation.results import Group
 from cftokens.evaluation.summary import figures
-from cftokens.report.evaluation_markdown import to_markdown
 from cftokens.report.evaluation_page import outputs
-from cftokens.report.evaluation_view import evaluation_view
+from cftokens.report.markdown import to_markdown
+from cftokens.report.outlines import outline_of
+from cftokens.report.terminal import to_terminal
 
 NOISE = np.random.default_rng(0).random((200, 4))
 GOOD, BAD = NOISE < 0.7, NOISE < 0.3
@@ -30,13 +31,13 @@ LONG_NAME = "organisation/" + "Long" * 15
 
 def at_terminal(evaluation):
     console = Console(file=io.StringIO(), width=10_000)
-    console.print(evaluation_view(evaluation))
+    console.print(to_terminal(outline_of(evaluation)))
     return console.file.getvalue()
 
 
 def every_view(evaluation):
     """The text that a reader sees in each."""
-    rendered = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(to_markdown(evaluation))
+    rendered = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(to_markdown(outline_of(evaluation)))
     page = cftokens.to_html(evaluation).partition("</h1>")[2]
     return [at_terminal(evaluation), Page(rendered).text.lstrip(), Page(page).text.lstrip()]
 
@@ -136,11 +137,13 @@ def test_groups_say_where_the_loss_lies_and_what_is_left_out():
 def test_a_users_text_stays_text_in_markdown():
     names = ["a|b *c* `d` <b>e</b>", "1. [f](g) ~~h~~ $i$ &amp; \\"]
     values = ["@octocat #12", "x :smile: https://example.com", "line\n# break \x1b[31m"]
-    markdown = to_markdown(gated(with_groups((GOOD, BAD), values, names=names), max_drop=0.1))
+    markdown = to_markdown(outline_of(gated(with_groups((GOOD, BAD), values, names=names), max_drop=0.1)))
     rendered = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(markdown)
     assert set(re.findall(r"<(\w+)", rendered)) == {"h3", "h4", "p", "table", "thead", "tbody", "tr", "th", "td"}
     assert all(text in Page(rendered).text for text in (*names, *values[:2], r"line # break \x1b[31m"))
-    assert "<!--" not in to_markdown(gated(evaluation_of(GOOD, BAD, names=["smol", "smol:8bit:kv4"]), max_drop=0.1))
+    assert "<!--" not in to_markdown(
+        outline_of(gated(evaluation_of(GOOD, BAD, names=["smol", "smol:8bit:kv4"]), max_drop=0.1))
+    )
     assert not re.search("@octocat|#12|:smile:|https://", markdown)
 
 

@@ -2,8 +2,8 @@
 
 The texts here have their markers spelled out, special tokens too.
 
-It knows a family by the markers in the text, and does not use transformers' `response_template`. That needs a tokenizer
-of transformers. A GGUF file has none, and a stored trace is read with no tokenizer at all, yet each must split alike.
+It knows a family by the markers in the text. transformers' `parse_response` needs a template for each model, which
+stored traces and GGUF files lack. It also raises on a call that is cut off or malformed, which here must stay as text.
 """
 
 from cftokens.text.replies.calls import SplitReply, ToolCall, call_id, call_opening, looks_like_call, split_calls

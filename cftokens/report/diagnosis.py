@@ -1,23 +1,19 @@
-"""The terminal's view of what `doctor` found."""
-
-from rich.console import Group, RenderableType
-from rich.text import Text
+"""The outline of what `doctor` found."""
 
 from cftokens.backends.diagnosis import Diagnosis
-from cftokens.report.terminal import line, table
+from cftokens.report.outline import Lead, Outline, Part, Table
 
 
-def diagnosis_view(diagnosis: Diagnosis) -> RenderableType:
+def outline(diagnosis: Diagnosis) -> Outline:
     checks = [[one.device, one.name, "passed" if one.passed else "FAILED", one.detail] for one in diagnosis.checks]
-    return Group(
-        line(_answer(diagnosis), "bold"),
-        Text(),
-        table(("Device", "Check", "Result", "Details"), checks),
-        Text(),
-        *(line(f"Device {device.name}: {device.description}") for device in diagnosis.devices),
-        line(f"Backends: {_listed(diagnosis.backends)}"),
-        line(f"Versions: {_listed(diagnosis.versions)}"),
-    )
+    parts: list[Part] = [
+        Lead(_answer(diagnosis)),
+        Table(("Device", "Check", "Result", "Details"), checks),
+        *(f"Device {device.name}: {device.description}" for device in diagnosis.devices),
+        f"Backends: {_listed(diagnosis.backends)}",
+        f"Versions: {_listed(diagnosis.versions)}",
+    ]
+    return Outline("Doctor", parts)
 
 
 def _answer(diagnosis: Diagnosis) -> str:

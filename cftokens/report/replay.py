@@ -1,45 +1,44 @@
-"""A replay at a terminal."""
-
-from rich.console import Group, RenderableType
-from rich.text import Text
+"""The outline of a replay."""
 
 from cftokens.engine.replay_result import Mismatch, Replay
 from cftokens.records.changes import quoted
 from cftokens.report import phrases
-from cftokens.report.terminal import line, table
+from cftokens.report.outline import Lead, Outline, Part, Table
 
 _LISTED = 10
 _OBSERVED = "An observed text's random numbers were drawn to fit it, so they cannot show who wrote it."
 
 
-def replay_view(replay: Replay, is_episode: bool = False) -> RenderableType:
+def outline(replay: Replay, is_episode: bool = False) -> Outline:
     if replay.unchecked and not replay.tokens:
-        return line(f"The text is unchecked. {_OBSERVED}", "bold")
+        return Outline("Replay", [Lead(f"The text is unchecked. {_OBSERVED}")])
     if not replay.tokens:
-        return line("Nothing was checked: every token was forced by an edit, and none was sampled.", "bold")
+        return Outline(
+            "Replay", [Lead("Nothing was checked: every token was forced by an edit, and none was sampled.")]
+        )
     agreeing = round(replay.agreement * replay.tokens)
-    parts: list[RenderableType] = [
-        line(_answer(replay, is_episode), "bold"),
-        line(f"With the same random numbers, it picked {agreeing:,} of {phrases.count(replay.tokens, 'token')} again."),
+    parts: list[Part] = [
+        Lead(_answer(replay, is_episode)),
+        f"With the same random numbers, it picked {agreeing:,} of {phrases.count(replay.tokens, 'token')} again.",
     ]
     if replay.traces > 1:
         noun = "calls" if is_episode else "traces"
-        parts.append(line(f"{replay.traces_differing:,} of {replay.traces:,} {noun} differ."))
+        parts.append(f"{replay.traces_differing:,} of {replay.traces:,} {noun} differ.")
     if replay.unchecked:
-        parts.append(line(f"Left unchecked: {phrases.count(replay.unchecked, 'text')}. {_OBSERVED}"))
+        parts.append(f"Left unchecked: {phrases.count(replay.unchecked, 'text')}. {_OBSERVED}")
     if replay.near_ties:
         ties = phrases.count(replay.near_ties, "step")
         is_the_cause = replay.first_mismatch is not None and agreeing + replay.near_ties == replay.tokens
         verdict = "But rounding does not swap so many." if is_the_cause else "Such a near-tie is allowed."
-        parts.append(line(f"At {ties}, two tokens were so close that rounding can swap them. {verdict}"))
+        parts.append(f"At {ties}, two tokens were so close that rounding can swap them. {verdict}")
     if replay.mismatches:
-        rows = map(_row, replay.mismatches[:_LISTED])
-        parts += [Text(), table(("Step", "Recorded", "Picked now", "Behind by"), rows), Text()]
-        parts.append(line(f"{phrases.STEPS} {phrases.RACE}"))
-        parts.append(line("“Behind by” is how far the recorded token's total now falls short of the highest."))
+        rows = [_row(mismatch) for mismatch in replay.mismatches[:_LISTED]]
+        parts.append(Table(("Step", "Recorded", "Picked now", "Behind by"), rows))
+        parts.append(f"{phrases.STEPS} {phrases.RACE}")
+        parts.append("“Behind by” is how far the recorded token's total now falls short of the highest.")
     if len(replay.mismatches) > _LISTED:
-        parts.append(line(f"These are the first {_LISTED}. --json lists more."))
-    return Group(*parts)
+        parts.append(f"These are the first {_LISTED}. --json lists more.")
+    return Outline("Replay", parts)
 
 
 def _answer(replay: Replay, is_episode: bool) -> str:

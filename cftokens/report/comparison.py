@@ -1,13 +1,38 @@
-"""The sentences that describe a comparison of two texts, at a terminal and on a page."""
+"""The outline of a comparison of two texts."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from cftokens.records.changes import changes_of, have_same_edit
 from cftokens.records.comparison import Comparison, Side, is_unfinished
-from cftokens.records.trace import Trace
-from cftokens.report import phrases
+from cftokens.records.trace import Rival, Trace
+from cftokens.report import phrases, terminal_tokens
+from cftokens.report.outline import AtTerminal, Changed, Drawing, Heading, Lead, Note, Outline, Part, Table
 
 _NOISE = "the random numbers that pick the tokens"
+
+
+def outline(*comparisons: Comparison) -> Outline:
+    if len(comparisons) == 1:
+        return Outline("Counterfactual", _parts(comparisons[0]))
+    parts: list[Part] = [Lead(answer_for_several(comparisons)), Drawing("tokens.contents", [comparisons])]
+    for number, comparison in enumerate(comparisons, 1):
+        title = f"Comparison {number} of {len(comparisons)}. Seed {comparison.factual.seed}"
+        parts += [Heading(title, f"comparison-{number}"), *_parts(comparison)]
+    return Outline("Counterfactual", parts)
+
+
+def _parts(comparison: Comparison) -> list[Part]:
+    parts: list[Part] = [
+        Lead(answer(comparison)),
+        Changed(changed(comparison)),
+        Note(f"{noise(comparison)} {distance(comparison) or ''}".strip(), "noise"),
+        Drawing("tokens.two_texts", [comparison], [AtTerminal(partial(terminal_tokens.two_texts, comparison))]),
+    ]
+    if differs(comparison):
+        parts += [Heading("The first difference"), Note(f"{phrases.STEPS} {race_note(comparison)}", "race")]
+        parts.append(Drawing("tokens.races", [comparison], [_races(comparison)]))
+    return parts
 
 
 def answer(comparison: Comparison) -> str:
@@ -151,3 +176,33 @@ def _source(trace: Trace) -> tuple:
         observation,
         trace.joint_vocabulary and (trace.joint_vocabulary, trace.model.device),
     )
+
+
+def _races(comparison: Comparison) -> Table:
+    assert comparison.rivals
+    a, b = comparison.factual, comparison.counterfactual
+    first, second = comparison.rivals
+    rows = [*_race("Factual", a, first, b, second), *_race("Counterfactual", b, second, a, first)]
+    return Table(("Text", "Token", "Probability", "Noise", "Total", ""), rows)
+
+
+def _race(role: str, trace: Trace, side: Side, other: Trace, other_side: Side) -> list[tuple[str, ...]]:
+    """The token that a text chose, and then how the other text's token fared against it."""
+    if side.own is None:
+        return [(role, "", "", "", "", "the text had ended")]
+    step = trace.steps[side.step]
+    outcome = "forced" if step.forced else "picked"
+    rows: list[tuple[str, ...]] = [(role, chosen(trace, side), *_figures(side.own), outcome)]
+    if other_side.own is None:
+        return rows
+    name = chosen(other, other_side)
+    if side.other:
+        rows.append(("", name, *_figures(side.other), ""))
+    else:
+        rows.append(("", name, "", "", "", why_unrecorded(trace, side, other_side)))
+    return rows
+
+
+def _figures(token: Rival) -> tuple[str, str, str]:
+    probability = "ruled out" if token.logprob is None else phrases.probability(token.logprob)
+    return probability, phrases.signed(token.noise), phrases.total(token)

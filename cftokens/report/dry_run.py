@@ -1,36 +1,39 @@
-"""A dry run at a terminal."""
+"""The outline of a dry run."""
 
 import textwrap
 
-from rich.console import Group, RenderableType
-from rich.text import Text
-
 from cftokens.report import phrases
-from cftokens.report.run_phrases import ROWS
-from cftokens.report.terminal import line, table
+from cftokens.report.outline import (
+    Heading,
+    Lead,
+    Outline,
+    Part,
+    Quote,
+    Table,
+)
+from cftokens.report.runs import ROWS
 from cftokens.runs.dry_run import DryRun, Limits
 
 _SHOWN = 2000  # characters from each end of a text
 
 
-def dry_run_view(dry: DryRun) -> RenderableType:
-    parts: list[RenderableType] = [line(_answer(dry), "bold"), *map(line, _forecast(dry))]
+def outline(dry: DryRun) -> Outline:
+    parts: list[Part] = [Lead(_answer(dry)), *_forecast(dry)]
     if len(dry.arms) > 1:
-        rows = ((arm.name, f"{arm.missing:,}", duration(arm.seconds)) for arm in dry.arms)
-        parts += [Text(), table(["Arm", "Rows to make", "Time to make them"], rows)]
+        rows = [(arm.name, f"{arm.missing:,}", duration(arm.seconds)) for arm in dry.arms]
+        parts.append(Table(["Arm", "Rows to make", "Time to make them"], rows))
 
-    parts += [Text(), line(f"Read {'; '.join([phrases.count(dry.prompts, 'prompt'), *dry.notes])}.")]
+    parts.append(f"Read {'; '.join([phrases.count(dry.prompts, 'prompt'), *dry.notes])}.")
     if dry.limits:
-        parts.append(line(_limits(dry.limits, dry.prompts)))
-    parts.append(line(f"Columns left unused: {', '.join(dry.unused_columns) or 'none'}"))
+        parts.append(_limits(dry.limits, dry.prompts))
+    parts.append(f"Columns left unused: {', '.join(dry.unused_columns) or 'none'}")
     for prompt in dict.fromkeys(arm.prompt for arm in dry.arms):
         names = ", ".join(arm.name for arm in dry.arms if arm.prompt == prompt)
         parts += _block(f"The first prompt (id {dry.id}), as it will be given to {names}:", prompt)
     for turn in dry.later:
         parts += _block("After the reply, the user says:", turn)
-    if dry.answer is None:
-        return Group(*parts, Text(), line("The file gives no answer for it."))
-    return Group(*parts, *_block("Its answer:", dry.answer))
+    parts += ["The file gives no answer for it."] if dry.answer is None else _block("Its answer:", dry.answer)
+    return Outline("Dry run", parts)
 
 
 def duration(seconds: float) -> str:
@@ -69,7 +72,7 @@ def _limits(limits: Limits, prompts: int) -> str:
     )
 
 
-def _block(title: str, text: str) -> list[RenderableType]:
+def _block(title: str, text: str) -> list[Part]:
     if len(text) > 2 * _SHOWN:
         text = f"{text[:_SHOWN]}\n[{len(text) - 2 * _SHOWN:,} more characters, which --json shows]\n{text[-_SHOWN:]}"
-    return [Text(), line(title, "bold"), line(textwrap.indent(text, "    "))]
+    return [Heading(title), Quote(textwrap.indent(text, "    "))]

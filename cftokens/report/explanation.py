@@ -1,9 +1,25 @@
-"""The sentences that describe which tokens decided a score, at a terminal and on a page."""
+"""The outline of which tokens decided a score."""
+
+from functools import partial
 
 from cftokens.attribution.prompt_results import PromptExplanation
 from cftokens.attribution.token_results import ExplainedStep, Explanation
 from cftokens.records.changes import quoted
-from cftokens.report import phrases
+from cftokens.report import phrases, terminal_tokens
+from cftokens.report.outline import (
+    AtTerminal,
+    Card,
+    Cell,
+    Drawing,
+    Heading,
+    Lead,
+    Note,
+    Outline,
+    Part,
+    Quote,
+    Table,
+    Terms,
+)
 
 #: The columns of the table of steps.
 TERMS = {
@@ -13,6 +29,37 @@ TERMS = {
     "Rival": "the other token that accounts for most of the effect",
 }
 RANKING = f"{phrases.STEPS} The table is sorted by doubt times the size of the effect."
+#: How many steps a terminal lists, and a page.
+_LISTED, _ON_A_PAGE = 8, 20
+
+
+def outline(explanation: Explanation, was_cancelled: bool = False) -> Outline:
+    steps = decisive(explanation)
+    text = AtTerminal(partial(terminal_tokens.shaded_text, explanation, steps[:_LISTED]))
+    parts: list[Part] = [Lead(answer(explanation)), scored(explanation)]
+    if was_cancelled:
+        parts.append(Card("warning", ["Explain was cancelled. This is what it had found by then."]))
+    parts.append(Drawing("tokens.shaded_text", [explanation], [text]))
+    if steps:
+        header = ("Rank", "Step", "Token", "Doubt", "Necessity", "Effect (95% interval)", "Rival")
+        rows = [_row(rank, step) for rank, step in enumerate(steps[:_ON_A_PAGE], 1)]
+        weaker = f" {len(steps) - _ON_A_PAGE} weaker steps are not listed." if steps[_ON_A_PAGE:] else ""
+        others = [(with_rival(step), step.rival_text or "") for step in steps[:_ON_A_PAGE]]
+        title, other = others[0]
+        parts += [
+            Table(header, rows, kind="steps", listed=range(len(rows))[:_LISTED]),
+            Terms(TERMS),
+            Note(RANKING + weaker),
+            Drawing("tokens.other_texts", [explanation.trace.text, others, 1], [Heading(f"{title}:"), Quote(other)]),
+        ]
+    return Outline("What decided the score", [*parts, Note(effort(explanation))])
+
+
+def _row(rank: int, step: ExplainedStep) -> list[str | Cell]:
+    effect = f"{phrases.effect(step.effect)} ({phrases.effect_interval(step.ci)})"
+    chances = phrases.share(step.doubt), phrases.share(step.necessity)
+    rival = Cell(quoted(step.rival or ""), rival=(step.step, step.rival_id or 0))
+    return [str(rank), str(step.step), quoted(step.text), *chances, effect, rival]
 
 
 def decisive(explanation: Explanation) -> list[ExplainedStep]:

@@ -1,24 +1,70 @@
-"""The sentences that describe runs and their comparison, at a terminal and on a page."""
+"""The outlines of a run, and of a comparison of two runs."""
 
-from cftokens.evaluation.run_comparison import RunComparison
+from itertools import groupby
+
+from cftokens.evaluation.run_comparison import RowDifference, RunComparison
 from cftokens.records.changes import changes_between
-from cftokens.report import phrases
+from cftokens.report import layout, phrases
+from cftokens.report.outline import Changed, Drawing, Heading, Lead, Outline, Part, Table
+from cftokens.report.run_rows import RunRows
 from cftokens.runs.summary import RunSummary
 
 ROWS = "A row is one sample of one prompt."
 _EDITS_LISTED = 3
+_LISTED = 5
+_PROMPT_SHOWN = 40
 
 
-def made(summary: RunSummary) -> list[str]:
+def summary_outline(summary: RunSummary) -> Outline:
     """What a command that writes a run has done."""
     if summary.rows < summary.total:
         answer = f"{summary.path} holds {summary.rows:,} of {phrases.count(summary.total, 'row')} so far."
     else:
         answer = f"{summary.path} is complete, with {summary.rows:,} of {phrases.count(summary.total, 'row')}."
-    lines = [answer, f"{ROWS} This command made {summary.generated:,} of them, in {summary.seconds:.0f} s."]
+    lines: list[Part] = [
+        Lead(answer),
+        f"{ROWS} This command made {summary.generated:,} of them, in {summary.seconds:.0f} s.",
+    ]
     if summary.left_out:
         lines.append(f"Left out, since the edit does not match them: {phrases.count(summary.left_out, 'row')}.")
-    return lines
+    return Outline("Run", lines)
+
+
+def outline(*comparisons: RunComparison) -> Outline:
+    def tables() -> list[RunRows]:
+        return [RunRows.of(list(group)) for _, group in groupby(comparisons, lambda one: one.names[0])]
+
+    parts = [part for runs in comparisons for part in _parts(runs)]
+    return Outline("Runs", [*parts, Drawing("runs.rows", [tables, comparisons[0].difference is not None])])
+
+
+def _parts(runs: RunComparison) -> list[Part]:
+    parts: list[Part] = [Lead(answer(runs)), *figures(runs), Changed(changed(runs))]
+    parts += [Drawing("runs.warning", [warning]) for warning in runs.warnings]  # a terminal has had them
+    if runs.first_rows:
+        parts.append(Drawing("runs.first_rows", [runs], _in_brief(runs)))
+    return parts
+
+
+def _in_brief(runs: RunComparison) -> list[Part]:
+    parts: list[Part] = []
+    for name, row, mean in zip(runs.names, runs.first_rows or (), (runs.mean_a, runs.mean_b), strict=False):
+        facts = [row.model.label, *phrases.settings_of(row)]
+        if mean is not None:
+            facts.append(f"mean score {phrases.number(mean)}")
+        parts.append(f"{name}: {' · '.join(facts)}")
+    if runs.most_different:
+        header = ["Prompt id/sample", "Prompt", "Characters that differ"]
+        if runs.difference is not None:
+            header += ["First score", "Second score"]
+        rows = [_row(row) for row in runs.most_different[:_LISTED]]
+        parts += [Heading("The rows that differ most"), Table(header, rows)]
+    return parts
+
+
+def _row(row: RowDifference) -> list[str]:
+    cells = [f"{row.id}/{row.sample}", layout.first_words(row.prompt, _PROMPT_SHOWN), phrases.share(row.edit_distance)]
+    return cells + [phrases.number(score) for score in (row.score_a, row.score_b) if score is not None]
 
 
 def answer(runs: RunComparison) -> str:

@@ -1,11 +1,13 @@
-"""The sentences that say where two models differ, at a terminal and on a page."""
+"""The outline of where two models differ."""
 
 from dataclasses import dataclass
 
 from cftokens.attribution.layer_results import LocatedPart, Location
 from cftokens.records.changes import quoted
 from cftokens.report import phrases
+from cftokens.report.outline import Bar, Card, Drawing, Lead, Outline, Part, Quote, Table, Terms
 
+_LISTED = 10
 TERMS = {
     "KL": "how far the next token's probabilities move (the KL divergence, in nats a token); 0 is no change",
     "Flips": "the share of steps at which the same random numbers pick another token",
@@ -18,6 +20,33 @@ class Grid:
 
     modules: list[str]
     layers: dict[int, dict[str, LocatedPart]]
+
+
+def outline(location: Location) -> Outline:
+    parts: list[Part] = [Lead(answer(location)), method(location)]
+    if location.keep:
+        parts.append(Card("advice", [advice(location), Quote(location.keep.model)]))
+    if changed(location):
+        parts.append(Drawing("location.grid", [location]) if location.by == "module" else "")
+        parts.append(_table(location))
+    return Outline("Where two models differ", [*parts, Terms(TERMS), whole(location)])
+
+
+def _table(location: Location) -> Table:
+    """A page has every layer in its place. Modules, and all parts elsewhere, go by their size."""
+    largest = changed(location)
+    parts = in_model_order(location) if location.by == "layer" else largest
+    rows: list[list[str | Bar]] = []
+    for part in parts:
+        is_kept = bool(location.keep and location.by == "layer" and part.layer in location.keep.layers)
+        bar = Bar(share_of_largest(part, location), is_kept)
+        rows.append([name(part) + (" (keep)" if is_kept else ""), bar, kl(part.kl), phrases.share(part.flip_rate)])
+    footnote = ""
+    if largest[_LISTED:]:
+        left_out = phrases.count(len(largest) - _LISTED, "smaller part")
+        footnote = f"Not listed: {left_out}. --html and --json give them all."
+    listed = [parts.index(part) for part in largest[:_LISTED]]
+    return Table(("Part", "", "KL", "Flips"), rows, kind="bars", listed=listed, footnote=footnote)
 
 
 def name(part: LocatedPart) -> str:

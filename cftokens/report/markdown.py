@@ -1,10 +1,8 @@
-"""An evaluation as Markdown, for a pull request or a CI job's page."""
+"""An outline as Markdown, for a pull request or a CI job's page."""
 
 import re
 
-from cftokens.evaluation.results import Evaluation
-from cftokens.report.evaluation_outline import outline
-from cftokens.report.evaluation_tables import Table
+from cftokens.report.outline import Heading, Lead, Outline, Quote, Table, plain, without_page
 from cftokens.report.terminal import harmless
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&$#]")
@@ -21,16 +19,23 @@ _GITHUB_FINDS = re.compile(
 )
 
 
-def to_markdown(evaluation: Evaluation) -> str:
+def to_markdown(outline: Outline) -> str:
     blocks = []
-    for number, section in enumerate(outline(evaluation)):
-        blocks.append(f"{'####' if number else '###'} {_text(section.heading)}")
-        blocks += [_table(part) if isinstance(part, Table) else _paragraph(part) for part in section.parts]
+    for part in without_page(outline.parts):
+        if isinstance(part, Lead | Heading):
+            blocks.append(f"{'###' if isinstance(part, Lead) else '####'} {_text(part.text)}")
+        elif isinstance(part, Table):
+            blocks.append(_table(part))
+        elif isinstance(part, Quote):
+            blocks.append(f"> {_paragraph(part.text)}")
+        elif isinstance(part, str):
+            blocks.append(_paragraph(part))
     return "\n\n".join(blocks) + "\n"
 
 
 def _table(table: Table) -> str:
-    header, *rows = ("| " + " | ".join(map(_text, cells)) + " |" for cells in (table.header, *table.rows))
+    texts = ([_text(plain(cell)) for cell in cells] for cells in (table.header, *table.listed_rows))
+    header, *rows = ("| " + " | ".join(cells) + " |" for cells in texts)
     lines = "\n".join([header, "|" + " --- |" * len(table.header), *rows])
     return "\n\n".join(filter(None, (_paragraph(table.caption), lines, _paragraph(table.footnote))))
 

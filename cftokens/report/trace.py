@@ -1,31 +1,27 @@
-"""A trace, and a list of traces, at a terminal."""
-
-from rich.console import Group, RenderableType
-from rich.text import Text
+"""The outline of a trace, and a list of traces."""
 
 from cftokens.records.listing import Listed
 from cftokens.records.trace import Trace
 from cftokens.report import layout, phrases
-from cftokens.report.terminal import harmless, line
+from cftokens.report.outline import Changed, Drawing, Lead, Outline, Part, Quote
+from cftokens.report.terminal import harmless
 
 _COLUMN_WIDTH = 32
 
 
-def trace_view(trace: Trace) -> RenderableType:
-    parts = [line(phrases.written(trace), "bold"), line(f"Settings: {phrases.summary(trace)}")]
-    if trace.changes:
-        parts.append(line(f"What was changed: {'; '.join(trace.changes)}"))
-    parts.append(Text())
-    parts += [line(f"{name}: {text}") for name, text in layout.named_parts(trace.prompt)]
+def outline(trace: Trace) -> Outline:
+    changes = Changed("; ".join(trace.changes)) if trace.changes else ""
+    text = Drawing("tokens.one_text", [trace], _in_words(trace))
+    return Outline("Trace", [Lead(phrases.written(trace)), changes, text])
+
+
+def _in_words(trace: Trace) -> list[Part]:
+    prompt = "\n".join(f"{name}: {text}" for name, text in layout.named_parts(trace.prompt))
+    parts: list[Part] = [f"Settings: {phrases.summary(trace)}", Quote(prompt)]
     if trace.reasoning is not None:
-        parts += [Text(), line(f"Thinking: {trace.reasoning}", "dim")]
-    parts += [Text(), line(trace.reply)]
-    notes = [f"Tool call: {layout.tool_call(call)}" for call in trace.tool_calls]
-    if overruling := phrases.overruling(trace):
-        notes.append(overruling)
-    if notes:
-        parts += [Text(), *map(line, notes)]
-    return Group(*parts)
+        parts.append(Quote(f"Thinking: {trace.reasoning}"))
+    calls = (f"Tool call: {layout.tool_call(call)}" for call in trace.tool_calls)
+    return [*parts, Quote(trace.reply), *calls, phrases.overruling(trace) or ""]
 
 
 def listing_heading(traces: list[Listed]) -> str:

@@ -1,4 +1,4 @@
-"""The sentences that say which part of a prompt decided a text, at a terminal and on a page."""
+"""The outline of which part of a prompt decided a text."""
 
 import math
 import re
@@ -6,6 +6,8 @@ import re
 from cftokens.attribution.prompt_results import ExplainedPart, PromptExplanation
 from cftokens.records.changes import quoted
 from cftokens.report import phrases
+from cftokens.report.explanation import scored
+from cftokens.report.outline import Bar, Cell, Drawing, Heading, Lead, Note, Outline, Part, Quote, Table, Terms
 
 #: A text that becomes less than about 10% less likely has hardly been affected.
 _SLIGHT_DROP = 0.1
@@ -13,7 +15,53 @@ _SLIGHT_DROP = 0.1
 _CLEAR_DROP = 1.0
 _QUESTION = re.compile(r"[^.!?。\n]*[?？؟]")
 _LONGEST_QUOTATION = 100
+_LISTED = 10
+_CELL = 60  # characters of a text in the table
 _CUT_OFF = " (cut off by --budget)"
+
+
+def outline(explanation: PromptExplanation) -> Outline:
+    title, trace = "What in the prompt mattered", explanation.trace
+    if not explanation.parts:
+        return Outline(title, [Lead(answer(explanation))])
+    top = leading(explanation)
+    without_top: list[Part] = []
+    if top in changing(explanation):
+        without_top = [Heading("Written without that part:"), Quote(top.counterfactual_text or "")]
+    others = [(without(part), part.counterfactual_text) for part in changing(explanation)]
+    parts: list[Part] = [
+        Lead(answer(explanation)),
+        "" if explanation.score is None else scored(explanation),
+        Heading("The text:"),
+        Quote(trace.text),
+        Note(f"{trace.model.label} · {phrases.summary(trace)}"),
+        _table(explanation),
+        Terms(terms(explanation)),
+        f"{method(explanation)} {unchanged(explanation)}".strip(),
+        Drawing("tokens.other_texts", [trace.text, others, 3], without_top),
+    ]
+    return Outline(title, parts)
+
+
+def _table(explanation: PromptExplanation) -> Table:
+    """A page has the parts in the order of the prompt. Elsewhere, those with the largest drop come first."""
+    messages = explanation.trace.prompt.messages
+    in_order = sorted(explanation.parts, key=lambda part: part.part)
+    rows: list[list[str | Cell | Bar]] = []
+    for number, part in enumerate(in_order):
+        begins_message = len(messages) > 1 and (number == 0 or in_order[number - 1].message != part.message)
+        name = Cell(excerpt(part.text, _CELL), part.text, messages[part.message].role if begins_message else "")
+        figures = [phrases.signed(part.logprob_drop).removeprefix("+")]
+        if explanation.score is not None:
+            figures.append(phrases.effect(part.effect))
+        rows.append([name, Bar(share_of_largest(part, explanation)), *figures, instead(part, explanation, _CELL)])
+    footnote = ""
+    if explanation.parts[_LISTED:]:
+        left_out = phrases.count(len(explanation.parts) - _LISTED, "part")
+        footnote = f"Not listed: {left_out} with a smaller drop. --html and --json give them all."
+    header = ("Part taken out", "", *terms(explanation), "Written without it")
+    listed = [in_order.index(part) for part in explanation.parts[:_LISTED]]
+    return Table(header, rows, kind="bars", listed=listed, footnote=footnote)
 
 
 def terms(explanation: PromptExplanation) -> dict[str, str]:
