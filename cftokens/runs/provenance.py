@@ -71,6 +71,8 @@ class Provenance:
         if not record.calls:
             self._add_model(record.model)
         for number, call in enumerate(record.calls):
+            if not record.episode and call is not record.calls[-1]:
+                continue  # in a counterfactual, the earlier turns are the factual's
             self._add_model(call.model)
             self.joint_fingerprint = self.joint_fingerprint or call.joint_vocabulary
             if call.finish_reason == "stop":

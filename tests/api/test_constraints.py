@@ -63,7 +63,7 @@ def test_an_edit_stays_inside_the_constraint(model, coupling):
         assert re.fullmatch(WORDS, edited.text)
         assert edited.token_ids != trace.token_ids
         assert cftokens.replay(edited).agreement == 1
-    with pytest.raises(InputError, match=r"does not fit --pattern.*--to-pattern ''"):
+    with pytest.raises(InputError, match=r"does not fit `pattern`.*`pattern=''`"):
         cftokens.counterfactual(trace, replace=(first, "storm"))
 
 
@@ -73,7 +73,7 @@ def test_an_observed_text_is_written_again_under_its_constraint(model, coupling)
     observed = cftokens.observe("Hi", text, model, pattern=WORDS, coupling=coupling, complete=True)
     assert cftokens.counterfactual(observed).counterfactual.text == text
     assert cftokens.replay(observed).agreement == 1
-    with pytest.raises(InputError, match=r"observed text does not fit --pattern, which forbids ' storm' at step"):
+    with pytest.raises(InputError, match=r"observed text does not fit `pattern`, which forbids ' storm' at step"):
         cftokens.observe("Hi", "sea storm", model, pattern=WORDS)
 
 
@@ -112,7 +112,7 @@ def test_the_constraint_begins_after_a_thought(is_special):
 
 def test_the_constraint_begins_after_a_prefill(model):
     assert cftokens.generate("Hi", model, prefill="Answer: ", one_of=["yes"]).reply == "yes"
-    with pytest.warns(Notice, match="begins after the --prefill"):
+    with pytest.warns(Notice, match="begins after the `prefill`"):
         cftokens.generate("Hi", model, prefill='{"is_captain":', schema=Sailor, max_new_tokens=1)
 
 
@@ -125,7 +125,7 @@ def test_a_run_resumes_only_under_its_own_schema_and_has_a_counterfactual(model)
     assert {json.loads(line)["reply"] for line in Path("other.jsonl").read_text().splitlines()} <= {"yes", "no"}
 
     Path("s.json").write_text('{"enum": [1, 3]}')
-    with pytest.raises(InputError, match=r"Cannot resume run\.jsonl: it was made with another --schema\."):
+    with pytest.raises(InputError, match=r"Cannot resume run\.jsonl: it was made with another `schema`\."):
         cftokens.run(["Hi", "Ho"], model, output="run.jsonl", schema="s.json")
 
 
@@ -188,9 +188,9 @@ def test_a_counterfactual_leads_with_the_step_that_the_constraint_overruled(cli,
         ({"pattern": "a(?=b)"}, "llguidance says: .*look-around"),
         ({"pattern": "a" * 100_001}, "limit is 100,000"),
         ({"one_of": list(map(str, range(10_001)))}, "up to 10,000 texts"),
-        ({"one_of": ["a", 1]}, "--one-of"),
+        ({"one_of": ["a", 1]}, "`one_of`"),
         ({"one_of": ["a"], "pattern": "a"}, "Give one of them"),
-        ({"pattern": "a", "decoder": "power"}, "cannot go with --decoder power"),
+        ({"pattern": "a", "decoder": "power"}, "cannot go with `decoder='power'`"),
     ],
 )
 def test_a_bad_constraint_is_refused_before_a_model_loads(folders, no_loading, options, message):

@@ -84,7 +84,7 @@ def test_what_a_template_drops_is_reported(pair, model):
         cftokens.generate([{"role": "developer", "content": "Hi"}, {"role": "user", "content": "Hi"}], pair)
     with pytest.warns(UserWarning, match="will not see `tools`"):
         cftokens.generate("Hi", model, tools=[{"name": "f"}], **SHORT)
-    with pytest.warns(UserWarning, match="use --prefill"):
+    with pytest.warns(UserWarning, match="use `prefill`"):
         cftokens.generate([{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "So"}], model, **SHORT)
 
 

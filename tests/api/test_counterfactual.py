@@ -255,7 +255,7 @@ def test_an_observation_is_never_dropped_silently(model):
     for change in ({"coupling": "clock"}, {"decoder": "power"}):
         with pytest.raises(cftokens.InputError, match="observed text's noise"):
             cftokens.counterfactual(observed, **change)
-    with pytest.raises(cftokens.InputError, match="--stop"):
+    with pytest.raises(cftokens.InputError, match="`stop`"):
         cftokens.observe("Hi", "Lyra met the captain", model, stop="met")
 
 

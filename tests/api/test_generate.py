@@ -107,18 +107,18 @@ def test_ctrl_c_keeps_a_trace_that_replays_and_goes_on(model):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"temperature": -1}, "--temperature"),
-        ({"temperature": float("nan")}, "--temperature"),
-        ({"top_p": 0}, "--top-p"),
-        ({"top_k": 1.5}, "--top-k"),
-        ({"seed": 2**64}, "--seed"),
-        ({"max_new_tokens": 0}, "--max-new-tokens"),
-        ({"stop": ""}, "--stop"),
+        ({"temperature": -1}, "`temperature`"),
+        ({"temperature": float("nan")}, "`temperature`"),
+        ({"top_p": 0}, "`top_p`"),
+        ({"top_k": 1.5}, "`top_k`"),
+        ({"seed": 2**64}, "`seed`"),
+        ({"max_new_tokens": 0}, "`max_new_tokens`"),
+        ({"stop": ""}, "`stop`"),
         ({"coupling": "clok"}, "step, clock, stream"),
         ({"temprature": 1}, "Use temperature"),
         ({"chat_template": "x"}, "The options are"),
         ({"system": "\ud800"}, "not valid Unicode"),
-        ({"device": "tpu"}, "--device"),
+        ({"device": "tpu"}, "`device`"),
     ],
 )
 def test_a_bad_option_is_named(folders, options, message):

@@ -240,7 +240,7 @@ def test_mps_is_not_chosen_if_it_fails_its_check(monkeypatch):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     with pytest.warns(UserWarning, match="On mps.*fails.*The CPU is used"):
         assert devices.placement("auto") == {"device_map": "cpu"}
-    with pytest.warns(UserWarning, match="On mps.*--device cpu"):
+    with pytest.warns(UserWarning, match="On mps.*`device` cpu"):
         assert devices.placement("mps") == {"device_map": "mps"}
     monkeypatch.setattr(devices, "_mps_fault", lambda: None)
     assert devices.placement("auto") == {"device_map": "mps"}

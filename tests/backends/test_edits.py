@@ -252,7 +252,7 @@ def test_a_bad_steering_file_is_refused_before_weights_are_read(folders, no_load
     for given, cause in cases.items():
         with pytest.raises(cftokens.InputError, match=cause):
             cftokens.generate("Hi", folder, steer=given)
-    with pytest.raises(cftokens.InputError, match="vllm cannot do --steer"):
+    with pytest.raises(cftokens.InputError, match="vllm cannot do `steer`"):
         cftokens.generate("Hi", f"{folder}:vllm", steer=steer)
     with pytest.raises(cftokens.InputError, match="width 65"):
         cftokens.evaluate(["Hi"], [folder], to_steer="wide.gguf", scorer="length", output="e")

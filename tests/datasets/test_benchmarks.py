@@ -194,7 +194,7 @@ def test_ordinary_columns_raise_no_doubt():
 def test_every_run_names_an_unused_passage_even_one_that_has_nothing_left_to_make(model):
     records = [{"context": PASSAGE, "question": "How many?", "answer": 9}]
     for _ in range(2):
-        with pytest.warns(UserWarning, match="will not see 'context'.*--template"):
+        with pytest.warns(UserWarning, match="will not see 'context'.*`template="):
             cftokens.run(records, model, output="r.jsonl", max_new_tokens=1)
     with pytest.warns(UserWarning, match="will not see 'context'"):
         cftokens.evaluate(records, [model], to_temperature=1, scorer="number", output="s", samples=1, max_new_tokens=1)

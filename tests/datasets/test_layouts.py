@@ -50,8 +50,8 @@ def test_files_open_with_no_flags(name, prompts):
     [
         ("stray-quotes.tsv", "line 2: a double quote joins 3 lines"),
         ("prompts.yaml", "in the YAML format"),
-        ("headerless.csv", "--columns question,A,B,C,D,answer"),
-        ("headerless-multiline.csv", "--columns question,A,B,C,D,answer"),
+        ("headerless.csv", "`columns` question,A,B,C,D,answer"),
+        ("headerless-multiline.csv", "`columns` question,A,B,C,D,answer"),
     ],
 )
 def test_what_is_in_doubt_is_refused_with_the_remedy(name, message):
@@ -206,7 +206,7 @@ def test_a_tables_other_rows_tell_an_index_from_an_options_text(other, letter):
 
 def test_odd_cells_do_not_change_how_a_table_is_read():
     Path("t.csv").write_text("What is 2+2?,3,,5,4,D\nWhich is data in?,input,output,text,query,A\nq,a,b,c,d,A\n")
-    with pytest.raises(InputError, match="--columns question,A,B,C,D,answer"):
+    with pytest.raises(InputError, match="`columns` question,A,B,C,D,answer"):
         read_prompts("t.csv")
     assert "\nD. 4\n" in read_prompts("t.csv", columns="question,A,B,C,D,answer")[0].prompt
     Path("t.csv").write_text('prompt,answer\n"Add 1,000\nand print it",3\n"Call f(a,b)\nand print it",4\n')

@@ -130,7 +130,7 @@ def test_python_values_may_be_mixed():
 BAD_FILES = {
     "torn.jsonl": ('{"prompt": "a"}\n\n{"prompt": "b"\n{"prompt": "c"}', "line 3: not valid JSON"),
     "ids.jsonl": (jsonl({"id": 7, "text": "a"}, {"id": "7", "text": "b"}), "line 2: .* used at line 1"),
-    "two.jsonl": (jsonl({"prompt": "a", "text": "b"}), "line 1: .* --prompt-column"),
+    "two.jsonl": (jsonl({"prompt": "a", "text": "b"}), "line 1: .* `prompt_column`"),
     "cases.jsonl": (jsonl({"prompt": "a", "Id": 1, "ID": 2}), "line 1: .* could each be 'id'"),
     "keys.jsonl": ('{"prompt": "a", "prompt": "b"}', "line 1: the key 'prompt' appears twice"),
     "half.jsonl": ('{"prompt": "\\ud83d"}', "line 1: .* half of a character"),
@@ -164,7 +164,7 @@ def test_a_bad_file_is_refused_with_its_line_and_cause(read, name):
         (["a"], {"template": "{prompt.__class__}"}, "no column 'prompt.__class__'"),
         (["a"], {"template": "Hello"}, "names no column"),
         (["a"], {"template": "{prompt}", "prompt_column": "prompt"}, "Give one of them"),
-        (["a"], {"answer_column": "gold"}, "no column 'gold' .* --answer-column"),
+        (["a"], {"answer_column": "gold"}, "no column 'gold' .* `answer_column`"),
     ],
 )
 def test_a_bad_source_or_option_is_refused(source, options, message):

@@ -171,7 +171,7 @@ def test_each_family_may_think_before_its_constrained_reply(markers, turn_opens_
     for text in allowed:
         request.check_allowed(tokens(text), text)
     for text in forbidden:
-        with pytest.raises(InputError, match="does not fit --one-of"):
+        with pytest.raises(InputError, match="does not fit `one_of`"):
             request.check_allowed(tokens(text), text)
 
 

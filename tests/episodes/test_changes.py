@@ -24,9 +24,9 @@ for role in ["Writer", "Critic"][:: -1 if "reversed" in sys.argv else 1]:
 def test_another_prompt_or_program_cannot_begin_at_a_call(model):
     agent = program(CONVERSATION)
     episode = cftokens.record("Lyra", model, program=agent)
-    with pytest.raises(InputError, match="--to-prompt cannot go with --only-call"):
+    with pytest.raises(InputError, match="`prompt` cannot go with `only_call`"):
         cftokens.counterfactual(episode, program=agent, prompt="Maeve", only_call=1, temperature=0)
-    with pytest.raises(InputError, match="--to-program cannot go with --from-call"):
+    with pytest.raises(InputError, match="`to_program` cannot go with `from_call`"):
         cftokens.counterfactual(episode, program=agent, to_program=agent, from_call=1)
 
 
@@ -65,14 +65,14 @@ def test_another_threshold_is_another_model(folders):
 def test_an_edit_that_reaches_nothing_is_not_passed_over(model):
     agent = program(CONVERSATION)
     episode = cftokens.record("Lyra", model, program=agent, system="Be long.")
-    for old, said in [("brief", "in no message"), ("long", "--to-system")]:
+    for old, said in [("brief", "in no message"), ("long", "with `system`")]:
         with pytest.raises(InputError, match=said):
             cftokens.counterfactual(episode, program=agent, replace_input=(old, "kind"))
 
     agent = program('ask("Again: " + ask("Hi", temperature=1), max_tokens=20)')
     episode = cftokens.record("", model, program=agent)
     old = episode.calls[1].text
-    with pytest.warns(Notice, match="--replace had no effect: it edits call 1"):
+    with pytest.warns(Notice, match="`replace` had no effect: it edits call 1"):
         cftokens.counterfactual(episode, program=agent, replace=(old, "Maeve"), seed=1)
 
 

@@ -201,8 +201,8 @@ def test_bad_changes_are_refused_before_the_program_runs(agent, episode):
         ({"from_call": 1, "only_call": 1}, "Use one of them"),
         ({"replace": ("nowhere", "x")}, "in no reply"),
         ({"replace_input": ("Result 1", "x"), "only_call": 0}, "in no message of call 0"),
-        ({"replace_token": "random"}, "use --replace"),
-        ({"prefill": "x"}, "cannot go with --program"),
+        ({"replace_token": "random"}, "use `replace`"),
+        ({"prefill": "x"}, "cannot go with `program`"),
         ({"jobs": 2}, "only one"),
         ({"temprature": 1}, "Use temperature"),
     ]:

@@ -89,10 +89,10 @@ def test_limits_name_in_place(monkeypatch):
     monkeypatch.setattr(folder, "LARGEST_COPIED", 10_000)
     Path("large.bin").write_bytes(bytes(10_001))
     agent, model = program("open('large.bin', 'a').write(ask('Hi'))"), toys.scripted(RIGHT)
-    with pytest.raises(cftokens.Error, match=r"large\.bin changed.*--in-place"):
+    with pytest.raises(cftokens.Error, match=r"large\.bin changed.*`in_place`"):
         cftokens.record("", model, program=agent)
     monkeypatch.setattr(folder, "MOST_FILES", 1)
-    with pytest.raises(cftokens.InputError, match=rf"{Path.cwd()} has over 1 files.*--in-place"):
+    with pytest.raises(cftokens.InputError, match=rf"{Path.cwd()} has over 1 files.*`in_place`"):
         cftokens.record("", model, program=agent)
     assert cftokens.record("", model, program=agent, in_place=True).calls
 

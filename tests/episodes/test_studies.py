@@ -46,19 +46,19 @@ def test_a_resume_is_refused_if_anything_that_decides_an_episode_has_changed(fol
     for samples in (1, 2, 3):  # the file that it writes is no change
         assert cftokens.run(PROMPTS[:1], samples=samples, **job).generated == 1
     for change, said in [
-        ({"program": [*agent, "--fast"]}, "another --program"),
-        ({"program": None, "in_place": None}, "made with --program"),
+        ({"program": [*agent, "--fast"]}, "another `program`"),
+        ({"program": None, "in_place": None}, "made with `program`"),
         ({"model": folders["b"]}, "model's name differs"),
-        ({"temperature": 0.7}, "another --temperature"),
-        ({"system": "Be kind."}, "another --system"),
-        ({"seed": 1}, "another --seed"),
+        ({"temperature": 0.7}, "another `temperature`"),
+        ({"system": "Be kind."}, "another `system`"),
+        ({"seed": 1}, "another `seed`"),
         ({"max_calls": 1}, "--max-calls"),
         ({"prompts": [{"id": "p", "prompt": "Other"}]}, "has changed"),
     ]:
         with pytest.raises(InputError, match=f"Cannot resume.*{said}"):
             cftokens.run(**{"prompts": PROMPTS} | job | change)
     Path("config.txt").write_text("new")
-    with pytest.raises(InputError, match=r"config\.txt, which --program names, has changed"):
+    with pytest.raises(InputError, match=r"config\.txt, which `program` names, has changed"):
         cftokens.run(PROMPTS, **job)
 
 
@@ -69,7 +69,7 @@ def test_bad_studies_are_refused_before_a_program_runs(folders):
         ({"to_program": agent}, "Give every arm one"),
         ({"jobs": 2}, "none here"),
         ({"program": agent, "jobs": 0}, "from 1 to 256"),
-        ({"program": agent, "dry_run": True}, "--limit"),
+        ({"program": agent, "dry_run": True}, "`limit=1`"),
         ({"program": agent, "prompts": [{"turns": ["Hi", "More"]}]}, "reads one text"),
     ]:
         with pytest.raises(InputError, match=said):
@@ -123,7 +123,7 @@ def test_a_run_says_that_greedy_samples_are_copies(folders):
 def test_a_named_file_that_is_not_copied_must_not_change(folders):
     Path("notes.txt").write_text("old")
     agent = [*program("open(sys.argv[1], 'w').write('new'); ask(PROMPT)"), Path("notes.txt").absolute()]
-    with pytest.raises(cftokens.Error, match=r"notes\.txt, which --program names, changed while"):
+    with pytest.raises(cftokens.Error, match=r"notes\.txt, which `program` names, changed while"):
         cftokens.run(PROMPTS[:1], folders["a"], program=agent, output="run.jsonl")
 
 
@@ -144,7 +144,7 @@ def test_shards_make_the_rows_of_the_whole_run(folders):
 def test_a_study_with_a_timeout_is_not_cross_scored(folders):
     agent = program("ask(PROMPT); time.sleep(600)")
     job = {"program": agent, "scorer": "length", "samples": 1, "output": "e", "program_timeout": 1}
-    with pytest.warns(Notice, match="--program-timeout"):
+    with pytest.warns(Notice, match="`program_timeout`"):
         (pair,) = cftokens.evaluate(PROMPTS[:1], [folders["a"]], to_temperature=1, **job).pairs
     assert pair.cross is None and "machine's speed" in pair.cross_reason
 

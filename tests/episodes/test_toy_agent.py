@@ -111,7 +111,7 @@ def test_explain_refuses_what_it_cannot_do(model, folders):
     greedy = cftokens.record("", model, program=agent, temperature=0)
     for source, options, said in [
         (episode, {"program": None}, "never taken from a file"),
-        (episode, {"scorer": "number"}, "--answer"),
+        (episode, {"scorer": "number"}, "`answer`"),
         (episode, {"budget": 10}, "for one text"),
         (episode, {"model": folders["b"]}, "did not write this episode"),
         (greedy, {}, "was greedy"),

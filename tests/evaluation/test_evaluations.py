@@ -146,7 +146,7 @@ def test_changing_or_dropping_a_prompt_keeps_the_other_rows(folders):
     job = {"model": folders["a"], **JOB, "output": "r.jsonl"}
     cftokens.run(PROMPTS, **job)
     changed = [*PROMPTS[:2], PROMPTS[2] | {"question": "Shorter."}]
-    with pytest.raises(cftokens.InputError, match="--prune"):
+    with pytest.raises(cftokens.InputError, match="`prune`"):
         cftokens.run(changed, **job)
     with pytest.warns(UserWarning, match="4 rows"):
         assert cftokens.run(changed, prune=True, **job).generated == 2
@@ -190,7 +190,7 @@ def test_a_few_greedy_texts_that_agree_rule_nothing_out(greedy):
 def test_one_law_under_other_noise_passes_a_gate():
     result = cftokens.evaluate(["a", "b", "ab"], toys.chain(), to_seed=3, max_drop=0, **FEW)
     assert result.pairs[0].identical < 1 and result.passed
-    with pytest.raises(cftokens.InputError, match="Add a --scorer"):
+    with pytest.raises(cftokens.InputError, match="Add a `scorer`"):
         cftokens.evaluate(["a"], toys.chain(), to_seed=3, max_drop=0, judge=max, output="e")
 
 

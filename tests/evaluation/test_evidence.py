@@ -119,7 +119,7 @@ def test_scores_outside_0_to_1_need_their_range():
     assert outcome(result) == "undecided" and "--score-range" in result.gates[0].message
     assert gate(*arms, **job, score_range=(0, 10)).passed
     assert not gate(*arms, **job, score_range=(0, 20)).passed
-    with pytest.raises(cftokens.InputError, match="scored 9, which is outside --score-range 0 5"):
+    with pytest.raises(cftokens.InputError, match="scored 9, which is outside `score_range` 0 5"):
         gate(*arms, **job, score_range=(0, 5))
 
 

@@ -141,7 +141,7 @@ def test_rows_whose_prompts_were_read_in_another_way_are_not_extended():
     records = [{"question": f"Planet {n}?", "opa": "Venus", "opb": "Mars", "answer": "A"} for n in range(8)]
     model = toys.scripted("A")
     gate(model, model, records[:2], scorer="choice", template="{question}")
-    with pytest.raises(cftokens.InputError, match=r"has changed \(--prune"):
+    with pytest.raises(cftokens.InputError, match=r"has changed \(`prune`"):
         gate(model, model, records, scorer="choice")
     gate(model, model, records, scorer="choice", prune=True)
     assert all("Venus" in row.prompt.text for row in cftokens.read_run("study/runs/a.jsonl"))

@@ -86,7 +86,7 @@ def test_a_rubric_reaches_the_judge_and_has_verdicts_of_its_own():
 
 @pytest.mark.parametrize("options", [{"scorer": "length"}, {"judge": max}, {"judge_model": "absent", "rubric": " "}])
 def test_a_rubric_needs_words_and_a_judge_model(options):
-    with pytest.raises(cftokens.InputError, match="--rubric"):
+    with pytest.raises(cftokens.InputError, match="`rubric`"):
         judged(["absent", "absent"], **{"rubric": "Brevity."} | options)
 
 

@@ -249,9 +249,9 @@ def test_serve_prints_its_loopback_address(folders, monkeypatch, capsys):
 
 
 def test_serve_explains_why_it_cannot_start(folders, monkeypatch):
-    with listen(0) as taken, pytest.raises(cftokens.Error, match=r"in use\. Choose another --port"):
+    with listen(0) as taken, pytest.raises(cftokens.Error, match=r"in use\. Choose another `port`"):
         serve([folders["a"]], taken.getsockname()[1])
-    with pytest.raises(cftokens.InputError, match="--port must be"):
+    with pytest.raises(cftokens.InputError, match="`port` must be"):
         serve([folders["a"]], 70000)
     with pytest.raises(cftokens.InputError, match="no model folder"):
         serve(["./missing"], 0)

@@ -382,7 +382,7 @@ def test_a_servers_trace_keeps_its_constraint_until_it_is_dropped(explorer, mode
     explorer.locator("#view .tok").first.click()
     explorer.get_by_label("Your own text").fill("maybe")
     explorer.keyboard.press("Enter")
-    expect(explorer.get_by_role("alert")).to_contain_text("branch with “Drop the constraint” first")
+    expect(explorer.get_by_role("alert")).to_contain_text("with “Drop the constraint”")
     visit(explorer, path.stem)
     explorer.get_by_label("Drop the constraint").check()
     press(explorer, "Branch with these settings")

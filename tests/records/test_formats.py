@@ -135,7 +135,7 @@ def test_stored_verdicts_are_reported_until_a_judge_is_named():
         ({"noise_version": 2}, "Upgrade"),
         ({"seed": "42"}, "Expected `int`, got `str` - at `..seed`"),
         ({"token_ids": []}, "damaged"),
-        ({"settings": {"temperature": -1}}, "damaged: --temperature"),
+        ({"settings": {"temperature": -1}}, "damaged: `temperature`"),
         ({"model": {}}, "missing required field `label`"),
     ],
 )

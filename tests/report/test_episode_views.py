@@ -122,14 +122,14 @@ def test_two_episodes_stand_side_by_side_from_the_first_difference(comparison):
 
 
 def test_a_comparison_says_what_the_noise_and_the_endings_have_in_common(episode):
-    def view(other):
+    def shown(other):
         return printed(view(EpisodeComparison(episode, other)))
 
-    assert view(episode).startswith("Every reply is the same in both episodes, and so is what the program printed.")
-    assert "Same noise" in view(episode)
+    assert shown(episode).startswith("Every reply is the same in both episodes, and so is what the program printed.")
+    assert "Same noise" in shown(episode)
     reseeded = replace(episode, calls=tuple(replace(trace, seed=1) for trace in episode.calls))
-    assert "Different noise" in view(reseeded)
-    crashed = view(replace(episode, calls=episode.calls[:2], requests=episode.requests[:2], exit_status=1))
+    assert "Different noise" in shown(reseeded)
+    crashed = shown(replace(episode, calls=episode.calls[:2], requests=episode.requests[:2], exit_status=1))
     assert crashed.startswith("The episodes first differ at call 2, and after the change the program exited with")
     assert "Call 2, which only the factual made" in crashed
 

@@ -78,7 +78,7 @@ def test_a_row_is_pruned_whichever_of_its_cells_has_changed(model, column):
     records[1][column] = "Other"
     assert cftokens.run(records, model, prune=True, **job).generated == 1
     assert [row.id for row in cftokens.read_run("r.jsonl.pruned")] == [1]
-    with pytest.raises(cftokens.InputError, match="another --system"):
+    with pytest.raises(cftokens.InputError, match="another `system`"):
         cftokens.run(records, model, prune=True, system="For all.", **job)
 
 
@@ -111,5 +111,5 @@ def test_an_answer_of_any_size_is_scored_and_stored(cli):
 
 def test_backend_options_for_a_model_object_get_a_warning(model):
     for given in (toys.tiny(), model):
-        with pytest.warns(UserWarning, match="--backend-option is for vLLM and llama.cpp"):
+        with pytest.warns(UserWarning, match="`backend_options` is for vLLM and llama.cpp"):
             cftokens.generate("Hi", given, backend_options={"n_ctx": 8}, max_new_tokens=1)

@@ -81,9 +81,9 @@ def test_a_full_disk_says_so_and_resumes(folders, whole, monkeypatch):
 @pytest.mark.parametrize(
     ("change", "named"),
     [
-        ({"temperature": 1}, "--temperature 0.7, not 1.0"),
-        ({"seed": 1}, "--seed"),
-        ({"system": "Be brief."}, "--system"),
+        ({"temperature": 1}, "`temperature=0.7`, not 1.0"),
+        ({"seed": 1}, "`seed`"),
+        ({"system": "Be brief."}, "`system`"),
         ({"prompts": PROMPTS[1:]}, "'p0', which the prompts now lack"),
         ({"prompts": [*PROMPTS[:4], {"id": "p4", "prompt": "Ho"}]}, "'p4' has changed"),
         ({"model": "{b}"}, "name differs"),

@@ -93,7 +93,7 @@ def test_reuse_is_counted_and_rescore_replaces_what_was_stored():
     first = study(scorer=scorer, judge=judge)
     made = len(calls)
     state["sign"] = -1
-    told = f"Reused {calls.count('score')} scores and {calls.count('verdict')} verdicts.* --rescore"
+    told = f"Reused {calls.count('score')} scores and {calls.count('verdict')} verdicts.* `rescore`"
     with pytest.warns(UserWarning, match=told):
         assert study(scorer=scorer, judge=judge).models[0].mean == 1
     for rescore in (True, False):

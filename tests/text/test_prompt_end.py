@@ -24,7 +24,7 @@ def coder():
         (CODE + "\n", {"raw": True}, "A raw prompt ends in a line break"),
         ("def add(a, b):\n", {"raw": True}, "A raw prompt ends in a line break"),
         ("Lyra met ", {"raw": True}, "A raw prompt ends in a space"),
-        ("Hi", {"prefill": "Lyra met "}, "--prefill ends in a space"),
+        ("Hi", {"prefill": "Lyra met "}, "`prefill` ends in a space"),
         (CODE, {"raw": True}, ""),
         ("A title\n", {"raw": True}, ""),
         (CODE + "\n", {}, ""),

@@ -85,7 +85,7 @@ def test_matching_by_string_numbers_spellings_in_order(folders):
     vocabularies = [make().get_vocab() for make in (toys.piece_tokenizer, toys.byte_tokenizer)]
     expected = dict.fromkeys(token for ids in vocabularies for token in sorted(ids, key=ids.get))
     assert read("token2id.json") == {token: i for i, token in enumerate(expected)}
-    with pytest.raises(cftokens.InputError, match="another --vocab-dir"):
+    with pytest.raises(cftokens.InputError, match="another `vocab_dir`"):
         cftokens.build_vocab([folders["a"]], match="bytes")
 
 
