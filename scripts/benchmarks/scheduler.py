@@ -27,6 +27,7 @@ from cftokens.text.prompt import Prompt
 ROOT = Path(__file__).parents[2]
 RELEASE_1 = "6ba494c"
 RELEASE_2 = "20e9d54"
+RELEASE_3 = "c376afd"
 MODEL = "smol-135m"
 
 _WORKER = """
@@ -124,7 +125,7 @@ def long_prompt(repeats: int) -> None:
 
 
 def against_release(repeats: int) -> None:
-    with sides(RELEASE_2, None) as both:
+    with sides(RELEASE_3, None) as both:
         both[1].run(numbered(64), samples=4, max_new_tokens=12)
         stored = str(both[1].output)
         works = {

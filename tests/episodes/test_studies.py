@@ -52,7 +52,7 @@ def test_a_resume_is_refused_if_anything_that_decides_an_episode_has_changed(fol
         ({"temperature": 0.7}, "another `temperature`"),
         ({"system": "Be kind."}, "another `system`"),
         ({"seed": 1}, "another `seed`"),
-        ({"max_calls": 1}, "--max-calls"),
+        ({"max_calls": 1}, "`max_calls`"),
         ({"prompts": [{"id": "p", "prompt": "Other"}]}, "has changed"),
     ]:
         with pytest.raises(InputError, match=f"Cannot resume.*{said}"):
