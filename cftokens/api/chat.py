@@ -1,6 +1,7 @@
 """A conversation of several turns."""
 
 import copy
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
@@ -79,8 +80,15 @@ class Chat:
             other.traces, other._sent = self.traces[:turn], self._sent[:turn]
         for number in range(len(other.traces), len(sent)):
             again = _copied(sent[number])
-            if number:
-                again = _answering(again, self.traces[number - 1], other.traces[-1])
+            if number and _has_results(again):
+                factual, counterfactual = self.traces[number - 1], other.traces[-1]
+                if _functions(factual) != _functions(counterfactual):
+                    warn(
+                        f"The counterfactual ends after turn {number - 1}: it made other tool calls there, and your"
+                        " results are not theirs. To go on, run its calls and send it their results."
+                    )
+                    break
+                again = _answering(again, factual, counterfactual)
             other.send(again)
         return other
 
@@ -106,18 +114,18 @@ def _copied(turn: Turn) -> PromptLike:
     return [message.for_template() for message in messages_of(turn if isinstance(turn, Sequence) else [turn])]
 
 
+def _has_results(turn: PromptLike) -> bool:
+    return not isinstance(turn, str) and any(message["role"] == "tool" for message in turn)
+
+
+def _functions(trace: Trace) -> list[tuple[str, Any]]:
+    return [(call["function"]["name"], json.loads(call["function"]["arguments"])) for call in trace.tool_calls]
+
+
 def _answering(turn: PromptLike, factual: Trace, counterfactual: Trace) -> PromptLike:
     """Tools are not run again. Their recorded results go to the counterfactual's calls, which may have other ids."""
-    if isinstance(turn, str) or not any(message["role"] == "tool" for message in turn):
-        return turn
-    old_calls = factual.tool_calls
-    new_calls = counterfactual.tool_calls
-    if [call["function"] for call in old_calls] != [call["function"] for call in new_calls]:
-        warn(
-            "The counterfactual made other tool calls than the conversation did, but gets the results that were sent"
-            " then. To run the tools again, send the turns to a new Chat."
-        )
-    new_ids = {old["id"]: new["id"] for old, new in zip(old_calls, new_calls, strict=False)}
+    assert not isinstance(turn, str)
+    new_ids = {old["id"]: new["id"] for old, new in zip(factual.tool_calls, counterfactual.tool_calls, strict=True)}
     messages = [dict(message) for message in turn]
     for message in messages:
         if str(message.get("tool_call_id")) in new_ids:

@@ -19,6 +19,7 @@ from cftokens.records.episode_comparison import EpisodeComparison
 from cftokens.records.stored import EpisodeLike, TraceLike, as_stored, is_run
 from cftokens.records.trace import Trace
 from cftokens.scoring.scorers import make_scorer
+from cftokens.scoring.trial import try_scorer
 from cftokens.text.prompt import Prompt
 
 Compared = Comparison | RunComparison
@@ -100,6 +101,7 @@ def _compared(a: TraceLike | Episode, b: TraceLike | Episode, score: Score | Non
 def _scoring(scorer: Any, prompts: Any, options: FileKeywords) -> Score:
     items = {} if prompts is None else {str(item.id): item for item in read_prompts(prompts, FileOptions.of(options))}
     score = make_scorer(scorer, list(items.values()))
+    try_scorer(scorer if isinstance(scorer, str) else None, list(items.values()))
 
     def scored(row: Trace, asked: str, text: str, reply: str) -> float:
         item = items.get(str(row.id)) or items.get(str(row.id).rpartition("/")[2])  # a harness's ids are TASK/ID

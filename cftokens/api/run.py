@@ -23,7 +23,7 @@ from cftokens.options.prompt_file import FileOptions
 from cftokens.options.settings import BATCH_SIZE, Settings
 from cftokens.records.stored import coupling_of_runs
 from cftokens.runs.dry_run import DryRun
-from cftokens.runs.opening import tell_doubts
+from cftokens.runs.opening import tell_of_unused
 from cftokens.runs.preview import preview, try_arm
 from cftokens.runs.program_plan import plan_for
 from cftokens.runs.run import Run, fill
@@ -67,7 +67,7 @@ def run(
     items = read_prompts(prompts, given.file)
     folder = WorkingFolder([output], [*inputs, session.pool.place(model, setup.load)])
     job = Run(plan_for(session, paired(model, tokenizer), items, samples, given, folder, path), output, prune)
-    tell_doubts([job])
+    tell_of_unused(job)
     if dry_run:
         job.plan.check_prompts()
         return preview([try_arm(job.plan.label, job, own_share, batch_size, progress)])

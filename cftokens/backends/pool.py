@@ -77,6 +77,7 @@ class ModelPool:
             return self._named(load.name(str(model)) if is_name(model) else model, load, vectors, role)
         if isinstance(model, ModelInfo) and not model.in_memory:
             name = self._name_of(model, load).changed(load.quantize, load.dtype)
+            _check_backend_options(model, load)
             return _unchanged(self._named(name, load, vectors, role), model)
         if load.quantize is not None or load.dtype is not None:
             raise InputError("`quantize` and `dtype` say how to load a model by name. This one is loaded: drop them.")
@@ -317,6 +318,12 @@ def _arithmetic_of(info: ModelInfo) -> str | None:
     if info.device == "cuda" and info.arithmetic in ("split", "widened"):
         return "split"
     return info.arithmetic and "new"
+
+
+def _check_backend_options(info: ModelInfo, load: LoadOptions) -> None:
+    """They are never taken from a file, since some run code or read other files."""
+    if info.backend_options and not load.backend_options:
+        raise InputError(f"The trace was made with the --backend-option {info.backend_options}. Give the same.")
 
 
 def _unchanged(model: Model, info: ModelInfo) -> Model:

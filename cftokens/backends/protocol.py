@@ -110,6 +110,8 @@ class Model(abc.ABC):
     has_encoder: bool
     #: Then, what the decoder's text begins with.
     decoder_start: Tokens | None = None
+    #: The token with which every text must begin, if the checkpoint names one.
+    first_token: int | None = None
     #: Whether a row can join a batch that is under way at no cost to the others.
     takes_rows: bool
     #: Whether tokens can be taken back without computing the row again.

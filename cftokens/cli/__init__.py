@@ -10,7 +10,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -137,8 +137,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         with warnings.catch_warnings():
             warnings.showwarning = warning_printer()
             words = sys.argv[1:] if arguments is None else arguments
-            refuse_repeats(words)
-            app(spread_models(words), prog_name="cftokens")
+            command: Any = typer.main.get_command(app)
+            refuse_repeats(words, command.commands)
+            command(spread_models(words), prog_name="cftokens")
     except Error as error:
         note(f"Error: {error.message}")
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -5,8 +5,9 @@ import functools
 import inspect
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any, cast, get_args
 
@@ -193,13 +194,29 @@ def _placed(parameter: inspect.Parameter, is_common: bool) -> inspect.Parameter:
     return parameter.replace(annotation=cast(Any, Annotated)[kind, placed])
 
 
-def refuse_repeats(arguments: Sequence[str]) -> None:
-    """The parser keeps the last of a repeated option. Whoever repeats one of these expects both to count."""
-    advice = {"--scorer": "With eval, give each further scorer as a --metric.", "--by": "Choose one column."}
-    names = [argument.partition("=")[0] for argument in arguments]
-    for name, remedy in advice.items():
-        if names.count(name) > 1:
+def refuse_repeats(arguments: Sequence[str], commands: Mapping[str, Any]) -> None:
+    """The parser keeps the last of a repeated option, and whoever repeats one expects both to count."""
+    if not arguments or arguments[0] not in commands:
+        return
+    takes_value = {
+        name: one
+        for one in commands[arguments[0]].params
+        for name in one.opts
+        if one.param_type_name == "option" and not one.is_flag
+    }
+    seen = set()
+    words = iter(takewhile(lambda word: word != "--", arguments[1:]))
+    for word in words:
+        name, has_value, _ = word.partition("=")
+        if name not in takes_value:
+            continue
+        option = takes_value[name]
+        if option in seen and not option.multiple:
+            remedy = "With eval, give each further scorer as a --metric." if name == "--scorer" else "Choose one."
             raise InputError(f"{name} can be given only once. {remedy}")
+        seen.add(option)
+        for _ in range(option.nargs - bool(has_value)):
+            next(words, None)
 
 
 def spread_models(arguments: Sequence[str]) -> list[str]:

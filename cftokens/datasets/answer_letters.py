@@ -20,7 +20,7 @@ Meanings = dict[str, str]
 
 
 def answer_letters(questions: Sequence[Question], reading: Reading) -> list[str | None]:
-    """For each question "C", or "A, C" if its answer lists several indices, or None if that cannot be told."""
+    """For each question "C", or "A, C" if its answer lists several options, or None if that cannot be told."""
     parts = [_parts(choices, answer) for choices, answer in questions]
     has_zero = any(
         as_text(part).strip() == "0" and "0" not in choices.texts
@@ -39,19 +39,16 @@ def answer_letters(questions: Sequence[Question], reading: Reading) -> list[str 
     reaches_last = any(letter == choices.letters[-1] for (choices, _), letter in zip(questions, letters, strict=True))
     if _BY_NUMBER in shown and not reaches_last:
         reading.doubt(
-            "No answer is 0 or the last option's number, so the answers could count from 0 or from 1. They are taken"
-            " to count from 1, as the options do. If that is wrong, write them as letters."
+            "No answer is 0 or the last option's number, so the answers could count from 0 or from 1. Write them"
+            " as letters."
         )
     if shown == {_BY_INDEX} and not has_zero:
-        reading.doubt(
-            "No answer is 0, so the answers could count from 0 or from 1. They are taken to count from 0, so 2 is C."
-            " If that is wrong, write them as letters."
-        )
+        reading.doubt("No answer is 0, so the answers could count from 0 or from 1. Write them as letters.")
     return letters
 
 
 def _parts(choices: Choices, answer: Any) -> list[Any]:
-    """An answer may be a list of one answer, a list of indices, or a 1 for each right option and a 0 for the rest."""
+    """An answer may be a list of the right options, their letters, or a 1 for each right one and a 0 for the rest."""
     text = as_text(answer).strip()
     if text in choices.texts:
         return [answer]
@@ -59,12 +56,10 @@ def _parts(choices: Choices, answer: Any) -> list[Any]:
         return [text.partition(".")[0]]
     listed = literal(answer)
     if not isinstance(listed, list | tuple):
-        return [answer]
-    if len(listed) == 1:
-        return list(listed)
-    if not all(isinstance(part, Integral) for part in listed):
-        return [answer]
-    if len(listed) == len(choices.texts) and set(listed) <= {0, 1}:
+        letters = re.sub(r"[\s,;|&]|\band\b", "", text)
+        are_letters = len(letters) > 1 and set(letters) <= set(choices.letters) and len(set(letters)) == len(letters)
+        return list(letters) if are_letters else [answer]
+    if len(listed) == len(choices.texts) and all(isinstance(part, Integral) and part in (0, 1) for part in listed):
         return [letter for letter, is_right in zip(choices.letters, listed, strict=True) if is_right]
     return list(listed)
 

@@ -31,6 +31,8 @@ class Item:
     shots: Messages = field(default_factory=list)
     #: The letter of the option that the answer means. Several right options are written "A, C".
     letter: str | None = None
+    #: Why the file does not tell which answer is right, with the remedy.
+    doubt: str | None = None
     #: While an output is scored: its reply, if that is known better than its text tells.
     reply: str | None = None
     #: While two outputs are judged: for each of them, what a user would have seen of every turn.

@@ -14,6 +14,9 @@ OTHER_ANSWERS = ("answerkey", "target", "solution", "output")
 OTHER_IDS = ("custom_id", "question_id")
 LAYOUT_COLUMNS = {*OTHER_PROMPTS, *OTHER_ANSWERS}
 
+#: The usual names of a column that holds what the question is about.
+PASSAGE_COLUMN = re.compile(r"(?:.*[ _-])?(?:context|ctx|passage|article|paragraph|story|document|premise|dialogue)s?")
+_NO_PASSAGE = re.compile(r"(?:^|[ _-])(?:answer|solution|explanation|target|output|reference|source|num|n|has|is)[ _-]")
 _SHORT_ANSWER = re.compile(r"(?:final|short|expected|correct|gold|gt|numeric)[ _-]?(?:answers?|ans)|ground[ _-]?truth")
 # In a record with options, these say which one is right.
 _RIGHT_OPTION = re.compile(
@@ -38,6 +41,12 @@ def flattened(row: Record, reading: Reading) -> Record:
     question = cells.get("question")
     if isinstance(question, dict) and "stem" in question:
         cells |= {"question": question["stem"], "choices": question.get("choices")}
+    scores = cells.get("target_scores")
+    if isinstance(scores, dict) and len(scores) > 1 and all(isinstance(one, int | float) for one in scores.values()):
+        reading.note("'target_scores' gives the options, and which are right")
+        best = [option for option, score in scores.items() if score == max(scores.values())]
+        cells |= {"choices": list(scores), "answer": best if best[1:] else best[0]}
+        del cells["target_scores"]
     for key in row.columns("conversations", "conversation", "messages"):
         if conversations.is_conversation(row.cell(key), role="from"):
             messages = conversations.from_sharegpt(row.cell(key))
@@ -68,10 +77,16 @@ def prompt_column(row: Record, reading: Reading) -> str:
     return (filled or present)[0]
 
 
+def passage_columns(row: Record) -> list[str]:
+    names = {key: column_key(key) for key in row.value}
+    return [key for key, name in names.items() if PASSAGE_COLUMN.fullmatch(name) and not _NO_PASSAGE.search(name)]
+
+
 def answer_column(row: Record, reading: Reading, has_options: bool) -> str | None:
     """A short answer is preferred to a worked solution, in which a scorer might find the wrong number."""
     short = _filled(row, _SHORT_ANSWER)
-    if row.columns("answer"):
+    is_elsewhere = has_options and row.cell("answer") is None and _filled(row, _RIGHT_OPTION)
+    if row.columns("answer") and not is_elsewhere:
         column = "answer"
     else:
         candidates = [row.first_filled("answerkey", "target"), *short]
@@ -85,9 +100,7 @@ def answer_column(row: Record, reading: Reading, has_options: bool) -> str | Non
         reading.note(f"the answer is {column!r}")
     for other in short:
         if row.cell(other) != row.cell(column):
-            reading.doubt(
-                f"The answer is taken from {column!r}, but {other!r} could be it too. --answer-column chooses."
-            )
+            reading.doubt(f"{column!r} and {other!r} could each be the answer. Choose one with --answer-column.")
     return column
 
 

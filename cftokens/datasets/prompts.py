@@ -25,9 +25,8 @@ Source = PathLike | Iterable[Any] | PromptFile
 
 
 class Prompts(list[Item]):
-    #: What was inferred about their layout, and what of that could well be wrong.
+    #: What was inferred about their layout.
     notes: tuple[str, ...] = ()
-    doubts: tuple[str, ...] = ()
     unused: tuple[UnusedColumn, ...] = ()
 
 
@@ -61,6 +60,8 @@ def read_prompts(source: Source, given: FileOptions) -> Prompts:
     if given.shots:
         plain = replace(given, shots=None, shots_from=None)
         examples = items if given.shots_from is None else read_prompts(given.shots_from, plain)
+        if examples[0].doubt:
+            raise InputError(f"--shots needs the right answers. {examples[0].doubt}")
         usable = [one for one in examples if one.answer_text and not one.later]
         items[:] = [replace(item, shots=_shots(item, usable, given.shots)) for item in items]
         origin = given.shots_from if isinstance(given.shots_from, str | os.PathLike) else "--shots-from"
@@ -68,7 +69,6 @@ def read_prompts(source: Source, given: FileOptions) -> Prompts:
             f"each follows the first {given.shots} other examples of {'the file' if examples is items else origin}"
         )
     items.notes = tuple(reading.notes)
-    items.doubts = tuple(reading.doubts)
     return items
 
 
@@ -93,6 +93,8 @@ def _items(source: PromptFile | list[Any], given: FileOptions, reading: Reading)
     if not items:
         raise InputError(f"There are no prompts in {name}. Add at least one.")
     _letter_questions(items, questions, reading)
+    if reading.doubts:
+        items[:] = [replace(item, doubt=reading.doubts[0]) for item in items]
     items.unused = unused.columns
     return items
 

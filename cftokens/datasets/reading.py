@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 class Reading:
     #: What was inferred, each thing once.
     notes: list[str] = field(default_factory=list)
-    #: What was inferred, and could well be wrong.
+    #: Why the right answers cannot be known. Whatever needs them refuses the file.
     doubts: list[str] = field(default_factory=list)
 
     def note(self, text: str) -> None:

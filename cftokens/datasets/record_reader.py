@@ -13,7 +13,7 @@ from cftokens.datasets.conversations import Messages
 from cftokens.datasets.items import Item
 from cftokens.datasets.reading import Reading
 from cftokens.datasets.records import Record, as_text, column_key, is_blank, literal, parsed, quoted
-from cftokens.datasets.unused import UnusedColumns
+from cftokens.datasets.unused import UnusedColumns, Usual
 from cftokens.options.prompt_file import PLACEHOLDER, FileOptions
 from cftokens.text.prompt import messages_of, tools_of
 
@@ -39,6 +39,8 @@ class RecordReader:
         self._used = set(self._placeholders)
         #: A template that would give the same prompt, if there is one.
         self._template = given.template
+        #: The column that holds the prompt, unless a template builds it.
+        self._column = ""
         #: The record's options, and whether they are to be listed under its prompt.
         self.choices: Choices | None = None
         self.adds_choices = False
@@ -61,13 +63,14 @@ class RecordReader:
                 answer = reply
             else:
                 self._reading.note("a conversation's last reply is left out")
+        prompt = self._after_passages(prompt)
         self._place_choices(prompt)
         identity = self._checked_id(self._id(is_reshaped=bool(later) or "body" in self._fields), default_id)
         item = Item(identity, prompt, answer, self._fields, tuple(map(str, later)), self._chat_options(prompt))
 
         options = self.choices.columns if self.choices and self.adds_choices else []
         template = self._template if isinstance(prompt, str) else None
-        unused.add(self._row, self._used, item.prompt_text, template, options)
+        unused.add(self._row, self._used, item.prompt_text, Usual(self._column, template, options))
         return item
 
     def _use(self, column: str, required_by: str | None = None) -> Any:
@@ -95,6 +98,23 @@ class RecordReader:
             return self._named("answer", given.answer_column)
         column = layouts.answer_column(row, reading, has_options=self.choices is not None)
         return self._use(column) if column else None
+
+    def _after_passages(self, prompt: str | Messages) -> str | Messages:
+        """Whoever names the prompt's column, or gives a template, has said what the prompt is."""
+        if self._given.template or self._given.prompt_column or not isinstance(prompt, str):
+            return prompt
+        passages = {}
+        for column in layouts.passage_columns(self._row):
+            cell = self._row.cell(column)
+            texts = cell if isinstance(cell, list | tuple) else [cell]
+            if column_key(column) not in self._used and texts and all(isinstance(text, str) for text in texts):
+                self._use(column)
+                if not all(text.strip() in prompt for text in texts):
+                    passages[column] = self._checked_text("\n\n".join(texts))
+        if passages:
+            self._reading.note(f"the passage in {quoted(passages)} goes before the question")
+            self._template = " ".join([*(f"{{{column}}}" for column in passages), self._template or ""])
+        return "\n\n".join([*passages.values(), prompt])
 
     def _place_choices(self, prompt: str | Messages) -> None:
         choices, given = self.choices, self._given
@@ -151,7 +171,7 @@ class RecordReader:
             if isinstance(value, str):
                 raise self._row.error("the messages are not valid JSON. Write them as a JSON array.")
 
-        self._template = f"{{{column}}}"
+        self._column, self._template = column, f"{{{column}}}"
         if key == "instruction" and not given.prompt_column and isinstance(value, str):
             added = self._use("input")
             if added is not None:

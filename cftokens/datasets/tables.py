@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, zip_longest
 
-from cftokens.base.errors import InputError, warn
+from cftokens.base.errors import InputError
 from cftokens.datasets.layouts import LAYOUT_COLUMNS
 from cftokens.datasets.records import column_key, quoted
 
@@ -82,10 +82,11 @@ class Table:
                 raise self._error(line, f"{len(cells)} cells under a header of {len(names)}. {remedy}")
             count = self._swallowed(padded)
             if count:
-                cause = f"a double quote joins {count} lines that each look like a row."
-                if count > 2 or header.delimiter == "\t":
-                    raise self._error(line, f"{cause} {_QUOTING}")
-                warn(str(self._error(line, f"{cause} They are read as one. If they are two: {_QUOTING}")))
+                raise self._error(
+                    line,
+                    f"a double quote joins {count} lines that each look like a row. {_QUOTING}"
+                    " If they are one cell, save the table as JSON Lines.",
+                )
             yield line, {column: cell for column, cell in zip_longest(names, cells, fillvalue="") if column}
 
     def _swallowed(self, cells: list[str]) -> int:

@@ -1,11 +1,12 @@
-"""The columns that a reading leaves unused, and what to say of those that the model may have been meant to see."""
+"""The columns that a reading leaves unused, and those among them that the model may have been meant to see."""
 
 import re
 import shlex
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from cftokens.base.errors import InputError
 from cftokens.datasets.choices import option_columns
 from cftokens.datasets.conversations import are_tools
 from cftokens.datasets.records import Record, column_key, literal, parsed, quoted
@@ -33,14 +34,29 @@ def _any_word(words: str) -> re.Pattern[str]:
 
 _PASSAGE_NAME = _any_word(
     "context|ctx|passage|article|paragraph|story|document|premise|hypothesis|background|evidence|support|input"
-    "|sentence|table|dialogue|scenario"
+    "|sentence|table|dialogue|scenario|hint|starter"
 )
 _OPTIONS_NAME = _any_word("choice|option|ending|candidate|alternative|distractor|(?:incorrect|wrong)[ _]answer|mc\\d")
+_REFERENCE_OPTION = _any_word("correct|right|gold|best")
 _MEDIA_NAME = _any_word("image|audio|video")
 _REFERENCE_NAME = _any_word(
     "solution|answer|explanation|exp|rationale|reasoning|cot|reference|response|completion|output|target|test"
     "|chosen|rejected|truth"
 )
+_SOURCE_NAME = _any_word(
+    "source|url|link|citation|license|author|note|comment|meta|metadata|canary|code|kwarg|feedback|justification"
+    "|analysis|proof|step|rubric|original|tag|category|topic|fact"
+)
+
+
+class Usual(NamedTuple):
+    """How a record's prompt is made, from which the remedies start."""
+
+    #: The column that holds it, and a template that would give it, if any can.
+    column: str
+    template: str | None
+    #: The columns whose options are added to it.
+    options: list[str]
 
 
 @dataclass(frozen=True)
@@ -50,6 +66,8 @@ class UnusedColumn:
     kind: str | None = None
     #: The options that would use it.
     remedy: str = ""
+    #: The options that go on without it.
+    without: str = ""
 
 
 class UnusedColumns:
@@ -62,8 +80,8 @@ class UnusedColumns:
     def columns(self) -> tuple[UnusedColumn, ...]:
         return tuple(self._found.values())
 
-    def add(self, row: Record, used: Collection[str], prompt: str, template: str | None, options: list[str]) -> None:
-        """`template` would give the record's prompt, if any can. `options` are the columns that are added to it."""
+    def add(self, row: Record, used: Collection[str], prompt: str, usual: Usual) -> None:
+        with_options = f" --choices-column {shlex.quote(','.join(usual.options))}" if usual.options else ""
         series = {key: keys for keys in option_columns(row) for key in keys}
         for key in row.value:
             name = str(key)
@@ -80,33 +98,31 @@ class UnusedColumns:
             remedy = ""
             if kind == OPTIONS and (key in series or _is_list_of_texts(value)):
                 remedy = f"--choices-column {shlex.quote(','.join(series.get(key, [name])))}"
-            elif kind == PASSAGE and template:
-                remedy = f"--template {shlex.quote(f'{{{name}}} {template}')}"
-                if options:
-                    remedy += f" --choices-column {shlex.quote(','.join(options))}"
-            self._found[name] = UnusedColumn(name, kind, remedy)
+            elif kind == PASSAGE and usual.template:
+                remedy = f"--template {shlex.quote(f'{{{name}}} {usual.template}')}{with_options}"
+            without = f"--prompt-column {shlex.quote(usual.column)}"
+            if usual.template and usual.template != f"{{{usual.column}}}":
+                without = f"--template {shlex.quote(usual.template)}"
+            self._found[name] = UnusedColumn(name, kind, remedy, without + with_options)
 
 
-def unused_messages(columns: Collection[UnusedColumn]) -> list[str]:
-    """A warning for each kind of column that the model may have been meant to see."""
-    messages = []
+def refuse_doubtful(columns: Collection[UnusedColumn]) -> None:
+    """Refuse a file in which a column may or may not belong to the prompt."""
     for kind, look in _LOOKS.items():
         found = [column for column in columns if column.kind == kind]
         if not found:
             continue
-        message = f"The model will not see {quoted(column.name for column in found)}, which may hold {look}."
         # A column that is named as a passage is likelier to be one than any other long text.
-        found.sort(key=lambda column: not _PASSAGE_NAME.search(column_key(column.name)))
-        remedy = next((column.remedy for column in found if column.remedy), None)
-        if remedy:
-            messages.append(f"{message} If it should, add {remedy}")
+        first = min(found, key=lambda column: not _PASSAGE_NAME.search(column_key(column.name)))
+        sending = "If the model should see it, make it part of the prompt."
+        if first.remedy:
+            sending = f"To send it, add {first.remedy} to the command."
         elif kind == MEDIA:
-            messages.append(f"{message} Prompts are text alone.")
+            sending = "Prompts are text alone."
         elif kind == TOOLS:
-            messages.append(f"{message} If it should, rename the column to 'tools'.")
-        else:
-            messages.append(f"{message} If it should, make that part of the prompt, as with --template.")
-    return messages
+            sending = "To send them, rename the column to 'tools'."
+        names = quoted(column.name for column in found)
+        raise InputError(f"{names} may hold {look}. {sending} To go on without, add {first.without} instead.")
 
 
 def _kind(name: str, value: Any) -> str | None:
@@ -116,15 +132,14 @@ def _kind(name: str, value: Any) -> str | None:
     if _MEDIA_NAME.search(name) and not isinstance(value, int | float):
         return MEDIA
     is_text = isinstance(value, str | list | tuple | dict) and bool(value)
-    if _OPTIONS_NAME.search(name) and is_text:
+    if _OPTIONS_NAME.search(name) and is_text and not _REFERENCE_OPTION.search(name):
         return OPTIONS
     if _REFERENCE_NAME.search(name):
         return REFERENCE if _is_long(value) else None
-    if _PASSAGE_NAME.search(name) and is_text:
+    is_tag = isinstance(value, str) and value.isascii() and " " not in value.strip()
+    if _PASSAGE_NAME.search(name) and is_text and not is_tag:
         return PASSAGE
-    if _is_long(value):
-        return PASSAGE
-    return OPTIONS if _is_list_of_texts(value) and len(literal(value)) > 2 else None
+    return PASSAGE if isinstance(value, str) and _is_long(value) and not _SOURCE_NAME.search(name) else None
 
 
 def _is_long(value: Any) -> bool:

@@ -108,7 +108,7 @@ class Request:
         if len(writer.text) > self.forced_length:
             unstoppable -= 1
         room, strips = model.room(self.prompt_ids), model.strips_space(self.prompt)
-        return Ending(model.table, settings.stop, unstoppable, strips, self.limit, room)
+        return Ending(model.table, settings.stop, unstoppable, strips, self.limit, room, writer.opening)
 
     def writer(self) -> Writer:
         model, prefill = self.arm.model, self.prompt.prefill
@@ -140,7 +140,8 @@ class Request:
         if constraint is None:
             return False
         if reason == "stop":  # it is valid, unless the vocabulary could not spell what had to come next
-            return self._first_forbidden([step.token_id for step in steps]) is not None
+            is_forbidden = self._first_forbidden([step.token_id for step in steps]) is not None
+            return is_forbidden or not constraint.fits_one_of(parsed.reply)
         return parsed.is_thinking or not constraint.fits(parsed.reply)
 
     @property

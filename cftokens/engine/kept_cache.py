@@ -1,5 +1,6 @@
 """Keeping a model's cache between requests, so that a conversation's next prompt is not read from its start."""
 
+import functools
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -29,6 +30,11 @@ def keeping_last_batch(model: Model) -> Model:
         return lent
 
     return model.with_batch(batch)
+
+
+def sharing_one_batch(model: Model) -> Model:
+    """The model, for work that reads the same prompts several times over, and one after another."""
+    return model.with_batch(functools.cache(model.batch))
 
 
 class _Cache:

@@ -21,15 +21,28 @@ class Ending:
     strip_space: bool
     max_new_tokens: int
     room: int
+    #: How the prompt began the model's turn.
+    opening: str = ""
 
     def __call__(self, tokens: list[int]) -> str | None:
         if tokens[-1] in self.table.stop_ids:
             return "stop"
-        if len(tokens) > self.unstoppable and any(self._completes(tokens, stop.encode()) for stop in self.stops):
+        if len(tokens) > self.unstoppable and any(self._stops_at(tokens, stop) for stop in self.stops):
             return "stop_string"
         if len(tokens) >= self.max_new_tokens:
             return "length"
         return "context" if len(tokens) >= self.room else None
+
+    def _stops_at(self, tokens: list[int], stop: str) -> bool:
+        """A stop string belongs to the reply, unless it names the end of the thinking."""
+        if not self._completes(tokens, stop.encode()):
+            return False
+        table = self.table
+        output = b"".join(table.pieces[token] or table.markers.get(token, "").encode() for token in tokens)
+        parsed = replies.parse(output.decode(errors="replace"), self.opening)
+        if parsed.reasoning is None or any(closer in stop for closer in replies.CLOSERS):
+            return True
+        return stop in parsed.reply
 
     def _completes(self, tokens: list[int], stop: bytes) -> bool:
         tail, at = self.table.pieces[tokens[-1]], len(tokens) - 1
@@ -96,11 +109,6 @@ class Writer:
         self._stops = ()
         self._marked = "".join(map(self._marked_text, self.steps))
         self._is_closed = True
-        if finish_reason == "stop_string" and self.parsed().is_thinking:
-            warn(
-                "A stop string ended a text while the model was still thinking, so it has no reply and counts as cut"
-                " off. Drop --stop, or choose a string that the thinking does not hold."
-            )
         if finish_reason == "stop" and self._tools and self._has_unread_call():
             warn(
                 "The model wrote what looks like a tool call, but cftokens cannot read it. It is malformed, or in a"

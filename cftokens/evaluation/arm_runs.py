@@ -18,7 +18,7 @@ from cftokens.options.names import VLLM
 from cftokens.options.option_set import OptionSet
 from cftokens.records.stored import coupling_of_runs
 from cftokens.records.upgrade import run_of_object
-from cftokens.runs.opening import PromptRun, Reader, tell_doubts
+from cftokens.runs.opening import PromptRun, Reader, tell_of_unused
 from cftokens.runs.plan import StaleRow
 from cftokens.runs.program_plan import plan_for
 from cftokens.runs.prompt_plan import PromptPlan
@@ -74,7 +74,7 @@ def arm_runs(session: Session, prompts: Source, study: StudyPlan) -> list[ArmRun
     if len({plan.settings.coupling for plan in plans}) > 1:
         warn("The arms have different couplings, so they do not share their noise.")
     plans[0].is_baseline = True
-    tell_doubts([arm.run for arm in opened])
+    tell_of_unused(opened[0].run)
     return opened
 
 

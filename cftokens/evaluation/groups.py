@@ -8,13 +8,13 @@ from collections.abc import Hashable, Sequence
 from cftokens.base.errors import InputError, Note, warn
 from cftokens.base.keys import key_of
 from cftokens.datasets.items import Item
+from cftokens.datasets.layouts import PASSAGE_COLUMN
 from cftokens.datasets.records import Record, as_text, column_key, is_blank, parsed, quoted
 from cftokens.evaluation.clusters import Clusters
 
 #: The group of the prompts whose cell is empty.
 BLANK = "(blank)"
 MOST_GROUPS = 1_000
-_PASSAGE_COLUMN = re.compile(r"(?:.*[ _-])?(?:context|ctx|passage|article|paragraph|story|document|premise|dialogue)s?")
 
 
 def groups_of(items: Sequence[Item], column: str) -> dict[str, list[int]]:
@@ -56,7 +56,7 @@ def _whole_prompt(item: Item) -> str:
 
 def _passages(item: Item) -> set[str]:
     record = Record("The prompts", f"id {item.id!r}", item.fields)
-    cells = (record.cell(name) for name in item.fields if _PASSAGE_COLUMN.fullmatch(column_key(name)))
+    cells = (record.cell(name) for name in item.fields if PASSAGE_COLUMN.fullmatch(column_key(name)))
     return {key_of(as_text(cell).split()) for cell in cells if isinstance(cell, str | list | dict) and cell}
 
 

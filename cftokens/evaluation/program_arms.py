@@ -73,7 +73,7 @@ class ProgramArm(CrossArm):
 
     def _call(self, written: StoredCall, asked: Question, overrides: Overrides, arm: str) -> Call:
         question = overridden(asked, overrides)
-        prompt = prompt_for(question, self._table, self.name)
+        prompt = prompt_for(question, self._table)
         settings = settings_for(question, Settings(), self._table)
         return Call(written, prompt, settings, key_of(arm, to_data(asked)))
 

@@ -15,13 +15,15 @@ from lm_eval.models.utils import normalize_gen_kwargs
 
 from cftokens.backends.pool import ModelLike
 from cftokens.backends.protocol import Tokens
-from cftokens.base.errors import InputError, warn
+from cftokens.base.errors import InputError
 from cftokens.base.files import PathLike
 from cftokens.engine.teacher_forcing import teacher_force
 from cftokens.integrations._harness import Harness, Sample
 from cftokens.options.names import DEFAULT_MODEL
 from cftokens.text.prompt import Prompt
 
+#: Settings that we lack, each with the value at which it does nothing.
+_NO_EFFECT = {"num_beams": 1, "frequency_penalty": 0, "min_tokens": 0, "min_new_tokens": 0, "skip_special_tokens": True}
 _SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "presence_penalty")
 
 
@@ -111,8 +113,9 @@ def _settings(given: dict[str, Any]) -> dict[str, Any]:
     settings = {"stop": [text for text in asked.pop("until") if text], "max_new_tokens": asked.pop("max_gen_toks")}
     settings["temperature"] = 1 if asked.pop("do_sample") else 0
     settings |= {name: asked.pop(name) for name in _SAMPLING if name in asked}
-    for name in asked:
-        warn(f"The task sets {name}, which cftokens does not use.")
+    for name, value in asked.items():
+        if value is not None and value != _NO_EFFECT.get(name):
+            raise InputError(f"The task sets {name}={value!r}, which cftokens cannot apply. Take it out of the task.")
     return settings | {"top_k": max(settings.get("top_k") or 0, 0)}
 
 

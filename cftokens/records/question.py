@@ -1,8 +1,9 @@
 """What a client of the server asks for. An episode stores one for each call."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from cftokens.base.serialization import SPARSE
 from cftokens.text.prompt import Prompt
 
 
@@ -19,3 +20,4 @@ class Question:
     reasoning_effort: str | None = None
     #: If log-probabilities are wanted: for how many of the likeliest tokens, beside the one that was written.
     top_logprobs: int | None = None
+    verbosity: str | None = field(default=None, metadata=SPARSE)

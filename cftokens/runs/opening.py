@@ -1,11 +1,8 @@
 """Opening the runs of a file of prompts."""
 
-from collections.abc import Sequence
-
 from cftokens.base.errors import Note, warn
 from cftokens.datasets.prompts import Prompts, Source, opened, read_prompts
 from cftokens.datasets.records import quoted
-from cftokens.datasets.unused import REFERENCE
 from cftokens.options.prompt_file import FileOptions
 from cftokens.runs.prompt_plan import PromptPlan
 from cftokens.runs.run import Run
@@ -29,10 +26,7 @@ class Reader:
         return prompts
 
 
-def tell_doubts(runs: Sequence[PromptRun]) -> None:
-    """Say where the reading of the prompts is in doubt."""
-    for doubt in dict.fromkeys(doubt for run in runs for doubt in run.plan.doubts):
-        warn(doubt)
-    references = [column.name for column in runs[0].plan.unused_columns if column.kind == REFERENCE]
-    if references:
-        warn(f"The long text in {quoted(references)} is used neither as the prompt nor as the answer.", Note)
+def tell_of_unused(run: PromptRun) -> None:
+    names = [column.name for column in run.plan.unused_columns if column.kind]
+    if names:
+        warn(f"What is in {quoted(names)} is used neither as the prompt nor as the answer.", Note)

@@ -14,7 +14,7 @@ from cftokens.base.spelling import flag
 from cftokens.datasets.items import filled_prefill, prefill_columns
 from cftokens.datasets.prompts import Prompts
 from cftokens.datasets.records import column_key
-from cftokens.datasets.unused import UnusedColumn, unused_messages
+from cftokens.datasets.unused import UnusedColumn, refuse_doubtful
 from cftokens.engine.arm import Arm, Request
 from cftokens.engine.session import Session
 from cftokens.options.option_set import OptionSet
@@ -62,6 +62,8 @@ class PromptPlan(Plan):
         self._chat = options.given(options.chat)
         if "tools" in self._chat:
             self._chat["tools"] = tools_of(self._chat["tools"])
+        if not (options.file.template or options.file.prompt_column):
+            refuse_doubtful(self.unused_columns)
         self._prompts: dict[int, Prompt] = {}
         self._today = self._undated_prompt(0).date
         self._records_have_system = any("system" in item.chat or item.messages[0]["role"] == "system" for item in items)
@@ -81,11 +83,6 @@ class PromptPlan(Plan):
     def unused_columns(self) -> list[UnusedColumn]:
         in_prefill = prefill_columns(self._chat.get("prefill") or "")
         return [column for column in self._all_items.unused if column_key(column.name) not in in_prefill]
-
-    @property
-    def doubts(self) -> list[str]:
-        """Where the prompts may not have been read as they were meant."""
-        return [*unused_messages(self.unused_columns), *self._all_items.doubts]
 
     @cached_property
     def is_chat(self) -> bool | None:

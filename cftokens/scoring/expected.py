@@ -6,7 +6,7 @@ import unicodedata
 
 from cftokens.base.errors import InputError, warn
 from cftokens.datasets.items import Item
-from cftokens.datasets.records import as_text
+from cftokens.datasets.records import as_text, literal, quoted
 from cftokens.scoring.answers import boxes
 from cftokens.scoring.numbers import Value, expected_number
 
@@ -15,14 +15,18 @@ _SPREADSHEET_ERROR = re.compile(r"#[¡¿]?[A-ZÀ-ÞА-Я][A-ZÀ-ÞА-Я\d_/]*[!?
 
 
 def texts(item: Item) -> list[str]:
-    """Every accepted answer. One that looks like a spreadsheet's error could be meant, so it only gets a warning."""
+    """Every accepted answer. A table's cell may hold a list of them as text."""
     answers = _answers(item)
-    for answer in filter(_SPREADSHEET_ERROR.fullmatch, answers):
+    for answer in filter(_SPREADSHEET_ERROR.fullmatch, answers):  # it could be meant
         warn(f"An answer is {answer!r}, which looks like a spreadsheet's error. If it is one, mend its formula.")
+    listed = literal(item.answer)
+    if isinstance(item.answer, str) and isinstance(listed, list) and all(isinstance(one, str) for one in listed):
+        answers += filter(None, (one.strip() for one in listed))
     return answers
 
 
 def letters(item: Item) -> list[str]:
+    _refuse_doubt(item)
     if item.letter:
         return [item.letter]
     found = []
@@ -64,13 +68,22 @@ def short_form(answer: str) -> str:
 
 def _answers(item: Item) -> list[str]:
     """GSM8K's answers follow a worked solution and "####"."""
+    _refuse_doubt(item)
     values = item.answer if isinstance(item.answer, list | tuple) else [item.answer]
     if any(isinstance(value, dict | list) for value in values):
         raise _unusable(item, "text, a number or a list of them")
     answers = [as_text(value).rpartition("####")[2].strip() for value in values]
     if not answers or not all(answers):
-        raise InputError(f"Prompt {item.id!r} has no answer to score against. Add one, or name its --answer-column.")
+        columns = f", among {quoted(item.fields)}" if len(item.fields) > 1 else ""
+        raise InputError(
+            f"Prompt {item.id!r} has no answer to score against. Add one, or name its --answer-column{columns}."
+        )
     return answers
+
+
+def _refuse_doubt(item: Item) -> None:
+    if item.doubt:
+        raise InputError(item.doubt)
 
 
 def _unusable(item: Item, wanted: str) -> InputError:

@@ -14,6 +14,7 @@ from cftokens.scoring.judge_model import JudgeModel
 from cftokens.scoring.ledger import Ledger
 from cftokens.scoring.reuse import Reuse
 from cftokens.scoring.scorers import BUILT_IN, Judge, built_in, is_built_in, make_judge, make_scorer
+from cftokens.scoring.trial import try_scorer
 from cftokens.scoring.user_functions import load_function
 from cftokens.scoring.verdicts import Case, KeptAnswers
 
@@ -65,6 +66,7 @@ class Grader:
     def check(self, items: Sequence[Item]) -> None:
         """Refuse an answer that the scorer cannot use, before any text is generated."""
         make_scorer(self._scorer, list(items))
+        try_scorer(self.built_in_name, items)
 
     def scores(self, cases: Cases, ledger: Ledger) -> list[float | None]:
         """One for each case. It is None where the scorer finds no answer."""

@@ -77,7 +77,7 @@ class JudgeModel:
     def _question(self, item: Item, a: Sequence[str], b: Sequence[str]) -> Tokens:
         question = _QUESTION.format(
             task=self._task,
-            request=replace(item, later=()).prompt_text,
+            request=_request_of(item),
             reference=f"[Right answer]\n{item.answer_text}\n\n" if item.answer_text else "",
             a=_transcript(a, item.later),
             b=_transcript(b, item.later),
@@ -96,6 +96,14 @@ class JudgeModel:
         if not tokens:
             raise InputError(f"{model.info.label} has no token for the verdict {letter}. Choose another --judge-model.")
         return tokens
+
+
+def _request_of(item: Item) -> str:
+    """Its first turn, with the system prompt that its record gives."""
+    request = replace(item, later=()).prompt_text
+    if "system" not in item.chat:
+        return request
+    return f"system: {item.chat['system']}\n{'user: ' if isinstance(item.prompt, str) else ''}{request}"
 
 
 def _transcript(replies: Sequence[str], later_messages: Sequence[str]) -> str:

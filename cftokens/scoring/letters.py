@@ -14,7 +14,7 @@ _HEDGE = re.compile(rf"{_CLOSING}(?:or|and|/|,|或|和){_MARKUP}(?i:option {_MAR
 _CHOSEN = re.compile(
     r"(?i:(?<!other )(?<!wrong )(?<!incorrect )\b(?:option|choice|letter) (?:is|would be)\b"
     r"|\b(?:correct|right|best) (?:option|choice)[*_]{0,2}:|\bI(?: would|'d| will)? (?:choose|pick|select|go with)\b)"
-    r"|(?<!不)(?:选择|選擇|选|選)(?![项項])"
+    r"|正[确確]的?[选選][项項][是为為]|(?<!不)(?:选择|選擇|选|選)(?![项項])"
 )
 _PRAISED = re.compile(rf"(?<!nor ){_LETTER}{_CLOSING}(?:is (?:the )?(?:correct|right|best|answer)|fits best|正确)")
 _LEADING = re.compile(rf"{_MARKUP}([A-Za-z])(?:[)\]:*_}}\n）。]|\\\)|\.(?!\w)|$)")

@@ -1,18 +1,21 @@
 """Scorers turn an output into a number, and a judge says which of two outputs is better."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
-from cftokens.base.errors import InputError, warn
+from cftokens.base.errors import InputError
 from cftokens.datasets.items import Item
 from cftokens.scoring import expected, latex
-from cftokens.scoring.answers import own_part
+from cftokens.scoring.answers import own_part, statements
 from cftokens.scoring.letters import letter_in, letters_in
 from cftokens.scoring.numbers import number_in, number_text
 from cftokens.scoring.user_functions import call, load_function
 
 BUILT_IN = "exact, contains, choice, number, math, length, regex:PATTERN or "
+
+_OPPOSITES = (("yes", "no"), ("true", "false"))
 
 Scorer = Callable[[str, Item], float]
 Judge = Callable[[str, str, Item], int]
@@ -80,7 +83,7 @@ def answer_extractor(spec: object) -> Extractor | None:
     if spec.startswith("regex:"):
         pattern = _compiled(spec.removeprefix("regex:"))
         if "answer" in pattern.groupindex:
-            return lambda text, item: _last_group(pattern, text)
+            return lambda text, item: _last_group(pattern, item.reply_in(text))
     return None
 
 
@@ -100,7 +103,40 @@ def _contains(reply: str, item: Item) -> bool | None:
         return None
     if item.letter and _choice(reply, item):
         return True
-    return any(expected.short_form(answer).casefold() in reply.casefold() for answer in answers)
+    return any(_occurs(expected.short_form(answer), reply) for answer in answers)
+
+
+def _occurs(answer: str, reply: str) -> bool:
+    """A number is no part of a longer one. A word begins where a word does, and a short one ends there too."""
+    answer, reply = _plain(answer), _plain(reply)
+    answer = answer.strip('"') or answer
+    for pair in _OPPOSITES:
+        if answer in pair:  # "Yes, and no exception applies" says yes
+            return _first_word_among(pair, reply) == answer
+    before = after = ""
+    if answer[:1].isdigit():
+        before = r"(?<!\d)(?<!\d[.,/])(?<!(?<![\w)])[-−.])"
+    elif answer[:1].isascii() and answer[:1].isalpha():
+        before = "(?<![a-z])"
+    if answer[-1:].isdigit():
+        after = r"(?!\d|[,/]\d|\.0*[1-9])"
+    elif re.search(r"\b[a-z]{1,3}$", answer):
+        after = "(?![a-z])" if re.search(r"\b[a-z]{1,2}$", answer) else "s?(?![a-z])"
+    return re.search(before + re.escape(answer) + after, reply) is not None
+
+
+def _plain(text: str) -> str:
+    """Without letter case, bold type, or differences among spaces and quotation marks."""
+    text = unicodedata.normalize("NFKC", text).casefold().translate(str.maketrans("“”‘’", "\"\"''"))
+    return " ".join((text.replace("**", "") or text).split())
+
+
+def _first_word_among(words: tuple[str, str], text: str) -> str | None:
+    """A line that announces the answer counts before the rest."""
+    for part in (*reversed([line for _, line in statements(text)]), text):
+        if found := re.search(rf"\b(?:{'|'.join(words)})\b", part):
+            return found[0]
+    return None
 
 
 def _choice(reply: str, item: Item) -> bool | None:
@@ -152,16 +188,11 @@ def _regex(source: str) -> Check:
     pattern = _compiled(source)
 
     def check(text: str, item: Item) -> bool | None:
-        occurs = pattern.search(text) is not None
-        if not occurs and item.reply and item.reply != text and pattern.search(item.reply):
-            warn(
-                f"The pattern {source!r} is in some replies but not in their text, which holds any thinking and lacks"
-                " special tokens. To score the reply, use a function that reads record['reply']."
-            )
+        reply = item.reply_in(text)
         if "answer" not in pattern.groupindex:
-            return occurs
+            return pattern.search(reply) is not None
         answers = expected.texts(item)
-        found = _last_group(pattern, text)
+        found = _last_group(pattern, reply)
         return None if found is None else found in (*answers, item.letter)
 
     return check

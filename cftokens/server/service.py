@@ -13,6 +13,7 @@ from cftokens.base import home
 from cftokens.base.errors import Error, warn
 from cftokens.engine.arm import Request
 from cftokens.engine.batcher import Job, Listener
+from cftokens.engine.kept_cache import sharing_one_batch
 from cftokens.engine.worker import Engine
 from cftokens.records.trace import Trace
 from cftokens.server.openai_api.answers import Answer, Finished, Piece
@@ -21,6 +22,7 @@ from cftokens.server.openai_api.logprobs import logprobs_of
 from cftokens.server.openai_api.refusals import Refusal
 from cftokens.server.openai_api.routes import chosen_model
 from cftokens.server.openai_api.served_model import ServedModel
+from cftokens.text import replies
 from cftokens.text.replies import Thought
 
 #: The most texts that may be running or waiting.
@@ -97,6 +99,7 @@ class ModelService:
         paths: list[Path],
     ) -> AsyncIterator[Piece | Finished]:
         unfinished = len(paths)
+        reader = sharing_one_batch(served.model)  # so the choices' prompt is read once
         while unfinished:
             choice, told = await news.get()
             if isinstance(told, str):
@@ -106,12 +109,12 @@ class ModelService:
                 is_reasoning = call.is_chat and isinstance(told, Thought)
                 yield Piece(choice, reasoning=str(told)) if is_reasoning else Piece(choice, content=str(told))
                 continue
-            trace = told.result()
+            trace = _with_new_call_ids(told.result())
             await self._store(trace, paths[choice])
             logprobs = None
             top = call.questions[choice].top_logprobs
             if top is not None:
-                logprobs = await asyncio.wrap_future(self._engine.call(partial(logprobs_of, served.model, trace, top)))
+                logprobs = await asyncio.wrap_future(self._engine.call(partial(logprobs_of, reader, trace, top)))
             unfinished -= 1
             yield Finished(choice, trace, logprobs)
 
@@ -136,3 +139,13 @@ def _tell(loop: asyncio.AbstractEventLoop, news: asyncio.Queue[News], choice: in
     """In the engine's thread."""
     with contextlib.suppress(RuntimeError):  # the loop has closed, so nobody is listening
         loop.call_soon_threadsafe(news.put_nowait, (choice, told))
+
+
+def _with_new_call_ids(trace: Trace) -> Trace:
+    """An id comes from the seed and the turn's number. A client that sends only its last exchange repeats both."""
+    earlier = [call.get("id") for message in trace.prompt.messages for call in message.tool_calls]
+    if not earlier:
+        return trace
+    return replace(
+        trace, tool_calls=[call | {"id": replies.call_id(call["id"], *earlier)} for call in trace.tool_calls]
+    )

@@ -10,8 +10,8 @@ from typing import Any
 
 import jinja2
 
-from cftokens.base.errors import InputError, brief, warn
-from cftokens.text import replies, tool_turns
+from cftokens.base.errors import InputError, warn
+from cftokens.text import completeness, other_forms, replies, tool_turns
 from cftokens.text.prompt import Message, Prompt
 from cftokens.text.prompt_end import warn_of_split_token
 from cftokens.text.table import TokenTable
@@ -19,6 +19,7 @@ from cftokens.text.table import TokenTable
 # Stands in for a control token's spelling while the template and the tokenizer do their work.
 _STAND_IN = "qzcftoken{}qz"
 _STAND_INS = re.compile(_STAND_IN.format(r"(\d+)").encode())
+_HEADER_LENGTH = 16  # characters
 _DATE_CODES = [f"%{flag}{code}" for code in "aAbBcCdDeFgGhHIjmMpRSTuUVwWxXyYzZ" for flag in ("", "-")]
 # What gives away a template's format of tool calls. The first that is found counts.
 _CALL_FORMATS = {
@@ -66,7 +67,6 @@ def encode_prompt(table: TokenTable, prompt: Prompt) -> list[int]:
     _warn_of_losses(table, prompt, ids)
     _warn_of_unused(table, prompt)
     if prompt.prefill and uses_template(table, prompt):
-        _warn_of_misplaced_prefill(table, prompt)
         warn_of_split_token(table, prompt.prefill, "--prefill")
     if not (uses_template(table, prompt) or table.ends_prompts):
         warn_of_split_token(table, prompt.text + prompt.prefill, "A raw prompt")
@@ -75,7 +75,7 @@ def encode_prompt(table: TokenTable, prompt: Prompt) -> list[int]:
 
 def _encode(table: TokenTable, prompt: Prompt) -> list[int]:
     tokenizer, templated = table.tokenizer, uses_template(table, prompt)
-    text = (_checked_rendering(table, prompt) if templated else prompt.text) + prompt.prefill
+    text = _templated(table, prompt) if templated else _without_template(prompt)
     ids = tokenizer.encode(text, add_special_tokens=not templated, verbose=False)
     bos = tokenizer.bos_token_id
     # A tokenizer that was saved for training ends every text.
@@ -84,27 +84,18 @@ def _encode(table: TokenTable, prompt: Prompt) -> list[int]:
     return ids[1:] if ids[:2] == [bos, bos] and tokenizer.encode("")[:1] == [bos] else ids
 
 
-def _checked_rendering(table: TokenTable, prompt: Prompt) -> str:
+def _templated(table: TokenTable, prompt: Prompt) -> str:
+    prompt = completeness.shown_whole(prompt, partial(_render, table))
     text = _render(table, prompt)
-    if prompt.system and (isinstance(text, Exception) or prompt.system.strip() not in text):
-        without = _render(table, prompt.changed(system=""))
-        if isinstance(without, str) and (isinstance(text, Exception) or without == text):
-            raise InputError("This model's chat template takes no system prompt. Put that text in the user's message.")
     if isinstance(text, Exception):
-        raise InputError(f"The model's chat template refused the messages ({brief(text)}). Change them, or use --raw.")
-    # A template may leave out the words that came with a call, but nothing else.
-    spoken = [one for one in prompt.messages if one.content and not (one.role == "assistant" and one.extra)]
-    for role in dict.fromkeys(message.role for message in spoken):
-        others = tuple(replace(one, content=f"{one.content}?") if one.role == role else one for one in prompt.messages)
-        if role == "user" or _render(table, replace(prompt, messages=others)) != text:
-            continue
-        remedy = "Give them another role"
-        if role == "tool":
-            remedy = (
-                "Put each after the assistant's message that holds its call in `tool_calls`, or give it another role"
-            )
-        raise InputError(f"This model's chat template drops messages of the role {role!r}. {remedy}.")
-    return text
+        raise InputError(completeness.refusal(text))
+    return text + (_placed_prefill(table, prompt, text) if prompt.prefill else "")
+
+
+def _without_template(prompt: Prompt) -> str:
+    if prompt.raw and prompt.tools:
+        raise InputError("--raw sends the text alone, so the model would not see the tools. Drop it, or the tools.")
+    return other_forms.with_tools_in_words(other_forms.with_calls_in_words(prompt)).text + prompt.prefill
 
 
 def _template(table: TokenTable, prompt: Prompt) -> str:
@@ -187,25 +178,12 @@ def _warn_of_losses(table: TokenTable, prompt: Prompt, ids: list[int]) -> None:
 
 def _warn_of_unused(table: TokenTable, prompt: Prompt) -> None:
     template = _template(table, prompt)
-    names = list(prompt.chat_options or ())
-    if prompt.tools:
-        names.append("tools")
-    if any(message.tool_calls for message in prompt.messages):
-        if not template:
-            names.append("tool_calls")
-        elif _render(table, prompt) == _render(table, _without_calls(prompt)):
-            warn("The model will not see the tool calls in these messages: its chat template leaves them out.")
-    for name in names:
+    for name in prompt.chat_options or ():
         if name not in template:
             cause = "its chat template does not use that" if template else "that takes a chat template"
             warn(f"The model will not see `{name}`: {cause}.")
     if template and prompt.messages[-1].role == "assistant" and not prompt.messages[-1].extra:
         warn("The last message is the assistant's, and a new turn opens after it. To go on with it, use --prefill.")
-
-
-def _without_calls(prompt: Prompt) -> Prompt:
-    messages = (Message(one.role, one.content or "") if one.tool_calls else one for one in prompt.messages)
-    return replace(prompt, messages=tuple(messages))
 
 
 def prefill_to_reply(table: TokenTable, prompt: Prompt) -> str:
@@ -226,26 +204,19 @@ def _closer_needed(rendered: str) -> str | None:
     return next((closer for opener, closer in replies.THOUGHT_MARKERS.items() if opening.startswith(opener)), None)
 
 
-def _warn_of_misplaced_prefill(table: TokenTable, prompt: Prompt) -> None:
-    """A prefill follows the template's last character, and that is not always where the reply begins."""
-    before = str(_render(table, prompt))
-    prefill = prompt.prefill.lstrip()
-    closer = _closer_needed(before)
+def _placed_prefill(table: TokenTable, prompt: Prompt, rendered: str) -> str:
+    """What follows the template's last character, so that the prefill begins the reply unless it says otherwise."""
+    start = prompt.prefill.lstrip()
+    closer = _closer_needed(rendered)
     if closer:
-        if closer not in prefill:
-            warn(
-                "The chat template opens a thought, so the prefill begins the model's thinking, and not its reply."
-                f" To begin the reply, start the prefill with {closer}."
-            )
-        return
-    missing = _rest_of_header(table, prompt, before)
-    if missing and not (replies.MARKERS.match(prefill) or prefill.startswith(("to=", missing.strip()))):
-        can_be_typed = all(replies.MARKERS.fullmatch(control) for control in table.controls if control in missing)
-        remedy = f"start the prefill with {missing!r}" if can_be_typed else "write out the prompt, and use --raw"
-        warn(
-            "The chat template ends inside the header of the reply, so the prefill falls there."
-            f" To begin the reply, {remedy}."
-        )
+        opener = replies.opening_of(rendered, "")
+        if start.startswith(opener):  # it is meant to begin the thought
+            return start.removeprefix(opener)
+        return prompt.prefill if closer in start else f"{closer}\n\n{prompt.prefill}"
+    missing = _rest_of_header(table, prompt, rendered)
+    if replies.MARKERS.match(start) or start.startswith(("to=", missing.strip() or "to=")):
+        return prompt.prefill
+    return missing.removesuffix(prompt.prefill.removesuffix(start)) + prompt.prefill
 
 
 def _rest_of_header(table: TokenTable, prompt: Prompt, before: str) -> str:
@@ -253,7 +224,11 @@ def _rest_of_header(table: TokenTable, prompt: Prompt, before: str) -> str:
     reply = _STAND_IN.format("reply")
     whole = _render(table, replace(prompt, messages=(*prompt.messages, Message("assistant", reply))))
     if not (isinstance(whole, str) and whole.startswith(before) and reply in whole):
-        return ""
+        # A finished reply may change how earlier turns are written. A lone question then shows the header.
+        lone = replace(prompt, messages=(Message("user", "Hi"),))
+        its_text = str(_render(table, lone))
+        ends_alike = len(prompt.messages) > 1 and its_text[-_HEADER_LENGTH:] == before[-_HEADER_LENGTH:]
+        return _rest_of_header(table, lone, its_text) if ends_alike else ""
     missing = whole[len(before) : whole.index(reply)]
     is_only_an_empty_thought = not replies.parse(missing + "?").reply.removesuffix("?").strip()
     return "" if is_only_an_empty_thought and replies.FINAL_HEADER not in missing else missing

@@ -44,7 +44,7 @@ class Constraint:
         if self.option == "pattern":
             return _text_rules(_pattern(self.value), strips_space)
         if self.option == "schema":
-            return f"reply: {space}{json_rule(parse_schema(self.value))}\n"
+            return f"reply: {space}{json_rule(parse_schema(self.value), coerce_one_of=True)}\n"
         return f"reply: {space}call\n{self.value}\n"
 
     @functools.lru_cache(maxsize=16)  # noqa: B019
@@ -80,7 +80,18 @@ class Constraint:
     def fits(self, reply: str) -> bool:
         matcher = self._byte_matcher()
         data = list(reply.encode())
-        return matcher.try_consume_tokens(data) == len(data) and matcher.is_accepting()
+        return matcher.try_consume_tokens(data) == len(data) and matcher.is_accepting() and self.fits_one_of(reply)
+
+    def fits_one_of(self, reply: str) -> bool:
+        """The grammar takes `oneOf` for `anyOf`. So a whole reply is checked: it may fit two of the alternatives."""
+        if self.option != "schema" or '"oneOf"' not in self.value:
+            return True
+        import jsonschema  # slow to import
+
+        try:
+            return jsonschema.Draft202012Validator(parse_schema(str(self.value))).is_valid(json.loads(reply))
+        except (ValueError, re.error):
+            return False
 
     def _byte_matcher(self) -> llguidance.LLMatcher:
         """For a tokenizer whose tokens are the 256 bytes."""
@@ -113,13 +124,24 @@ def is_empty(value: Any) -> bool:
     return value in ("", [], (), [""], ("",))
 
 
-def json_rule(schema: Any) -> str:
-    """In a grammar: JSON that fits the schema."""
+def json_rule(schema: Any, **guidance: bool) -> str:
+    """In a grammar: JSON that fits the schema. `guidance` holds llguidance's options."""
     check_schema(schema)
     own = schema.get("x-guidance", {})
     if isinstance(own, dict):
-        schema = schema | {"x-guidance": {"whitespace_pattern": _JSON_WHITESPACE} | own}
+        schema = schema | {"x-guidance": {"whitespace_pattern": _JSON_WHITESPACE} | _escapes() | guidance | own}
     return "%json " + _escaped(schema)
+
+
+@functools.cache
+def _escapes() -> dict[str, Any]:
+    """By itself, llguidance takes \\u only for control characters, so the rest of a letter's escape would be forced.
+
+    The release that vLLM pins cannot allow the others. There no \\u is allowed, and the model writes the letter.
+    """
+    general = {"json_allow_general_unicode_escapes": True}
+    is_known = not llguidance.LLMatcher.validate_grammar("start: %json " + json.dumps({"x-guidance": general}))
+    return general if is_known else {"json_allowed_escapes": 'nrbtf\\"'}
 
 
 def literal(text: str) -> str:

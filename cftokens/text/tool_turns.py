@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from itertools import groupby
 from typing import Any
 
 from cftokens.base.errors import InputError
@@ -25,12 +26,16 @@ def fitted(messages: Messages, template: str, render: Render) -> Messages:
     messages = [_without_empty_calls(message) for message in messages]
     if not any("tool_calls" in message for message in messages):
         return messages
+    if "tool_call_id" not in template:
+        messages = _with_results_in_order(messages)
+    if "<|tool_call_begin|>" in template:
+        messages = _with_kimis_ids(messages)
     if not reads_calls(template):
-        return [_with_calls_as_content(message) for message in messages]
+        return [with_calls_as_content(message) for message in messages]
 
     # Each change is tried on messages that have the others already, so that one refusal does not hide another.
-    if not _takes_ids(messages, render) and _takes_ids(_with_short_ids(messages), render):
-        messages = _with_short_ids(messages)
+    if not _takes_ids(messages, render) and _takes_ids(_with_ids(messages, _short), render):
+        messages = _with_ids(messages, _short)
     if not _takes_arguments_as_text(_with_content(messages), render):
         messages = _with_arguments(messages, _as_object)
     elif isinstance(render(_with_content(messages)), Exception):
@@ -45,7 +50,7 @@ def _without_empty_calls(message: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in message.items() if key != "tool_calls"} | {"content": message["content"] or ""}
 
 
-def _with_calls_as_content(message: dict[str, Any]) -> dict[str, Any]:
+def with_calls_as_content(message: dict[str, Any]) -> dict[str, Any]:
     """For a template that knows no calls, they are written out in Hermes' form."""
     parts = [message["content"]] if message["content"] else []
     for call in message.get("tool_calls", ()):
@@ -105,19 +110,41 @@ def _takes_ids(messages: Messages, render: Render) -> bool:
     return isinstance(render(_with_arguments(_with_content(messages), lambda _: {})), str)
 
 
-def _with_short_ids(messages: Messages) -> Messages:
-    """Mistral's templates take only ids of nine characters, and other servers make longer ones."""
-    shortened = []
+def _with_results_in_order(messages: Messages) -> Messages:
+    """Where a template shows no ids, only its place says which call a result answers."""
+    places = {str(call.get("id")): number for number, call in enumerate(_calls(messages))}
+    ordered = []
+    for _, group in groupby(messages, lambda message: message["role"]):
+        ordered += sorted(group, key=lambda message: places.get(str(message.get("tool_call_id")), len(places)))
+    return ordered
+
+
+def _with_kimis_ids(messages: Messages) -> Messages:
+    """There a call's id is what names its tool."""
+    ids = {
+        str(call.get("id")): f"functions.{call.get('function', call).get('name')}:{number}"
+        for number, call in enumerate(_calls(messages))
+    }
+    return _with_ids(messages, lambda id: ids.get(str(id), id))
+
+
+def _calls(messages: Messages) -> list[dict[str, Any]]:
+    return [call for message in messages for call in message.get("tool_calls", ())]
+
+
+def _with_ids(messages: Messages, new_id: Callable[[Any], str]) -> Messages:
+    changed = []
     for message in messages:
         message = dict(message)
         if "tool_call_id" in message:
-            message["tool_call_id"] = _short(message["tool_call_id"])
+            message["tool_call_id"] = new_id(message["tool_call_id"])
         if "tool_calls" in message:
             calls = message["tool_calls"]
-            message["tool_calls"] = [call | {"id": _short(call["id"])} if "id" in call else call for call in calls]
-        shortened.append(message)
-    return shortened
+            message["tool_calls"] = [call | {"id": new_id(call["id"])} if "id" in call else call for call in calls]
+        changed.append(message)
+    return changed
 
 
 def _short(id: Any) -> str:
+    """Mistral's templates take only ids of nine characters, and other servers make longer ones."""
     return id if isinstance(id, str) and len(id) == 9 else replies.call_id(id)

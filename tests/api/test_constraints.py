@@ -175,7 +175,6 @@ def test_a_counterfactual_leads_with_the_step_that_the_constraint_overruled(cli,
     [
         ({"schema": {"type": "array", "uniqueItems": True}}, "llguidance says: .*uniqueItems"),
         ({"schema": {"type": "integer", "minimum": 3, "maximum": 2}}, "llguidance says: .*minimum"),
-        ({"schema": {"oneOf": [{"type": "object"}, {"type": "object", "required": ["a"]}]}}, "Write `anyOf`"),
         ({"schema": {"name": "string"}}, 'no "type"'),
         ({"schema": {"name": "x", "schema": {"type": "object"}}}, 'only the part under "schema"'),
         ({"schema": '{"type": '}, "not valid JSON"),

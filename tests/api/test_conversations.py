@@ -82,8 +82,6 @@ def test_a_prefill_is_prompt_and_not_output(pair):
 def test_what_a_template_drops_is_reported(pair, model):
     with pytest.raises(cftokens.InputError, match="role 'developer'"):
         cftokens.generate([{"role": "developer", "content": "Hi"}, {"role": "user", "content": "Hi"}], pair)
-    with pytest.warns(UserWarning, match="will not see `tools`"):
-        cftokens.generate("Hi", model, tools=[{"name": "f"}], **SHORT)
     with pytest.warns(UserWarning, match="use `prefill`"):
         cftokens.generate([{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "So"}], model, **SHORT)
 
@@ -130,8 +128,8 @@ def test_markers_are_found_whether_or_not_they_are_special(special):
         mine = cftokens.evaluate([{"prompt": "Q", "answer": 5}], scorer=cftokens.scorer("number"), **job).models
         found = cftokens.evaluate([{"prompt": "Q", "answer": 5}], scorer="regex:<tool_call>", **job).models[0].mean
         cftokens.generate("Q", pair, stop="<tool_call>")
-    assert [model.mean for model in mine] == [1, 0] and found != bool(special)
-    assert sum("<tool_call>" in str(one.message) for one in said) == 2 * bool(special)
+    assert [model.mean for model in mine] == [1, 0] and found == 1
+    assert sum("<tool_call>" in str(one.message) for one in said) == bool(special)
 
 
 def test_a_template_may_open_the_thought(pair):

@@ -28,10 +28,10 @@ HARMONY = (
 )
 # Like Mistral's, it wants ids of nine characters. Like Gemma 4's, it writes only a result that follows a call.
 STRICT = (
-    "{{ tools | length if tools }}{% for m in messages %}"
+    "{{ tools if tools }}{% for m in messages %}"
     "{% for id in (m.tool_calls or []) | map(attribute='id') | list + ([m.tool_call_id] if m.role == 'tool' else []) %}"
     "{{ raise_exception('a bad id') if id | length != 9 }}#{{ id }} {% endfor %}"
-    "{% for call in m.tool_calls or [] %}{{ call.function.arguments | tojson }}{% endfor %}"
+    "{% for call in m.tool_calls or [] %}{{ call.function.name }}{{ call.function.arguments | tojson }}{% endfor %}"
     "{{ m.content if m.role != 'tool' or loop.previtem.role != 'user' }}{% endfor %}Q"
 )
 
@@ -84,7 +84,7 @@ def test_a_chats_history_holds_the_calls_and_their_results_name_them(caller):
     _, turn, dusk, _ = trace.prompt.messages
     assert (turn.content, turn.tool_calls) == ("Wait.", chat.traces[0].tool_calls)
     assert dusk.extra == {"tool_call_id": second, "name": "tide"}
-    assert f'#{first} #{second} {{"days": 2}}{{"days": 2}}Wait.#{second} dusk' in caller[1].decode(
+    assert f'#{first} #{second} tide{{"days": 2}}tide{{"days": 2}}Wait.#{second} dusk' in caller[1].decode(
         trace.prompt_token_ids
     )
 
@@ -112,24 +112,16 @@ def test_a_runs_conversation_holds_the_calls(caller):
 )
 @pytest.mark.parametrize("content", ["{{ m.content }}", "{{ '' + m.content }}"])
 def test_a_call_reaches_each_template_in_the_form_that_it_takes(calls, expected, content):
-    template = (
-        "{% for m in messages %}" + content + "{% for call in m.tool_calls %}" + calls + "{% endfor %}{% endfor %}"
-    )
+    calls = "{% for call in m.tool_calls %}{{ call.function.name }}" + calls + "{% endfor %}"
+    template = "{% for m in messages %}" + content + calls + "{% endfor %}"
     as_object = CALL | {"function": {"name": "tide", "arguments": {"days": 2}}}
     from_client = [history()[0], ChatCompletionMessage(**history()[1]), history()[2]]
     for messages in (history(), history(as_object), from_client):
-        assert seen(template, messages) == f"When?{expected}noon"
-
-
-def test_calls_that_a_template_leaves_out_get_a_warning():
-    calls = "{% for call in m.tool_calls if m.content is none %}{{ '' + call.function.arguments }}{% endfor %}"
-    template = "{% for m in messages %}{{ m.content or '' }}" + calls + "{% endfor %}"
-    with pytest.warns(UserWarning, match="will not see the tool calls"):
-        seen(template, [history()[0], history()[1] | {"content": "Wait."}, history()[2]])
+        assert seen(template, messages) == f"When?tide{expected}noon"
 
 
 def test_a_call_that_cannot_be_read_gets_a_warning(caller):
-    for written in ("<function_calls>tide(days=2)</function_calls>", "<tool_call>tide, please</tool_call>"):
+    for written in ("<invoke>tide(days=2)</invoke>", "<tool_call>tide, please</tool_call>"):
         with pytest.warns(UserWarning, match="looks like a tool call"):
             trace = cftokens.generate("When?", toys.scripted(written, template=STRICT), tools=TOOLS)
         assert (trace.content, trace.tool_calls) == (written, [])
@@ -157,8 +149,8 @@ def test_calls_and_results_that_cannot_be_shown_are_refused():
         seen(STRICT, history(CALL | {"function": {"name": "tide", "arguments": "{days"}}))
     with pytest.raises(cftokens.InputError, match="`tool_calls` of message 1"):
         seen(STRICT, [{"role": "assistant", "tool_calls": "tide"}])
-    with pytest.raises(cftokens.InputError, match="drops messages of the role 'tool'"):
-        seen(STRICT, [history()[0], {"role": "tool", "tool_call_id": "123456789", "content": "noon"}])
+    lone_result = {"role": "tool", "tool_call_id": "123456789", "content": "noon"}
+    assert "The tool returned:\nnoon" in seen(STRICT, [history()[0], lone_result])
 
 
 @pytest.mark.parametrize(
@@ -169,12 +161,11 @@ def test_calls_and_results_that_cannot_be_shown_are_refused():
         (HARMONY, "<|channel|>final<|message|>"),
     ],
 )
-def test_a_prefill_that_does_not_begin_the_reply_is_told_how_to(template, remedy):
+def test_a_prefill_begins_the_reply_wherever_the_template_ends(template, remedy):
     pair = toys.scripted(" 42.", template=template, special=replies.MARKERS.findall(template + remedy))
-    with pytest.warns(UserWarning, match=f"start the prefill with '?{re.escape(remedy)}"):
-        cftokens.generate("6 times 7?", pair, prefill="It is")
-    with warnings.catch_warnings(action="error"):
-        assert cftokens.generate("6 times 7?", pair, prefill=remedy + "It is").reply == " 42."
+    plain, spelled_out = (cftokens.generate("6 times 7?", pair, prefill=start + "It is") for start in ("", remedy))
+    assert plain.reply == spelled_out.reply == " 42."
+    assert remedy in pair[1].decode(plain.prompt_token_ids)
 
 
 def test_an_empty_thought_in_finished_turns_is_no_header():
@@ -195,12 +186,3 @@ def test_a_writer_streams_parts_without_markers_calls_or_the_stop_string(caller)
     writer.close("stop_string")
     assert writer.unsent_parts() == [] and parts == ["Hm.", "STA", "Y"]
     assert [isinstance(part, replies.Thought) for part in parts] == [True, False, False]
-
-
-def test_a_stop_string_inside_the_thought_cuts_the_output_off():
-    pair = toys.scripted("<think>", "Question: how many?", "</think>", "42")
-    with warnings.catch_warnings(record=True, action="always") as said:
-        result = cftokens.evaluate(
-            ["Hi"], {"a": pair, "b": pair}, scorer="length", stop=["Question:"], samples=1, output="e"
-        )
-    assert result.models[0].truncated == 1 and any("still thinking" in str(one.message) for one in said)

@@ -162,8 +162,9 @@ def test_yarn_stretches_the_context():
     assert cftokens.load(folder).context == 256
 
 
-def test_a_forced_first_token_that_is_not_applied_is_named():
+def test_a_forced_first_token_is_applied():
     network, tokenizer = toys.tiny("bart")
     network.generation_config.forced_bos_token_id = 7
-    with pytest.warns(UserWarning, match="forced_bos_token_id"):
-        cftokens.load(network, tokenizer)
+    traces = [cftokens.generate("Hi", network, tokenizer, seed=seed, max_new_tokens=3) for seed in range(3)]
+    assert [trace.token_ids[0] for trace in traces] == [7] * 3 and len({trace.token_ids[1] for trace in traces}) > 1
+    assert cftokens.replay(traces[0], network, tokenizer).agreement == 1

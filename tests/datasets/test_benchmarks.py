@@ -3,7 +3,6 @@
 import csv
 import json
 import random
-import shlex
 from pathlib import Path
 
 import pyarrow
@@ -13,7 +12,7 @@ from reading import read_prompts
 
 import cftokens
 from cftokens.base.errors import InputError
-from cftokens.datasets.unused import unused_messages
+from cftokens.datasets.unused import refuse_doubtful
 
 ROCKS = ["granite", "basalt", "chalk", "slate"]
 QUESTION = "Which is softest?"
@@ -40,7 +39,11 @@ def saved(records, form):
 
 
 def said(prompts):
-    return " ".join([*unused_messages(prompts.unused), *prompts.doubts])
+    try:
+        refuse_doubtful(prompts.unused)
+    except InputError as error:
+        return error.message
+    return prompts[0].doubt or ""
 
 
 @pytest.mark.parametrize("form", ["jsonl", "csv"])
@@ -155,21 +158,6 @@ def test_the_placeholder_of_a_large_file_is_refused(name, text, remedy):
 
 
 @pytest.mark.parametrize(
-    ("column", "cell"),
-    [("context", PASSAGE), ("Passage", PASSAGE), ("flores_passage", PASSAGE), ("blurb", PASSAGE * 2)],
-)
-@pytest.mark.parametrize("options", [{}, {"choices": ROCKS}])
-def test_an_unused_passage_is_named_with_flags_that_use_it(column, cell, options):
-    records = [{column: cell, "question": QUESTION, "answer": "C", **options}]
-    message = said(read_prompts(records))
-    flags = shlex.split(message.partition("If it should, add ")[2])
-    assert repr(column) in message
-    given = {name[2:].replace("-", "_"): value for name, value in zip(flags[::2], flags[1::2], strict=True)}
-    mended = read_prompts(records, **given)
-    assert mended[0].prompt.split() == [*cell.split(), *(ASKED if options else QUESTION).split()] and not said(mended)
-
-
-@pytest.mark.parametrize(
     "cells",
     [
         {"endings": ROCKS},
@@ -188,16 +176,6 @@ def test_ordinary_columns_raise_no_doubt():
     cells = {"subject": "geology", "level": 3, "url": "https://example.org/" + "a" * 200, "context_id": "c7"}
     prompts = read_prompts([{"question": QUESTION, "answer": "chalk", **cells}])
     assert not said(prompts) and [column.name for column in prompts.unused] == list(cells)
-
-
-@pytest.mark.filterwarnings("ignore::cftokens.base.errors.Notice")
-def test_every_run_names_an_unused_passage_even_one_that_has_nothing_left_to_make(model):
-    records = [{"context": PASSAGE, "question": "How many?", "answer": 9}]
-    for _ in range(2):
-        with pytest.warns(UserWarning, match="will not see 'context'.*`template="):
-            cftokens.run(records, model, output="r.jsonl", max_new_tokens=1)
-    with pytest.warns(UserWarning, match="will not see 'context'"):
-        cftokens.evaluate(records, [model], to_temperature=1, scorer="number", output="s", samples=1, max_new_tokens=1)
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ def test_what_is_in_doubt_is_refused_with_the_remedy(name, message):
         ("a.xlsx", b"PK\x03\x04\0\0", "xlsx format"),
         ("a.zip", b"PK\x03\x04\0\0", "zip format"),
         ("a.txt", b"{\\rtf1 Hello}", "RTF format"),
-        ("a.jsonl.gz", gzip.compress(b"Hello" * 99)[:-9], "damaged gzip"),
+        ("a.jsonl.gz", gzip.compress(b"Hello" * 99, mtime=0)[:-9], "damaged gzip"),
         ("a.parquet", b"PAR1 no more", "damaged Parquet"),
         ("a.json", b'{"train": [{"text": "a"}], "test": [{"text": "b"}]}', "'train', 'test' could each"),
     ],
@@ -93,7 +93,7 @@ def test_a_headerless_table_takes_its_columns():
 @pytest.mark.parametrize(
     "record",
     [
-        {"question": QUESTION, "subject": "sky", "choices": PLANETS, "answer": 2},
+        {"question": QUESTION, "subject": "sky", "choices": PLANETS, "answer": [0, 0, 1, 0]},
         {"question_id": 70, "question": QUESTION, "options": PLANETS, "answer": "C", "answer_index": 2},
         {"id": "x", "question": QUESTION, "choices": {"text": PLANETS, "label": list("1234")}, "answerKey": "3"},
         {
@@ -141,7 +141,7 @@ def test_shapes_are_recognised(record, prompt, answer, id):
 
 def test_an_index_that_may_count_from_one_is_refused():
     items = read_prompts([{"question": QUESTION, "choices": PLANETS, "answer": n} for n in (1, 4)])
-    with pytest.raises(InputError, match="counted from 0"):
+    with pytest.raises(InputError, match="from 0 or from 1"):
         make_scorer("choice", items)
 
 
@@ -194,7 +194,7 @@ def test_options_are_added_unless_the_question_lists_them(question, choices, is_
 
 @pytest.mark.parametrize("scorer", ["exact", "contains", "choice", "regex:(?P<answer>[A-D])"])
 def test_the_letter_that_the_prompt_asks_for_is_right(scorer):
-    (item,) = read_prompts([{"question": QUESTION, "choices": PLANETS, "answer": 2}])
+    item, _ = read_prompts([{"question": QUESTION, "choices": PLANETS, "answer": index} for index in (2, 0)])
     assert [make_scorer(scorer, [item])(reply, item) for reply in "BC"] == [0, 1]
 
 
@@ -210,8 +210,8 @@ def test_odd_cells_do_not_change_how_a_table_is_read():
         read_prompts("t.csv")
     assert "\nD. 4\n" in read_prompts("t.csv", columns="question,A,B,C,D,answer")[0].prompt
     Path("t.csv").write_text('prompt,answer\n"Add 1,000\nand print it",3\n"Call f(a,b)\nand print it",4\n')
-    with pytest.warns(UserWarning, match="line 4: a double quote joins 2 lines"):
-        assert [item.answer for item in read_prompts("t.csv")] == ["3", "4"]
+    with pytest.raises(InputError, match="line 4: a double quote joins 2 lines"):
+        read_prompts("t.csv")
 
 
 @pytest.mark.parametrize(

@@ -201,10 +201,13 @@ def test_thinking_content_and_calls_come_apart_in_a_stream_too():
     [
         ({"frequency_penalty": 0.5}, "frequency_penalty"),
         ({"logit_bias": {"5": 100}}, "logit_bias"),
-        ({"reasoning_effort": "high"}, "reasoning_effort"),
+        ({"draft": "gpt2"}, "`draft`"),
         ({"temperature": -1}, "`temperature`"),
         ({"temperature": "hot"}, "`temperature`"),
         ({"max_tokens": 0}, "`max_tokens`"),
+        ({"top_n_sigma": 1}, "`top_n_sigma`"),
+        ({"enable_thinking": False}, "`enable_thinking`"),
+        ({"response_format": {"type": "json_object", "regex": "a"}}, "regex"),
         ({"n": 129}, "`n`"),
         ({"stop": ["a"] * 17}, "`stop`"),
         ({"top_logprobs": 2}, "`logprobs`"),
@@ -228,6 +231,35 @@ def test_a_bad_request_gets_a_400_that_names_its_fault(client, change, named):
     assert named in error["message"]
 
 
+@pytest.mark.parametrize(
+    "form", [{"type": "json_object", "schema": SIZE}, {"type": "json_schema", "json_schema": SIZE}]
+)
+def test_a_schema_in_another_place_is_enforced(client, form):
+    closed = SIZE | {"additionalProperties": False}
+    form = {key: closed if value is SIZE else value for key, value in form.items()}
+    reply = ask(client, response_format=form, max_tokens=400, seed=0).choices[0].message.content
+    assert json.loads(reply)["size"] in ("big", "small")
+
+
+def test_a_seed_of_minus_one_is_a_random_one(client):
+    assert len({ask(client, seed=-1, max_tokens=12).choices[0].message.content for _ in range(4)}) > 1
+
+
+def test_hints_that_the_template_cannot_use_change_nothing(client):
+    plain, hinted = (ask(client, seed=1, **more) for more in ({}, {"verbosity": "low", "reasoning_effort": "high"}))
+    assert plain.choices[0].message == hinted.choices[0].message
+
+
+def test_a_client_that_sends_only_its_last_exchange_gets_new_call_ids():
+    ids, last = [], []
+    with serving(cftokens.load(*toys.scripted('<tool_call>{"name": "wait"}</tool_call>'))) as client:
+        for _ in range(4):
+            message = ask(client, [*STORY, *last], tools=TOOLS, seed=7).choices[0].message
+            ids.append(message.tool_calls[0].id)
+            last = [message, {"role": "tool", "tool_call_id": ids[-1], "content": "Done."}]
+    assert len(set(ids)) == 4
+
+
 def test_a_prompt_that_is_too_long_gets_the_code_that_frameworks_know(client):
     with pytest.raises(openai.BadRequestError) as refused:
         ask(client, [{"role": "user", "content": "q" * 3000}])
@@ -247,8 +279,8 @@ def test_the_example_agent_calls_its_tool_and_sends_back_the_result(monkeypatch)
 
 
 def test_what_cannot_change_the_text_is_ignored(client):
-    more = {"user": "me", "store": True, "frequency_penalty": 0, "extra_body": {"draft": "gpt2", "schema": "a.json"}}
-    assert ask(client, seed=-1, **more).choices == ask(client, seed=-1).choices
+    more = {"user": "me", "store": True, "frequency_penalty": 0, "extra_body": {"cache_prompt": True, "draft": None}}
+    assert ask(client, seed=-2, **more).choices == ask(client, seed=-2).choices
 
 
 def test_bodies_and_routes_that_are_unusable_get_openais_form_too(client):

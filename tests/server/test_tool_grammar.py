@@ -5,10 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from cftokens.base.errors import Notice
+from cftokens.base.errors import InputError
 from cftokens.options.settings import Settings
 from cftokens.records.question import Question
 from cftokens.server.openai_api import tool_grammar
+from cftokens.server.openai_api.refusals import Refusal
 from cftokens.text import replies
 from cftokens.text.constraints import Constraint
 from cftokens.text.prompt import Prompt
@@ -23,7 +24,8 @@ CALL = '<tool_call>\n{"name": "order", "arguments": {"size": "big"}}\n</tool_cal
 def grammar(monkeypatch):
     def make(format="hermes", tools=TOOLS, controls=(), schema=None, **asked):
         monkeypatch.setattr(tool_grammar, "call_format", lambda table: format)
-        table = SimpleNamespace(controls=controls, markers=dict(enumerate(controls)))
+        tokenizer = SimpleNamespace(chat_template="<tool_call>" if format in ("hermes", "qwen") else "")
+        table = SimpleNamespace(controls=controls, markers=dict(enumerate(controls)), tokenizer=tokenizer)
         question = Question(Prompt.of("Hi", tools=tools), {}, **asked)
         rules = tool_grammar.tool_grammar(question, Settings(schema=schema), table)
         return rules and Constraint("grammar", rules)
@@ -66,5 +68,46 @@ def test_a_strict_tool_binds_its_calls_and_no_words(grammar):
     strict = grammar(tools=STRICT)
     assert all(strict.fits(text) for text in ("", "No <tool needed.", CALL, f"At once.\n{CALL}\n{CALL}"))
     assert not strict.can_begin_with("At once." + CALL.replace("big", "huge"))
-    with pytest.warns(Notice, match="strict"):
-        assert grammar("llama", STRICT) is None
+
+
+@pytest.mark.parametrize(
+    ("format", "words", "call"),
+    [
+        ("llama", "At once.", '{"name": "order", "parameters": {"size": "big"}}'),
+        ("qwen", "At once.", CALL),
+        ("mistral", "At once.", '[TOOL_CALLS]order[ARGS]{"size": "big"}'),
+        (
+            "gpt-oss",
+            "<|channel|>final<|message|>At once.",
+            '<|channel|>commentary to=functions.order <|constrain|>json<|message|>{"size": "big"}',
+        ),
+    ],
+)
+def test_a_strict_tool_is_enforced_in_other_formats(format, words, call, grammar):
+    strict = grammar(format, STRICT, controls=["[TOOL_CALLS]", "[ARGS]"])
+    assert strict.fits(words) and strict.fits(call)
+    if format != "mistral":  # its marker is a special token, which bytes cannot tell from words
+        assert not strict.fits(call.replace("big", "huge"))
+
+
+def test_a_strict_tool_that_cannot_be_enforced_is_refused(grammar):
+    with pytest.raises(Refusal, match="strict"):
+        grammar("gemma", STRICT)
+
+
+def test_only_a_strict_tool_needs_every_keyword_enforced(grammar):
+    files = {"type": "array", "uniqueItems": True, "items": {"type": "string", "format": "path"}}
+    tool = {"name": "order", "parameters": {"properties": {"size": files}}}
+    assert grammar(tools=[{"function": tool}], must_call_tool=True).fits(CALL.replace('"big"', '["a"]'))
+    with pytest.raises(InputError, match="cannot be used"):
+        grammar(tools=[{"function": tool | {"strict": True}}]).check()
+
+
+def test_a_letter_may_be_escaped_or_no_escape_begun():
+    text = Constraint("schema", '{"type": "string"}')
+    assert text.fits('"José"') and text.fits('"Jos\\u00e9"') == text.can_begin_with('"Jos\\u00')
+
+
+def test_one_of_is_taken_and_the_whole_reply_checked():
+    either = Constraint("schema", json.dumps({"oneOf": [{"type": "integer"}, {"type": "number", "minimum": 5}]}))
+    assert [either.fits(reply) for reply in ("2", "5.5", "7", '"7"')] == [True, True, False, False]

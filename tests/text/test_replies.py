@@ -211,3 +211,42 @@ def test_a_stream_holds_back_only_what_may_become_a_marker(thought):
         [],
         [],
     ]
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>moor"
+        '\n```json\n{"berth": "2", "free": true}\n```'
+        "<｜tool▁call▁end｜>\n<｜tool▁call▁begin｜>function<｜tool▁sep｜>wait\n```json\n{}\n```<｜tool▁call▁end｜>"
+        "<｜tool▁calls▁end｜>",
+        '<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>moor<｜tool▁sep｜>{"berth": "2", "free": true}<｜tool▁call▁end｜>'
+        "<｜tool▁call▁begin｜>wait<｜tool▁sep｜>{}<｜tool▁call▁end｜><｜tool▁calls▁end｜>",
+        '<｜DSML｜function_calls>\n<｜DSML｜invoke name="moor">\n'
+        '<｜DSML｜parameter name="berth" string="true">2</｜DSML｜parameter>\n'
+        '<｜DSML｜parameter name="free" string="false">true</｜DSML｜parameter>\n</｜DSML｜invoke>\n'
+        '<｜DSML｜invoke name="wait">\n</｜DSML｜invoke>\n</｜DSML｜function_calls>',
+        "<|tool_calls_section_begin|><|tool_call_begin|>functions.moor:0<|tool_call_argument_begin|>"
+        '{"berth": "2", "free": true}<|tool_call_end|><|tool_call_begin|>functions.wait:1'
+        "<|tool_call_argument_begin|>{}<|tool_call_end|><|tool_calls_section_end|>",
+        '<function_calls>moor(berth="2", free=true)\nwait()</function_calls>',
+    ],
+    ids=["DeepSeek V3", "DeepSeek V3.1", "DeepSeek V3.2", "Kimi K2", "OLMo 3"],
+)
+def test_a_list_of_calls_between_markers_is_read(written):
+    calls = [replies.ToolCall("moor", '{"berth": "2", "free": true}'), replies.ToolCall("wait", "{}")]
+    assert replies.split_calls("One moment. " + written) == replies.SplitReply("One moment.", calls)
+    assert replies.split_calls(written[:-30]) == replies.SplitReply(written[:-30], [])
+
+
+@pytest.mark.parametrize("output", ['{"note": "Cut at </think> here."}', "<tool_call><function=f></think></function>"])
+def test_a_closer_inside_data_is_no_end_of_a_thought(output):
+    assert replies.parse(output) == replies.Parsed(None, output)
+
+
+@pytest.mark.parametrize("berth", [{"$ref": "#/$defs/Berth"}, {"const": "2"}, {"anyOf": [{"$ref": "#/$defs/Berth"}]}])
+def test_an_arguments_type_is_found_behind_a_reference(berth):
+    parameters = {"properties": {"berth": berth}, "$defs": {"Berth": {"type": "string"}}}
+    written = "<function=moor><parameter=berth>2</parameter></function>"
+    (call,) = replies.split_calls(written, [{"name": "moor", "parameters": parameters}]).calls
+    assert call.arguments == '{"berth": "2"}'

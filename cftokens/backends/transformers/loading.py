@@ -155,8 +155,6 @@ def _loop_over_experts(core: Any, name: ModelName) -> None:
 
 def _describe(network: Network, table: TokenTable, label: str, name: str, revision: str) -> ModelInfo:
     bits, threshold = quantization.quantization_of(network.config)
-    if getattr(network.core.generation_config, "forced_bos_token_id", None) is not None:
-        warn(f"{label} sets forced_bos_token_id, which is not applied: its first token is sampled like any other.")
     quantization.hush_bitsandbytes()
     dtype = str(network.dtype).removeprefix("torch.")
     return ModelInfo(label, name, revision, dtype, bits, threshold, network.device.type, table.fingerprint)

@@ -25,6 +25,8 @@ class TransformersModel(Model):
         self.network, self.table, self.info = network, table, info
         self.context, self.size, self.has_encoder = network.context, network.size, network.has_encoder
         self.decoder_start = network.decoder_start
+        if network.has_encoder:
+            self.first_token = getattr(network.core.generation_config, "forced_bos_token_id", None)
         self.takes_rows, self.rolls_back = network.merges or not network.pads, network.rewinds
         # 8-bit rounds every layer's input anew, which turns a last-bit difference into a visible one.
         self.batch_invariant = info.quantization == "8bit" and network.can_be_batch_invariant

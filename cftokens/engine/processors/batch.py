@@ -7,6 +7,7 @@ import torch
 
 from cftokens.backends.protocol import Model, Text, Texts, Tokens
 from cftokens.engine.processors.base import Processor, Stretch, process
+from cftokens.engine.processors.first_token import FirstToken
 from cftokens.engine.processors.masks import Masks
 from cftokens.engine.processors.penalties import Penalties
 from cftokens.options.settings import Settings
@@ -22,6 +23,8 @@ def processors_for(model: Model, settings: Settings, prompt_ids: Tokens, prompt:
     if settings.constraint:
         assert prompt, "a constraint needs the prompt"
         processors.append(Masks(model, settings.constraint, prompt, prompt_ids))
+    if model.first_token is not None:
+        processors.append(FirstToken(model.first_token))
     return processors
 
 

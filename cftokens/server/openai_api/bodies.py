@@ -1,4 +1,4 @@
-"""The JSON of a request, typed. A key that is neither named here nor in `_LACKING` cannot change a text."""
+"""The JSON of a request, typed. A parameter is honoured, known to be harmless, or refused."""
 
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -13,7 +13,12 @@ MAX_STOPS = 16
 MAX_STOP_LENGTH = 256
 MAX_TOOLS = 128
 
-#: Parameters that would change the text and that we lack, each with the values at which it does nothing.
+#: Parameters that cannot change a text.
+_HARMLESS = {
+    *("user", "metadata", "store", "service_tier", "safety_identifier", "prediction", "request_id", "priority"),
+    *("prompt_cache_key", "prompt_cache_retention", "cache_prompt", "cache_salt", "keep_alive", "id_slot"),
+}
+#: Parameters that we lack, each with the values at which it does nothing.
 #: The first lines are OpenAI's, and the rest are those that vLLM and llama.cpp add.
 _LACKING: dict[str, tuple[Any, ...]] = {
     "frequency_penalty": (0,),
@@ -24,31 +29,18 @@ _LACKING: dict[str, tuple[Any, ...]] = {
     "functions": ([],),
     "function_call": ("none",),
     "modalities": (["text"],),
-    "audio": (),
-    "verbosity": ("medium",),
-    "web_search_options": (),
     "add_generation_prompt": (True,),
-    "allowed_token_ids": (),
     "bad_words": ([],),
-    "chat_template": (),
     "continue_final_message": (False,),
     "documents": ([],),
-    "grammar": (),
-    "guided_choice": (),
-    "guided_grammar": (),
-    "guided_json": (),
-    "guided_regex": (),
     "ignore_eos": (False,),
     "include_stop_str_in_output": (False,),
-    "json_schema": (),
     "length_penalty": (1,),
     "min_tokens": (0,),
     "mirostat": (0,),
     "repeat_penalty": (1,),
     "skip_special_tokens": (True,),
     "stop_token_ids": ([],),
-    "structured_outputs": (),
-    "truncate_prompt_tokens": (),
     "typical_p": (1,),
     "use_beam_search": (False,),
 }
@@ -61,13 +53,12 @@ class StreamOptions(msgspec.Struct):
     include_usage: bool | None = None
 
 
-class JsonSchema(msgspec.Struct):
-    schema: dict[str, Any] = {}
-
-
-class ResponseFormat(msgspec.Struct):
+class ResponseFormat(msgspec.Struct, forbid_unknown_fields=True):
     type: Literal["text", "json_object", "json_schema"]
-    json_schema: JsonSchema | None = None
+    json_schema: dict[str, Any] | None = None
+    #: Where llama.cpp's clients put it.
+    schema: dict[str, Any] | None = None
+    strict: bool | None = None
 
 
 class Function(msgspec.Struct):
@@ -122,6 +113,7 @@ class ChatBody(Body, kw_only=True):
     logprobs: bool | None = None
     top_logprobs: _TopLogprobs | None = None
     reasoning_effort: str | None = None
+    verbosity: str | None = None
     chat_template_kwargs: dict[str, Any] | None = None
 
 
@@ -140,9 +132,10 @@ def read_body(data: bytes, kind: type[B]) -> B:
     except orjson.JSONDecodeError as error:
         raise Refusal(400, f"The request is not valid JSON ({error}). Send a JSON object, in UTF-8.") from None
     body = typed(given, kind)
-    for name, harmless in _LACKING.items():
-        if given.get(name) is not None and given[name] not in harmless:
-            message = f"`{name}` would change the text, and this server does not have it. Leave it out."
+    for name, value in given.items():
+        is_taken = name in kind.__struct_fields__ or name in _HARMLESS
+        if not (is_taken or value is None or value in _LACKING.get(name, ())):
+            message = f"`{name[:80]}` may change the text, and this server does not have it. Leave it out."
             raise Refusal(400, message, name, "unsupported_parameter")
     return body
 

@@ -49,6 +49,7 @@ def chat_call(data: bytes) -> Call:
         must_call_tool=must_call_tool,
         may_call_several=body.parallel_tool_calls is not False and not isinstance(body.tool_choice, NamedTool),
         reasoning_effort=body.reasoning_effort,
+        verbosity=body.verbosity,
         top_logprobs=(body.top_logprobs or 0) if body.logprobs else None,
     )
     return _call(body, [question])
@@ -74,7 +75,7 @@ def _call(body: Body, questions: list[Question]) -> Call:
         is_chat=isinstance(body, ChatBody),
         model=body.model,
         questions=[question for question in questions for _ in range(n)],
-        seed=body.seed,
+        seed=None if body.seed == -1 else body.seed,  # so clients of vLLM and llama.cpp ask for a random one
         n=n,
         streams=bool(body.stream),
         streams_usage=bool(body.stream_options and body.stream_options.include_usage),
@@ -94,11 +95,12 @@ def _schema(body: Body) -> dict[str, Any] | None:
     wanted = body.response_format
     if wanted is None or wanted.type == "text":
         return None
-    if wanted.type == "json_object":
-        return {"type": "object"}
-    if wanted.json_schema is None:
+    wrapper = wanted.json_schema or {}
+    if wanted.type == "json_schema" and not (wrapper or wanted.schema):
         raise Refusal(400, "`response_format` lacks its `json_schema`. Give one.", "response_format")
-    return wanted.json_schema.schema or {"type": "object"}
+    is_bare = "schema" not in wrapper and wrapper.keys() - {"name", "description", "strict"}
+    schema = wanted.schema or (wrapper if is_bare else wrapper.get("schema"))
+    return typed(schema or {"type": "object"}, dict[str, Any], "response_format.json_schema.schema")
 
 
 def _message(message: dict[str, Any], number: int) -> dict[str, Any]:

@@ -4,12 +4,15 @@ from dataclasses import replace
 
 from cftokens.options.settings import Settings
 from cftokens.records.question import Question
-from cftokens.server.openai_api.refusals import Refusal
 from cftokens.server.openai_api.tool_grammar import tool_grammar
-from cftokens.server.openai_api.tool_prompts import with_tools_in_words
+from cftokens.text import other_forms
+from cftokens.text.chat_template import call_format
 from cftokens.text.prompt import Prompt
 from cftokens.text.schemas import schema_text
 from cftokens.text.table import TokenTable
+
+#: A model that does not know the format wants to answer in words. The grammar forbids that, so it calls a tool again.
+_FORMAT = "When you need no tool, answer in JSON that fits this schema:\n{schema}"
 
 
 def settings_for(question: Question, defaults: Settings, table: TokenTable) -> Settings:
@@ -19,23 +22,24 @@ def settings_for(question: Question, defaults: Settings, table: TokenTable) -> S
     return settings.changed({"grammar": tool_grammar(question, settings, table)})
 
 
-def prompt_for(question: Question, table: TokenTable, label: str) -> Prompt:
-    """`label` is the model's."""
-    schema = question.options.get("schema")
-    return with_tools_in_words(_with_effort(question, table, label), table, schema_text(schema) if schema else None)
+def prompt_for(question: Question, table: TokenTable) -> Prompt:
+    """If the template ignores tools, the system message lists them, and the user reports their results."""
+    prompt, schema = _with_hints(question, table), question.options.get("schema")
+    if prompt.tools and schema:
+        prompt = other_forms.with_more_system(prompt, _FORMAT.format(schema=schema_text(schema)))
+    if prompt.raw or call_format(table) is not None:
+        return prompt
+    prompt = other_forms.with_results_from_the_user(prompt, "JSON" if schema else "plain words")
+    return other_forms.with_tools_in_words(prompt)
 
 
-def _with_effort(question: Question, table: TokenTable, label: str) -> Prompt:
-    """`reasoning_effort` is a variable of some chat templates. Others can only turn their thinking off."""
-    effort = question.reasoning_effort
+def _with_hints(question: Question, table: TokenTable) -> Prompt:
+    """They go to a template that has such variables. Some others can turn their thinking on or off."""
+    hints: dict[str, object] = {"reasoning_effort": question.reasoning_effort, "verbosity": question.verbosity}
     template = str(table.tokenizer.chat_template or "")
-    if effort is None:
+    if question.reasoning_effort and "reasoning_effort" not in template:
+        hints["enable_thinking"] = question.reasoning_effort not in ("none", "minimal")
+    usable = {name: value for name, value in hints.items() if value is not None and name in template}
+    if not usable:
         return question.prompt
-    if "reasoning_effort" in template:
-        return question.prompt.changed(chat_options={"reasoning_effort": effort})
-    if effort != "none":
-        message = f"The chat template of {label} has no `reasoning_effort`. Leave it out."
-        raise Refusal(400, message, "reasoning_effort", "unsupported_parameter")
-    if "enable_thinking" in template:
-        return question.prompt.changed(chat_options={"enable_thinking": False})
-    return question.prompt
+    return question.prompt.changed(chat_options=usable | (question.prompt.chat_options or {}))

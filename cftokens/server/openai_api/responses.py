@@ -115,7 +115,8 @@ def _tool_calls(trace: Trace, question: Question) -> list[Json]:
 
 def _last_choice(call: Call, finished: Finished) -> Json:
     """A choice, short of what it says."""
-    if finished.trace.finish_reason in ("length", "context"):
+    does_not_fit = finished.trace.finish_reason == "stop" and finished.trace.stats.get("incomplete")
+    if finished.trace.finish_reason in ("length", "context") or does_not_fit:  # a client then trusts no format
         reason = "length"
     elif _tool_calls(finished.trace, call.questions[finished.choice]):
         reason = "tool_calls"

@@ -16,6 +16,7 @@ from cftokens.text.chat_template import encode_prompt
 from cftokens.text.prompt import Prompt
 
 _ARMS_KEPT = 32
+_CHARACTERS_AT_ONCE = 16_384
 
 
 class ServedModel:
@@ -36,7 +37,7 @@ class ServedModel:
     def request(self, question: Question, seed: int) -> Request:
         table = self.model.table
         arm = self._arm(settings_for(question, self._setup.settings, table))
-        prompt = prompt_for(question, table, self.model.info.label)
+        prompt = prompt_for(question, table)
         self._check_length(prompt)
         try:
             request = arm.request(prompt, seed)
@@ -53,13 +54,24 @@ class ServedModel:
         return arm
 
     def _check_length(self, prompt: Prompt) -> None:
-        """Tokenizing megabytes would hold up every other client, so a hopeless prompt is refused by its size."""
-        if len(prompt.text) > self.model.context * self._longest_token:
+        """Tokenizing megabytes would hold up every other client. So a long prompt is counted only until it is full."""
+        calls = [message.tool_calls for message in prompt.messages]
+        text, context = prompt.text + (repr([prompt.tools, calls]) if prompt.tools else ""), self.model.context
+        if len(text) > context * self._longest_token or (len(text) > context and self._overflows(text)):
             message = (
-                f"The prompt has {len(prompt.text):,} characters, and {self.model.info.label} holds"
+                f"The prompt has {len(text):,} characters, and {self.model.info.label} holds"
                 f" {self.model.context:,} tokens. Shorten the prompt."
             )
             raise _too_long(message)
+
+    def _overflows(self, text: str) -> bool:
+        """It errs on the low side, since pieces are split otherwise than the whole, and templates leave things out."""
+        tokens = 0
+        for start in range(0, len(text), _CHARACTERS_AT_ONCE):
+            tokens += len(self.model.table.tokenizer.encode(text[start : start + _CHARACTERS_AT_ONCE], verbose=False))
+            if tokens > 1.25 * self.model.context:
+                return True
+        return False
 
 
 def _too_long(message: str) -> Refusal:

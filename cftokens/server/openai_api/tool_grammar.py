@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from cftokens.base.errors import warn
 from cftokens.options.settings import Settings
 from cftokens.records.question import Question
+from cftokens.server.openai_api.refusals import Refusal
 from cftokens.text.chat_template import call_format
 from cftokens.text.constraints import json_rule, literal, marker
 from cftokens.text.schemas import parse_schema
@@ -29,25 +29,31 @@ def tool_grammar(question: Question, settings: Settings, table: TokenTable) -> s
         reply = _calls_or_json(format, settings.schema)
     elif settings.constraint or not any(tool["function"].get("strict") for tool in tools):
         return None
-    elif format == "hermes":
-        reply = _words_then_calls(table)
     else:
-        warn("With this model, a `strict` tool's arguments are checked only when `tool_choice` requires a call.")
-        return None
+        reply = _words_or_calls(format, table)
     return "\n".join([reply, *_call_rules(format, tools, question.may_call_several)])
 
 
 def _calls_or_json(format: str, schema: str) -> str:
-    header = ""
+    return f"call: calls | {_final_header(format)} {json_rule(parse_schema(schema))}"
+
+
+def _final_header(format: str) -> str:
+    return " ".join([marker("<|channel|>"), literal("final"), marker("<|message|>")]) if format == "gpt-oss" else ""
+
+
+def _words_or_calls(format: str, table: TokenTable) -> str:
+    """The model writes what it likes. Once it opens a call, that must be valid. Words hold no special token."""
+    special = set(table.markers.values())
+    if format == "llama":  # its calls have no marker, so words may not begin as one does
+        return f"call: {marker('<|python_tag|>')}? calls | WORDS\nWORDS: /[^{{\\[\\s](?s:.*)/"
     if format == "gpt-oss":
-        header = " ".join([marker("<|channel|>"), literal("final"), marker("<|message|>")])
-    return f"call: calls | {header} {json_rule(parse_schema(schema))}"
-
-
-def _words_then_calls(table: TokenTable) -> str:
-    """The model writes what it likes. Once it opens a call, that must be valid."""
-    if "<tool_call>" in table.markers.values():
+        return f"call: calls | {_final_header(format)} WORDS\nWORDS: /(?s:.*)/"
+    if ("[TOOL_CALLS]" if format.startswith("mistral") else "<tool_call>") in special:
         return "call: WORDS calls?\nWORDS: /(?s:.*)/"
+    if "<tool_call>" not in str(table.tokenizer.chat_template) and call_format(table) is not None:
+        message = "This model's own form of tool calls cannot be held to a schema. Set `strict` to false."
+        raise Refusal(400, message, "tools", "unsupported_parameter")
     return "call: WORDS | opened any_tool more_calls\nopened[lazy]: /(?s:.*)<tool_call>/\nWORDS: /(?s:.*)/"
 
 
@@ -56,7 +62,9 @@ def _call_rules(format: str, tools: list[dict[str, Any]], may_call_several: bool
     rules = []
     for number, tool in enumerate(tools):
         rules.append(f"tool_{number}: {_after_opener(format, tool['function']['name'], f'arguments_{number}')}")
-        rules.append(f"arguments_{number}: {json_rule(_arguments_schema(tool))}")
+        # A tool that is not strict may have keywords that llguidance cannot enforce, such as the format of a path.
+        guidance = {} if tool["function"].get("strict") else {"lenient": True}
+        rules.append(f"arguments_{number}: {json_rule(_arguments_schema(tool), **guidance)}")
     rules.append("any_tool: " + " | ".join(f"tool_{number}" for number in range(len(tools))))
 
     opener = _opener(format)

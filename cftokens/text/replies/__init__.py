@@ -7,11 +7,12 @@ stored traces and GGUF files lack. It also raises on a call that is cut off or m
 """
 
 from cftokens.text.replies.calls import SplitReply, ToolCall, call_id, call_opening, looks_like_call, split_calls
-from cftokens.text.replies.markers import FINAL_HEADER, MARKERS, OPENERS, THOUGHT_MARKERS
+from cftokens.text.replies.markers import CLOSERS, FINAL_HEADER, MARKERS, OPENERS, THOUGHT_MARKERS
 from cftokens.text.replies.stream import Stream, Thought
 from cftokens.text.replies.thinking import Parsed, opening_of, parse, prefilled_reply, reply_start
 
 __all__ = [
+    "CLOSERS",
     "FINAL_HEADER",
     "MARKERS",
     "OPENERS",

@@ -29,6 +29,10 @@ def json_at(text: str, start: int) -> tuple[Any, int]:
     return _JSON.raw_decode(text, after_space(text, start))
 
 
+def json_of(text: str) -> Any:
+    return _JSON.decode(text)
+
+
 def after_space(text: str, start: int) -> int:
     space = _SPACE.match(text, start)
     return space.end() if space else start
@@ -47,29 +51,41 @@ def from_gemma(text: str) -> Any:
 
 
 def from_python(text: str) -> list[tuple[str, dict[str, Any]]]:
-    """The name and the arguments of each call in `[f(a=1), g()]`, or in `f.call(a=1)`. Nothing is run."""
+    """The name and the arguments of each call in `[f(a=1), g()]`, or in `f.call(a=1)` on each line. Nothing is run."""
     try:
-        tree = ast.parse(text.strip(), mode="eval").body
+        lines = ast.parse(text.strip()).body
     except (SyntaxError, MemoryError) as error:
         raise ValueError("it is not Python") from error
+    trees = [line.value if isinstance(line, ast.Expr) else line for line in lines]
+    if not trees:
+        raise ValueError("it is empty")
     calls = []
-    for node in tree.elts if isinstance(tree, ast.List) else [tree]:
+    for node in (node for tree in trees for node in (tree.elts if isinstance(tree, ast.List) else [tree])):
         if not isinstance(node, ast.Call) or node.args:
             raise ValueError("it is not a call with named arguments")
-        arguments = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in node.keywords}
+        arguments = {str(keyword.arg): _literal(keyword.value) for keyword in node.keywords}
         calls.append((ast.unparse(node.func).removesuffix(".call"), arguments))
     return calls
 
 
-def typed(text: str, schema: Any) -> Any:
+def _literal(node: ast.expr) -> Any:
+    """Some models write JSON's words in Python's notation."""
+    if isinstance(node, ast.Name) and node.id in _PYTHON_WORDS.values():
+        return json_of(node.id)
+    return ast.literal_eval(node)
+
+
+def typed(text: str, name: str, parameters: Mapping[str, Any]) -> Any:
     """Between tags, 7 and "7" look alike. The parameter's schema says which is meant, and without one it is text."""
+    properties = parameters.get("properties")
+    schema = properties.get(name) if isinstance(properties, Mapping) else None
     if not isinstance(schema, Mapping):
         return text
     try:
         value = _JSON.decode(_PYTHON_WORDS.get(text.strip(), text))
     except ValueError:
         value = _python_value(text)
-    allowed = _types_in(schema)
+    allowed = _types_in(schema, parameters, followed={})
     if allowed == {"integer"} and isinstance(value, float) and value.is_integer():
         return int(value)
     kinds = _SCHEMA_TYPES.get(type(value), set())
@@ -84,20 +100,32 @@ def _python_value(text: str) -> Any:
         return text
 
 
-def _types_in(schema: Any) -> set[str]:
-    """The types that a schema allows. It is empty where the schema does not say."""
+def _types_in(schema: Any, root: Mapping[str, Any], followed: dict[str, set[str]]) -> set[str]:
+    """The types that a schema allows. It is empty where the schema does not say. No reference is `followed` twice."""
     if not isinstance(schema, Mapping):
         return set()
+    reference = schema.get("$ref")
+    if isinstance(reference, str):
+        if reference not in followed:
+            followed[reference] = set()
+            followed[reference] = _types_in(_referred_to(reference, root), root, followed)
+        return followed[reference]
     types = set(map(str, _as_list(schema.get("type"))))
-    for value in _as_list(schema.get("enum")):
+    for value in [schema["const"]] if "const" in schema else _as_list(schema.get("enum")):
         types |= _SCHEMA_TYPES.get(type(value), {"string"})
     for keyword in ("anyOf", "oneOf", "allOf"):
         for option in _as_list(schema.get(keyword)):
-            its_types = _types_in(option)
+            its_types = _types_in(option, root, followed)
             if not its_types:
                 return set()
             types |= its_types
     return types
+
+
+def _referred_to(reference: str, root: Any) -> Any:
+    for key in reference.split("/")[1:]:
+        root = root.get(key.replace("~1", "/").replace("~0", "~")) if isinstance(root, Mapping) else None
+    return root
 
 
 def _as_list(value: Any) -> list[Any]:

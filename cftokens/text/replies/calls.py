@@ -10,31 +10,33 @@
 | Gemma 4 | `<|tool_call>call:f{a:1}<tool_call|>` |
 | LFM2 | `<|tool_call_start|>[f(a=1)]<|tool_call_end|>` |
 | gpt-oss | `<|channel|>commentary to=functions.f<|message|>{"a": 1}` |
+| DeepSeek, Kimi K2, OLMo 3 | a list of calls between two markers, which `call_sections.py` reads |
 """
 
 import hashlib
 import json
 import re
 import string
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from cftokens.text.replies import arguments
-from cftokens.text.replies.markers import CALL_OPENERS, CHANNEL, MESSAGE, any_of
+from cftokens.text.replies import arguments, call_sections
+from cftokens.text.replies.markers import CALL_OPENERS, CALL_SECTIONS, CHANNEL, MESSAGE, any_of
 
 Tools = Sequence[Mapping[str, Any]] | None
-#: The schemas of each tool's parameters, by the tool's name and then the parameter's.
+#: The schema of each tool's parameters, by the tool's name.
 Schemas = dict[str, Mapping[str, Any]]
 
 _OPENER = any_of(CALL_OPENERS)
-_CLOSERS = {
+_CLOSERS = CALL_SECTIONS | {
     "<tool_call>": "</tool_call>",
     "<function=": "</function>",
     "<|tool_call>": "<tool_call|>",
     "<|tool_call_start|>": "<|tool_call_end|>",
 }
-# The tags of other families too, such as DeepSeek's.
+# The tags of other families too.
 _ANY_CALL_TAG = re.compile(r"<[^<>\n]{0,20}(?:tool.?call|function.?call|invoke)[^<>\n]{0,80}>", re.IGNORECASE)
 # What a reader raises for a call that is malformed, or nested too deeply.
 _UNREADABLE = (ValueError, TypeError, RecursionError)
@@ -135,8 +137,7 @@ def _schemas(tools: Tools) -> Schemas:
         if not isinstance(function, Mapping):
             continue
         parameters = function.get("parameters")
-        properties = parameters.get("properties") if isinstance(parameters, Mapping) else None
-        schemas[str(function.get("name"))] = properties if isinstance(properties, Mapping) else {}
+        schemas[str(function.get("name"))] = parameters if isinstance(parameters, Mapping) else {}
     return schemas
 
 
@@ -212,7 +213,7 @@ def _read_tagged(name: str, tags: re.Pattern[str], text: str, start: int, schema
     end = start
     while parameter := tags.match(text, end):
         key = parameter[1].strip()
-        values[key] = arguments.typed(parameter[2], schemas.get(name, {}).get(key))
+        values[key] = arguments.typed(parameter[2], key, schemas.get(name, {}))
         end = parameter.end()
     return _call(name, values), end
 
@@ -254,7 +255,14 @@ def _read_gpt_oss(text: str, start: int, schemas: Schemas) -> tuple[list[ToolCal
     return [_call(header[1], values)], end
 
 
-_READERS = {
+def _read_section(opener: str, text: str, start: int, schemas: Schemas) -> tuple[list[ToolCall], int]:
+    closer = CALL_SECTIONS[opener]
+    end = text.index(closer, start)
+    return [_call(name, values) for name, values in call_sections.read(opener, text[start:end])], end + len(closer)
+
+
+_READERS: dict[str, Callable[[str, int, Schemas], tuple[list[ToolCall], int]]] = {
+    **{opener: partial(_read_section, opener) for opener in CALL_SECTIONS},
     "<tool_call>": _read_tool_call,
     "<function=": _read_function,
     "<|python_tag|>": _read_llama,

@@ -21,6 +21,15 @@ MESSAGE = "<|message|>"
 MESSAGE_ENDS = ("<|end|>", "<|return|>", "<|call|>")
 FINAL_HEADER = f"{CHANNEL}final{MESSAGE}"
 
+#: What opens and closes a list of calls.
+CALL_SECTIONS = {
+    "<｜tool▁calls▁begin｜>": "<｜tool▁calls▁end｜>",  # DeepSeek V3, V3.1 and R1
+    "<｜DSML｜function_calls>": "</｜DSML｜function_calls>",  # DeepSeek V3.2
+    "<｜DSML｜tool_calls>": "</｜DSML｜tool_calls>",  # DeepSeek V4
+    "<｜DSML｜ calls>": "</｜DSML｜ calls>",  # DeepSeek V4.1
+    "<|tool_calls_section_begin|>": "<|tool_calls_section_end|>",  # Kimi K2
+    "<function_calls>": "</function_calls>",  # OLMo 3
+}
 CALL_OPENERS = (
     "<tool_call>",
     "<function=",
@@ -29,6 +38,7 @@ CALL_OPENERS = (
     "<|tool_call>",
     "<|tool_call_start|>",
     CHANNEL,
+    *CALL_SECTIONS,
 )
 #: Gemma 4 writes this on both sides of a string.
 GEMMA_QUOTE = '<|"|>'
@@ -44,6 +54,10 @@ MARKERS = any_of(
         *THOUGHT_MARKERS,
         *CLOSERS,
         *("<tool_call>", "</tool_call>"),
+        *CALL_SECTIONS,
+        *CALL_SECTIONS.values(),
+        *("<｜tool▁call▁begin｜>", "<｜tool▁sep｜>", "<｜tool▁call▁end｜>", "｜DSML｜"),
+        *("<|tool_call_begin|>", "<|tool_call_argument_begin|>", "<|tool_call_end|>"),
         "<|python_tag|>",
         *("<|tool_call_start|>", "<|tool_call_end|>"),
         *("[TOOL_CALLS]", "[CALL_ID]", "[ARGS]"),

@@ -3,7 +3,16 @@
 import re
 from dataclasses import dataclass
 
-from cftokens.text.replies.markers import CHANNEL, CLOSERS, MARKERS, MESSAGE, MESSAGE_ENDS, OPENERS, any_of
+from cftokens.text.replies.markers import (
+    CALL_OPENERS,
+    CHANNEL,
+    CLOSERS,
+    MARKERS,
+    MESSAGE,
+    MESSAGE_ENDS,
+    OPENERS,
+    any_of,
+)
 
 _OPENER = any_of(OPENERS)
 _CLOSER = any_of(CLOSERS)
@@ -13,6 +22,7 @@ _RECIPIENT = re.compile(r"to=[^\s<]+")
 # How a turn of gpt-oss begins, and what may yet become such a beginning.
 _FIRST_HEADER = re.compile(r"\s*(?:<\|start\|>assistant\s*)?(?:to=[^\s<]+\s*)?<\|channel\|>")
 _FIRST_RECIPIENT = re.compile(r"to=[^\s<]*\s*")
+_JSON_START = re.compile(r'\A\s*"|[{\[]\s*"')
 # What lies between a thought and the reply. Special tokens leave only the words around them in a text.
 _CLOSING = re.compile(rf"\s*(?:{MARKERS.pattern}|assistant(?=final|<\|)|(?<=assistant)final|(?<=\|>)final|\s)*")
 
@@ -111,7 +121,13 @@ def _end_of_unopened_thought(text: str) -> int:
     opens_within_a_line = opener and before[opener.start() - 1] != "\n"
     if opens_within_a_line or before.endswith("`"):
         return 0  # as in "Put it between <think> and </think>."
-    return closer.end()
+    return 0 if _ends_inside_data(before) else closer.end()
+
+
+def _ends_inside_data(text: str) -> bool:
+    """Whether it stops in a call of a tool, or in a string of JSON."""
+    quotes = re.sub(r"\\.", "", text).count('"')
+    return any(opener in text for opener in CALL_OPENERS) or (quotes % 2 == 1 and bool(_JSON_START.search(text)))
 
 
 def _split_channels(text: str) -> Parsed:
