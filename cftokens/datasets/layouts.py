@@ -41,6 +41,9 @@ def flattened(row: Record, reading: Reading) -> Record:
     question = cells.get("question")
     if isinstance(question, dict) and "stem" in question:
         cells |= {"question": question["stem"], "choices": question.get("choices")}
+    reward = cells.get("reward_model")  # as the files of verl, a library for RL, have it
+    if isinstance(reward, dict) and "ground_truth" in reward:
+        cells.setdefault("ground_truth", cells.pop("reward_model")["ground_truth"])
     scores = cells.get("target_scores")
     if isinstance(scores, dict) and len(scores) > 1 and all(isinstance(one, int | float) for one in scores.values()):
         reading.note("'target_scores' gives the options, and which are right")

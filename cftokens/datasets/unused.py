@@ -43,8 +43,10 @@ _REFERENCE_NAME = _any_word(
     "solution|answer|explanation|exp|rationale|reasoning|cot|reference|response|completion|output|target|test"
     "|chosen|rejected|truth"
 )
+_CODE_NAME = _any_word("code|program|snippet")
+_TESTS_NAME = _any_word("test")
 _SOURCE_NAME = _any_word(
-    "source|url|link|citation|license|author|note|comment|meta|metadata|canary|code|kwarg|feedback|justification"
+    "source|url|link|citation|license|author|note|comment|meta|metadata|canary|kwarg|feedback|justification"
     "|analysis|proof|step|rubric|original|tag|category|topic|fact"
 )
 
@@ -83,6 +85,7 @@ class UnusedColumns:
     def add(self, row: Record, used: Collection[str], prompt: str, usual: Usual) -> None:
         with_options = f" --choices-column {shlex.quote(','.join(usual.options))}" if usual.options else ""
         series = {key: keys for keys in option_columns(row) for key in keys}
+        has_tests = any(_TESTS_NAME.search(column_key(key)) for key in row.value)
         for key in row.value:
             name = str(key)
             known = self._found.get(name)
@@ -93,6 +96,8 @@ class UnusedColumns:
                 continue
             if isinstance(value, str) and key not in series and value.strip() in prompt:
                 kind = None  # the model sees it anyway
+            elif _CODE_NAME.search(column_key(key)) and has_tests and not _PASSAGE_NAME.search(column_key(key)):
+                kind = None  # beside tests, code is the solution
             else:
                 kind = OPTIONS if key in series and len(series[key]) > 2 else _kind(column_key(key), value)
             remedy = ""
@@ -137,7 +142,7 @@ def _kind(name: str, value: Any) -> str | None:
     if _REFERENCE_NAME.search(name):
         return REFERENCE if _is_long(value) else None
     is_tag = isinstance(value, str) and value.isascii() and " " not in value.strip()
-    if _PASSAGE_NAME.search(name) and is_text and not is_tag:
+    if (_PASSAGE_NAME.search(name) or _CODE_NAME.search(name)) and is_text and not is_tag:
         return PASSAGE
     return PASSAGE if isinstance(value, str) and _is_long(value) and not _SOURCE_NAME.search(name) else None
 

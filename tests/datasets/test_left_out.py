@@ -23,7 +23,15 @@ def test_a_passage_goes_before_the_question(column, cell):
     assert read_prompts([record | {"question": f"{PASSAGE} How many?"}])[0].prompt == f"{PASSAGE} How many?"
 
 
-@pytest.mark.parametrize("more", [{"background": PASSAGE}, {"timetable": LONG}, {"context": {"lines": [PASSAGE]}}])
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"background": PASSAGE},
+        {"code": "def ferry(n): return n"},
+        {"timetable": LONG},
+        {"context": {"lines": [PASSAGE]}},
+    ],
+)
 def test_a_doubtful_column_is_refused_with_two_commands_that_both_work(cli, more):
     Path("task.jsonl").write_bytes(orjson.dumps({"question": "How many?", "choices": ["nine", "two"], **more}))
     line = "run task.jsonl --model a --max-new-tokens 1 -o"
@@ -36,7 +44,7 @@ def test_a_doubtful_column_is_refused_with_two_commands_that_both_work(cli, more
 
 
 def test_explanations_sources_and_tags_are_left_alone(folders):
-    others = dict.fromkeys(["explanation", "source", "solution_context", "notes", "code"], LONG)
+    others = dict.fromkeys(["explanation", "source", "solution_context", "notes", "code", "tests"], LONG)
     others |= {"context_condition": "ambig", "tags": ["sea", "boats", "sheep"], "kwargs": [{"about": LONG}]}
     cftokens.run([{"question": "How many?", **others}], folders["a"], output="run.jsonl", max_new_tokens=1)
     assert next(cftokens.read_run("run.jsonl")).prompt.text == "How many?"
@@ -46,3 +54,8 @@ def test_no_option_that_is_given_twice_is_dropped(cli):
     assert "--steer can be given only once" in cli("generate Hi --model a --steer x --steer=y", status=2).err
     assert "only once" in cli("generate Hi -o a.json --output b.json", status=2).err
     cli("generate Hi --model a --max-new-tokens 2 --stop x --stop y --system --system")
+
+
+def test_the_answer_of_a_file_for_reinforcement_learning_is_found():
+    record = {"prompt": [{"role": "user", "content": "How many?"}], "reward_model": {"ground_truth": "9"}}
+    assert read_prompts([record])[0].answer == "9"

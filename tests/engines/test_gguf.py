@@ -8,13 +8,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-import gguf
 import huggingface_hub
 import llama_cpp
 import pytest
 import torch
 import toys
 from backends.conformance import PROMPTS, Conformance
+from gguf_files import write_gguf
 from sequential_check import loads_in_three_rounds
 from servers import check_serving
 from steering_files import directions, save
@@ -29,48 +29,6 @@ from cftokens.engine.teacher_forcing import teacher_force
 pytestmark = pytest.mark.filterwarnings("ignore:Outputs were cut off")
 SHAPE = {"hidden_size": 256, "intermediate_size": 256, "head_dim": 64, "initializer_range": 0.06}
 TYPES = {"Q8_0": llama_cpp.LLAMA_FTYPE_MOSTLY_Q8_0, "Q4_K_M": llama_cpp.LLAMA_FTYPE_MOSTLY_Q4_K_M}
-
-
-def write_gguf(network, tokenizer, path):
-    config = network.config
-    writer = gguf.GGUFWriter(path, config.model_type)
-    if config.model_type == "gemma2":
-        writer.add_sliding_window(config.sliding_window)
-        writer.add_attn_logit_softcapping(50.0)
-        writer.add_final_logit_softcapping(30.0)
-    writer.add_file_type(0)
-    writer.add_context_length(config.max_position_embeddings)
-    writer.add_embedding_length(config.hidden_size)
-    writer.add_feed_forward_length(config.intermediate_size)
-    writer.add_block_count(config.num_hidden_layers)
-    writer.add_head_count(config.num_attention_heads)
-    writer.add_head_count_kv(config.num_key_value_heads)
-    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-    tokens = tokenizer.convert_ids_to_tokens(range(len(tokenizer)))
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("gpt-2")
-    writer.add_token_list(tokens)
-    writer.add_token_types([3 if token in toys.SPECIAL else 1 for token in tokens])
-    writer.add_token_merges(
-        [" ".join(pair) for pair in json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]]
-    )
-    writer.add_bos_token_id(0)
-    writer.add_eos_token_id(1)
-    writer.add_add_bos_token(True)
-    writer.add_chat_template(tokenizer.chat_template)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[config.model_type.upper()], config.num_hidden_layers)
-    for name, weight in network.state_dict().items():
-        if config.model_type == "gemma2" and "lm_head" in name:
-            continue
-        if config.model_type == "gemma2" and "norm" in name:
-            weight = weight + 1
-        if "q_proj" in name or "k_proj" in name:  # llama.cpp rotates neighbours, and transformers halves
-            weight = weight.view(-1, 2, config.head_dim // 2, weight.shape[1]).transpose(1, 2).flatten(0, 2)
-        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), weight.numpy())
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
 
 
 @pytest.fixture(scope="module")
