@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# Installs llama.cpp, vLLM, Triton and the harnesses in environments of their own, and runs their tests on a CPU.
+# Installs llama.cpp, vLLM, Triton, two servers and the harnesses in environments of their own, and runs their tests on a CPU.
 #
-#     scripts/test-backends.sh [gguf] [gguf-pip] [vllm] [triton] [harnesses]
+#     scripts/test-backends.sh [gguf] [gguf-pip] [vllm] [triton] [servers] [harnesses]
 #
+# servers needs micromamba.
 # gguf takes conda-forge's build if micromamba is there. gguf-pip compiles what pip gives users, and is not run by default.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -48,6 +49,11 @@ install_triton() {
     add "$1" "triton==$TRITON"
 }
 
+install_servers() {
+    micromamba create --quiet --yes --prefix "$1/programs" --channel conda-forge 'llama.cpp=*=cpu*' 'ollama=*=cpu*'
+    layer "$1"
+}
+
 install_harnesses() {
     layer "$1"
     add "$1" lm-eval inspect-ai
@@ -55,7 +61,7 @@ install_harnesses() {
 
 scripts/install-dev.sh
 unset PYTHONDONTWRITEBYTECODE
-[ $# -gt 0 ] || set -- gguf vllm triton harnesses
+[ $# -gt 0 ] || set -- gguf vllm triton servers harnesses
 for name in "$@"; do
     environment=$PWD/build/environments/$name
     if ! cmp --silent scripts/test-backends.sh "$environment/installed"; then
@@ -64,5 +70,6 @@ for name in "$@"; do
         cp scripts/test-backends.sh "$environment/installed"
     fi
     # Triton reads its variable when it is first imported, which torch does.
-    OMP_NUM_THREADS=1 TRITON_INTERPRET=1 "$environment/bin/python" -m pytest "tests/engines/test_${name%-pip}.py"
+    PATH=$PATH:$environment/programs/bin OMP_NUM_THREADS=1 TRITON_INTERPRET=1 \
+        "$environment/bin/python" -m pytest "tests/engines/test_${name%-pip}.py"
 done

@@ -66,6 +66,11 @@ def explain_episode(
     options: OptionSet,
 ) -> EpisodeExplanation:
     load, jobs = options.load, options.program.at_once
+    if any(trace.model.noise == "own" for trace in episode.calls):
+        raise InputError(
+            "A server sampled this episode's calls with its own noise, so the other calls cannot be held fixed while"
+            " one varies. Record it on a local model, on llama-server or on `cftokens serve`."
+        )
     rerun = Rerun(session, episode, Change(None, None, options))
     if not any(trace.settings.temperature for trace in episode.calls):
         raise InputError(

@@ -31,6 +31,8 @@ def build_vocab(
     members = {}
     for model in models or read_models_file(load.vocab_dir).get("models") or DEFAULT_MODELS:
         name, table = session.pool.table(model, load)
+        if table.is_hidden:
+            raise InputError(f"{name} gives whole replies, and does not show its tokens. Name its tokenizer instead.")
         members[name] = joint.add(table)
 
     earlier = {}

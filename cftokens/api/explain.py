@@ -172,6 +172,11 @@ def _check_options(of: str, scorer: Scorer | None, answer: Any, samples: int) ->
 
 def _check_trace(trace: Trace, of: str) -> None:
     settings = trace.settings
+    if trace.model.hides_tokens:
+        raise InputError(
+            f"This text is a whole reply of {trace.model.label}, so it has no tokens or noise to hold fixed."
+            " Explain one of a local model, or of llama-server with our noise."
+        )
     if not settings.follows_noise:
         how = "power sampling" if settings.decoder == "power" else "rejection"
         raise InputError(

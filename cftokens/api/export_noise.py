@@ -38,6 +38,8 @@ def export_noise(
     """
     refuse_replacing([output], [trace, model, options])
     trace, load = as_trace(trace), LoadOptions.of(options)
+    if trace.model.hides_tokens:
+        raise InputError(f"This text is a whole reply of {trace.model.label}, so it has no steps to export noise for.")
     if not (trace.settings.follows_noise and trace.settings.temperature):
         raise InputError("Greedy decoding, power sampling and rejection use no single row of noise a step to export.")
     if output is not None:

@@ -21,6 +21,7 @@ class LoadKeywords(TypedDict, total=False):
     trust_remote_code: bool | None
     int8_threshold: float | None
     backend_options: Mapping[str, Any] | None
+    api_key_env: Mapping[str, str] | Sequence[str] | None
     quantize: int | None
     dtype: str | None
     steer: PathLike | None

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Unpack
 
 from cftokens.api.keywords import LoadKeywords
 from cftokens.backends.pool import ModelLike, paired
-from cftokens.base.errors import warn
+from cftokens.base.errors import InputError, warn
 from cftokens.engine.arm import Arm, Request
 from cftokens.engine.edits import Edit
 from cftokens.engine.replay_result import Mismatch, Replay
@@ -64,6 +64,7 @@ def _checked(texts: Iterable[_Text], model: ModelLike, load: LoadOptions) -> Ite
         while some := list(islice(alike, _TRACES_AT_ONCE)):
             traces = [text.trace for text in some]
             first = traces[0]
+            _check_replayable(first)
             is_observed = any(trace.is_hindsight for trace in traces)
             session.check(first.model if model is None else model, Setup(_plain(first), load), is_observed)
             # The noise comes first: it may need another model, which must leave before this one comes.
@@ -73,12 +74,22 @@ def _checked(texts: Iterable[_Text], model: ModelLike, load: LoadOptions) -> Ite
             yield from zip(some, verify(pairs), strict=True)
 
 
+def _check_replayable(trace: Trace) -> None:
+    if trace.model.noise == "own":
+        raise InputError(
+            f"{trace.model.label} sampled this text with its own noise, so it cannot be replayed."
+            " `cftokens audit` tests whether a model could have written it."
+        )
+
+
 def _arm_of(text: _Text) -> tuple:
     return text.trace.model, text.trace.draft, replace(text.trace.settings, seed=0)
 
 
 def _arm(trace: Trace, model: ModelLike, load: LoadOptions) -> Arm:
     checker = session.pool.again(trace.model, model, load)
+    if checker.info.hides_tokens:
+        raise InputError(f"{checker.info.label} gives whole replies, so it cannot check tokens. Name a local --model.")
     if trace.joint_vocabulary and checker.info.device != trace.model.device:
         warn(f"Stream noise differs by device, and this trace was made on {trace.model.device}.")
     return session.arm(checker, Setup(_plain(trace), load, trace.draft), 1, trace.joint_vocabulary)

@@ -1,15 +1,16 @@
 """From whatever a caller means by a model to a `Model`, with one at a time kept in memory."""
 
 import contextlib
+import time
 import weakref
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
-from cftokens.backends.limits import check_steering
+from cftokens.backends.limits import check_server_settings, check_steering
 from cftokens.backends.llama_cpp.files import GgufFile
 from cftokens.backends.out_of_memory import release_memory
 from cftokens.backends.protocol import Files, Model
@@ -19,12 +20,20 @@ from cftokens.backends.steering import SteeredModels, Vectors
 from cftokens.backends.transformers import hub
 from cftokens.backends.transformers.loading import Borrowed, Checkpoint
 from cftokens.backends.vllm.files import VllmCheckpoint
-from cftokens.base.errors import InputError, Note, warn
+from cftokens.base.errors import InputError, Note, Unreachable, warn
 from cftokens.options.layers import check_layers
-from cftokens.options.names import KV_CACHES, LLAMA_CPP, QUANTIZATIONS, VLLM, LoadOptions, ModelName, parse_name
+from cftokens.options.names import KV_CACHES, LLAMA_CPP, QUANTIZATIONS, SERVER, VLLM, LoadOptions, ModelName, parse_name
+from cftokens.options.settings import Settings
 from cftokens.options.steering import Steering
+from cftokens.options.urls import key_for
 from cftokens.records.trace import ModelInfo
 from cftokens.text.table import TokenTable
+
+if TYPE_CHECKING:
+    from cftokens.backends.remote.files import ServerFiles
+
+#: For so long, a server is taken to have the model that it last named.
+_SERVER_SECONDS = 5
 
 #: A name, a loaded `Model`, a trace's `ModelInfo`, a transformers model, or a (model, tokenizer) pair.
 ModelLike = Any
@@ -40,6 +49,8 @@ class ModelPool:
         self._commits: dict[tuple, dict[str, Any]] = {}  # what the Hub has answered
         self._gguf_files: dict[tuple, tuple[str, str]] = {}
         self._folders: dict[str, str] = {}  # where local weights were last seen, by their revision
+        self._servers: dict[tuple, tuple[float, ServerFiles]] = {}
+        self._named_urls: set[str] = set()
 
     @contextlib.contextmanager
     def keeping_what_fits(self) -> Iterator[None]:
@@ -57,9 +68,22 @@ class ModelPool:
         """The Hub is asked again for the commit that a name stands for."""
         self._commits.clear()
         self._gguf_files.clear()
+        self._servers.clear()
 
     def check_reachable(self, name: ModelName) -> None:
-        hub.check_reachable(name)
+        if name.backend != SERVER:
+            hub.check_reachable(name)
+
+    def check_server(self, model: ModelLike, load: LoadOptions, settings: Settings, is_edited: bool) -> None:
+        """Refuse what this very server cannot do. One that is not there is left to whoever needs it."""
+        if not is_name(model):
+            check_server_settings(model.info if isinstance(model, Model) else model, settings, is_edited)
+            return
+        try:
+            self._server(load.name(str(model)), load).check(settings, is_edited)
+        except Unreachable as failure:
+            if not failure.is_absent:
+                raise
 
     def get(self, model: ModelLike, load: LoadOptions, role: str | None = "model") -> Model:
         """A model loaded by name takes the place of the last one in its `role`, which is freed first."""
@@ -82,7 +106,7 @@ class ModelPool:
         if load.quantize is not None or load.dtype is not None:
             raise InputError("`quantize` and `dtype` say how to load a model by name. This one is loaded: drop them.")
         if load.backend_options and not self.backend(model, load):
-            warn("--backend-option is for vLLM and llama.cpp. This model runs on transformers, without it.")
+            warn("--backend-option is for vLLM, llama.cpp and servers. This model runs on transformers, without it.")
         if isinstance(model, ModelInfo):
             return _unchanged(self._borrowed.find(model), model)
         if isinstance(model, torch.nn.Module):
@@ -108,6 +132,8 @@ class ModelPool:
             self._folders[model.info.revision] = model.info.name
         elif is_name(model) and (name := load.name(str(model))).is_folder:
             self.checkpoint(name, load)
+        elif is_name(model) and name.backend == SERVER:
+            self._named_urls.add(name.name)
 
     def check_edits(self, name: ModelName, load: LoadOptions) -> None:
         """Refuse a `keep=` or a steering file that does not fit the model. No weights are read."""
@@ -138,6 +164,8 @@ class ModelPool:
         return None
 
     def checkpoint(self, name: ModelName, load: LoadOptions) -> Files:
+        if name.backend == SERVER:
+            return self._server(name, load)
         if name.backend == VLLM:
             return VllmCheckpoint(self._transformers(name, load), load)
         if name.backend != LLAMA_CPP:
@@ -150,6 +178,17 @@ class ModelPool:
         if name.is_folder:
             self._folders[revision] = name.name
         return GgufFile(name, path, revision)
+
+    def _server(self, name: ModelName, load: LoadOptions) -> "ServerFiles":
+        from cftokens.backends.remote.files import ServerFiles  # OpenAI's client takes a second to import
+
+        self._named_urls.add(name.name)
+        name = ModelName(name.label, name.name, backend=SERVER, server_samples=name.server_samples)
+        key = name, key_for(name.name, load.api_key_env or {}), repr(load.backend_options)
+        if key not in self._servers or time.monotonic() > self._servers[key][0]:
+            files = ServerFiles(name, load)
+            self._servers[key] = time.monotonic() + _SERVER_SECONDS, files
+        return self._servers[key][1]
 
     def _transformers(self, name: ModelName, load: LoadOptions, is_base: bool = False) -> Checkpoint:
         key = (name.name, name.revision, load.cache_dir, load.trust_remote_code)
@@ -237,12 +276,14 @@ class ModelPool:
         """A Hub commit may have changed nothing but a README."""
         if a.has_other_content(b):
             return False
-        if a.revision == b.revision or a.in_memory or b.in_memory or Path(a.name).is_absolute():
+        if a.revision == b.revision or a.in_memory or b.in_memory or a.backend == SERVER or Path(a.name).is_absolute():
             return a.revision == b.revision
         return hub.same_model(a.name, (a.revision, b.revision), load)
 
     def _name_of(self, info: ModelInfo, load: LoadOptions) -> ModelName:
         """The model that a trace names, with whatever the options change."""
+        if info.backend == SERVER:
+            return self._named_server(info, load)
         if info.dtype not in ("float32", "float64", "bfloat16", "float16"):
             raise InputError(f"The trace has an unknown dtype, {info.dtype!r}. Name the model to use.")
         moved = Path(info.name).is_absolute() and not Path(info.name).exists()
@@ -266,6 +307,17 @@ class ModelPool:
             outliers=info.int8_outliers if was_8bit else "token",
             base=info.base,
             keep=info.keep,
+        )
+
+    def _named_server(self, info: ModelInfo, load: LoadOptions) -> ModelName:
+        """A file could name any host, and so must not decide where prompts and keys go."""
+        if info.name not in self._named_urls:
+            raise InputError(
+                f"This needs the server {info.name}, and a server is never contacted because a trace names it."
+                " Name it yourself: with --from in `counterfactual`, and otherwise as the model."
+            )
+        return ModelName(
+            info.label, info.name, backend=SERVER, server_samples=load.server_samples or info.noise == "own"
         )
 
     def _named(self, name: ModelName, load: LoadOptions, vectors: Vectors | None, role: str | None) -> Model:

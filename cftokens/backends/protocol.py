@@ -6,6 +6,7 @@ A backend subclasses `Model`. tests/backends/conformance.py holds it to this con
 import abc
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any, NamedTuple, Protocol, Self
 
 import torch
@@ -18,6 +19,7 @@ from cftokens.sampling.coupling import coupling_named
 from cftokens.sampling.logit_columns import LogitColumns
 from cftokens.text.chat_template import encode_prompt, strips_space
 from cftokens.text.prompt import Prompt
+from cftokens.text.replies import Parsed, ToolCall
 from cftokens.text.table import TokenTable
 
 Tokens = list[int]
@@ -67,6 +69,31 @@ class LoopRequest(NamedTuple):
     rivals: int
     #: Whether forced tokens race too. Then one that would have lost has a negative margin.
     audits: bool = False
+    #: What the text's processors do to the logits that follow some tokens, if it has any.
+    adjust: Callable[[Tokens, torch.Tensor], torch.Tensor] | None = None
+
+
+class ReplyRequest(NamedTuple):
+    """A whole reply, for a server that hides its tokens."""
+
+    prompt: Prompt
+    settings: Settings
+    seed: int
+    limit: int
+    #: Further parameters of OpenAI's API that a program gave, such as `tool_choice`.
+    parameters: Mapping[str, Any]
+
+
+class Reply(NamedTuple):
+    """What such a server wrote."""
+
+    #: The whole output, with any thinking and calls between markers. The steps are its pieces.
+    text: str
+    steps: list[Step]
+    parsed: Parsed
+    calls: list[ToolCall]
+    finish_reason: str
+    stats: dict[str, Any]
 
 
 class OwnLoop(Protocol):
@@ -145,6 +172,10 @@ class Model(abc.ABC):
 
     def own_loop(self) -> OwnLoop:
         """Only if it has `own_loop_rows`."""
+        raise NotImplementedError
+
+    def reply(self, request: ReplyRequest) -> Future[Reply]:
+        """Only if it hides its tokens."""
         raise NotImplementedError
 
     def layers_and_width(self) -> tuple[int, int]:

@@ -28,6 +28,22 @@ class InputError(Error, ValueError):
     """An argument, an option or a file is not usable."""
 
 
+class Rejected(InputError):
+    """A server will not take this request, however often it is sent. `reason` is in the server's own words."""
+
+    def __init__(self, message: str, status: int, reason: str) -> None:
+        super().__init__(message)
+        self.status = status
+        self.reason = reason
+
+
+class Unreachable(Error):
+    """A server is down, or keeps failing."""
+
+    #: Whether nothing took the connection at all.
+    is_absent = False
+
+
 class OutOfMemory(Error):
     """The work may yet fit in smaller batches."""
 

@@ -13,9 +13,10 @@ from cftokens.cli.counterfactual_options import Asked
 from cftokens.cli.counterfactual_text import of_text
 from cftokens.cli.episodes import of_episode
 from cftokens.cli.output import check_outputs, leads, resumable, show_summary, write_page
+from cftokens.options.names import LoadOptions
 from cftokens.options.settings import BATCH_SIZE
 from cftokens.records.episode import Episode
-from cftokens.records.stored import as_stored, has_many, is_run, read_run
+from cftokens.records.stored import as_stored, has_many, is_run, read_rows, read_run
 
 
 def counterfactual(
@@ -70,6 +71,8 @@ def counterfactual(
         log=log,
         json=json,
     )
+    if trace and first:
+        _name_server(first, trace, asked)
     if trace and _means_whole_run(trace, output):
         check_outputs(html)
         if html and output and html.resolve() == output.resolve():
@@ -85,6 +88,17 @@ def counterfactual(
         of_episode(asked, stored)
     else:
         of_text(asked, stored)
+
+
+def _name_server(url: str, trace: str, asked: Asked) -> None:
+    """With --trace, --from only says that the trace's own server may be contacted."""
+    from cftokens.engine.session import session
+
+    stored = next(read_rows(trace)) if is_run(trace) else as_stored(trace)
+    load = LoadOptions(**LoadOptions.among(asked.loading))
+    if load.name(url).name not in {stored.model.name, *(call.model.name for call in stored.calls)}:
+        raise InputError(f"--trace holds the factual's model, {stored.model.name}. Use --to to change it.")
+    session.pool.register(url, load)
 
 
 def _means_whole_run(trace: str, output: Path | None) -> bool:

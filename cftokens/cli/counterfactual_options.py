@@ -8,6 +8,7 @@ from cftokens.base.errors import InputError
 from cftokens.cli.options import Given
 from cftokens.options.edits import EditOptions
 from cftokens.options.names import DEFAULT_MODEL, DEFAULT_VOCAB_DIR, parse_name, with_variant
+from cftokens.options.urls import is_url
 from cftokens.records.trace import Trace
 
 
@@ -45,7 +46,7 @@ class Asked:
     def __post_init__(self) -> None:
         if self.trace and self.prompt is not None:
             raise InputError("--trace holds the factual's prompt. Use --to-prompt to change it.")
-        if self.trace and (self.first or (self.variant and not self.to)):
+        if self.trace and ((self.first and not is_url(self.first)) or (self.variant and not self.to)):
             raise InputError("--trace holds the factual's model. Use --to to change it.")
         if self.trace and self.observed is not None:
             raise InputError("--observed and --trace both give the factual. Use one of them.")

@@ -1,11 +1,10 @@
 """What the counterfactual command does with one text: find or make a factual, then write its counterfactual."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from cftokens.backends.limits import check_settings
 from cftokens.base import home
 from cftokens.base.errors import InputError
 from cftokens.base.outputs import refuse_replacing
@@ -17,7 +16,7 @@ from cftokens.options.chat import ChatOptions
 from cftokens.options.names import LoadOptions
 from cftokens.options.option_set import OptionSet
 from cftokens.options.program import refuse_without_episodes
-from cftokens.options.settings import Settings, split_options
+from cftokens.options.settings import SERVER_NOISE, Settings, split_options
 from cftokens.records.comparison import Comparison
 from cftokens.records.trace import Trace
 from cftokens.report.outlines import outline_of
@@ -45,7 +44,7 @@ def of_text(asked: Asked, stored: Trace | None) -> None:
         shared = asked.chat | asked.loading
     else:
         model = asked.first_model(stored)
-        _check_second_arm(to or model, arms, asked.loading, bool(asked.observed))
+        _check_second_arm(to or model, arms, asked.loading, bool(asked.observed), bool(asked.edit))
         prompt = Prompt.of(stored.prompt if stored else prompt or "", **asked.chat)
         factuals = _factuals(asked, prompt, model, arms.before | asked.loading)
         shared = asked.loading
@@ -83,14 +82,15 @@ def _describes_factual(asked: Asked) -> bool:
     return bool(asked.chat or asked.settings) or asked.observed is not None or asked.samples > 1
 
 
-def _check_second_arm(model: Any, arms: _Arms, loading: Given, is_observed: bool) -> None:
+def _check_second_arm(model: Any, arms: _Arms, loading: Given, is_observed: bool, is_edited: bool) -> None:
     """The factual should not be written for a second arm that will be refused."""
-    from cftokens.engine.session import session
+    from cftokens.engine.session import Setup, session
 
     if isinstance(model, str):
         load = LoadOptions(**LoadOptions.among(loading | arms.after))
         name = load.name(model)
-        check_settings(name.backend, arms.second, is_observed)
+        load = replace(load, server_samples=arms.second.coupling == SERVER_NOISE)
+        session.check(model, Setup(arms.second, load), is_observed, is_edited)
         session.pool.check_edits(name, load)
 
 

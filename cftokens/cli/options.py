@@ -27,6 +27,7 @@ from cftokens.options.names import LoadOptions, is_folder
 from cftokens.options.program import CallOptions, ProgramOptions
 from cftokens.options.prompt_file import FileOptions
 from cftokens.options.settings import Settings
+from cftokens.options.urls import is_url
 from cftokens.scoring.scorers import BUILT_IN
 
 Given = dict[str, Any]
@@ -138,7 +139,7 @@ Folders = Annotated[Given, Group.of("Loading", LoadOptions, "folders")]
 Loading = Annotated[Given, Group.of("Loading", LoadOptions, "device", "folders")]
 
 MODEL_HELP = (
-    "An alias such as smol, a Hub id, a folder or a .gguf file."
+    "An alias such as smol, a Hub id, a folder, a .gguf file or a server's URL."
     " Add @REVISION or a variant, such as :4bit, :8bit, :bf16, :vllm or :kv8."
 )
 ModelFlag = Annotated[str, typer.Option("--model", "--model_name", help=MODEL_HELP)]
@@ -240,7 +241,7 @@ def spread_models(arguments: Sequence[str]) -> list[str]:
 
 
 def _is_prompts(argument: str) -> bool:
-    if is_folder(argument) or argument.lower().endswith(".gguf"):
+    if is_url(argument) or is_folder(argument) or argument.lower().endswith(".gguf"):
         return False
     return os.path.exists(argument) or argument.lower().endswith(SUFFIXES)  # noqa: PTH110
 

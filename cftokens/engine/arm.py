@@ -10,7 +10,7 @@ from typing import Any
 
 import llguidance
 
-from cftokens.backends.protocol import Model, Tokens
+from cftokens.backends.protocol import Model, Reply, Tokens
 from cftokens.base.errors import InputError, warn
 from cftokens.base.spelling import flag
 from cftokens.engine.conversation import next_prompt, turn_seed
@@ -42,6 +42,7 @@ class Arm:
         joint: JointVocabulary | None = None,
         rivals: int = RIVALS,
     ) -> None:
+        settings = replace(settings, coupling=model.info.coupling_for(settings.coupling))
         self.model = model.for_coupling(settings.coupling)
         self.settings = settings
         self.sampler = Sampler(model.columns, settings, rivals)
@@ -84,6 +85,8 @@ class Request:
     earlier: tuple[Trace, ...] = ()
     later: tuple[str, ...] = ()
     changes: tuple[str, ...] = ()
+    #: For a server that gives whole replies: what else a program asked of it.
+    parameters: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def limit(self) -> int:
@@ -170,6 +173,7 @@ class Request:
             draft=FactualDraft(self.expected) if self._drafts_from_factual else arm.draft,
             processors=processors_for(arm.model, arm.settings, self.prompt_ids, self.prompt),
             step_picks=[] if arm.notes_step_picks else None,
+            parameters=self.parameters,
         )
 
     def trace(self, steps: list[Step], reason: str, stats: dict[str, Any], writer: Writer | None = None) -> Trace:
@@ -181,12 +185,32 @@ class Request:
             stats = stats | {"opens_in_thought": True}
         if self._is_incomplete(steps, reason, parsed):
             stats = stats | {"incomplete": True}
+        tool_calls = self.prompt.tool_calls_in(parsed, self.seed)
+        return self._trace(writer.text, writer.steps, parsed, tool_calls, reason, stats)
+
+    def trace_of_reply(self, reply: Reply, stats: dict[str, Any]) -> Trace:
+        """The calls are those that the server found. Their ids are ours, which repeat with the seed."""
+        constraint = self.arm.settings.constraint
+        if constraint and reply.finish_reason == "stop" and not (reply.calls or constraint.fits(reply.parsed.reply)):
+            warn(f"{self.arm.model.info.label} did not keep to the schema. Its replies stand as it gave them.")
+        tool_calls = self.prompt.with_ids(reply.calls, self.seed)
+        return self._trace(reply.text, reply.steps, reply.parsed, tool_calls, reply.finish_reason, stats | reply.stats)
+
+    def _trace(
+        self,
+        text: str,
+        steps: list[Step],
+        parsed: replies.Parsed,
+        tool_calls: list[dict[str, Any]],
+        reason: str,
+        stats: dict[str, Any],
+    ) -> Trace:
         versions = dict(_versions())
         if self.arm.settings.constraint:
             versions["llguidance"] = llguidance.__version__
         return Trace(
             format=FORMAT,
-            text=writer.text,
+            text=text,
             finish_reason=reason,
             seed=self.seed,
             model=self.arm.model.info,
@@ -196,8 +220,8 @@ class Request:
             versions=versions,
             stats=stats,
             prompt_token_ids=list(self.prompt_ids),
-            token_ids=[step.token_id for step in writer.steps],
-            steps=writer.steps,
+            token_ids=[step.token_id for step in steps],
+            steps=steps,
             start=self.start,
             origin=self.origin,
             joint_vocabulary=self.arm.joint_fingerprint,
@@ -206,7 +230,7 @@ class Request:
             sample=self.sample,
             reasoning=parsed.reasoning,
             reply=parsed.reply,
-            tool_calls=self.prompt.tool_calls_in(parsed, self.seed),
+            tool_calls=tool_calls,
             earlier=self.earlier,
             changes=self.changes,
         )

@@ -74,21 +74,32 @@ class Job:
             return
         if self.request.arm.settings.decoder == "power" and self.trace is None:
             return  # a chain rewrites its text until it ends
-        self.writer.write(self.row.steps)
         for piece in self._unsent_pieces():
             new = self._streamed.untold(piece)
             if new:
                 self.listener.text(Thought(new) if isinstance(piece, Thought) else new)
 
     def _unsent_pieces(self) -> list[str]:
+        if self.request.arm.model.info.hides_tokens:
+            return self._whole_reply(self.trace) if self.trace else []
+        self.writer.write(self.row.steps)
         if self.listener.in_parts:
             return self.writer.unsent_parts()
         text = self.writer.unsent_text()
         return [Thought(text) if self.writer.parsed().is_thinking else text]
 
+    def _whole_reply(self, trace: Trace) -> list[str]:
+        if self.listener.in_parts:
+            return [Thought(trace.reasoning or ""), trace.content]
+        return [Thought(trace.text[: trace.reply_start]), trace.text[trace.reply_start :]]
+
     def finish_turn(self) -> None:
         """The row has ended. So has the job, unless the user has more to say."""
-        trace = self.request.trace(self.row.steps, self.row.finish_reason or "length", stats_of(self.row), self.writer)
+        row = self.row
+        if row.reply:
+            trace = self.request.trace_of_reply(row.reply.result(), stats_of(row))
+        else:
+            trace = self.request.trace(row.steps, row.finish_reason or "length", stats_of(row), self.writer)
         if self.request.later:
             self.request = self.request.next_turn(trace)
         else:

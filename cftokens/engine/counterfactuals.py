@@ -10,7 +10,7 @@ from cftokens.base.errors import InputError
 from cftokens.base.spelling import flag
 from cftokens.engine.arm import RIVALS, Request
 from cftokens.engine.change import Change
-from cftokens.engine.edits import Edit, NoMatch
+from cftokens.engine.edits import Edit, NoMatch, check_editable
 from cftokens.engine.noise_source import origin_for
 from cftokens.engine.processors.batch import batch_for
 from cftokens.engine.session import Session, Setup
@@ -37,7 +37,8 @@ class Rewrite:
         setup = self.session.setup(self.change.options, base=factual.settings)
         _check_hindsight(factual, setup.settings)
         inherits = factual.is_hindsight and setup.settings.seed == factual.seed
-        self.session.check(factual.model if self.change.model is None else self.change.model, setup, inherits)
+        model = factual.model if self.change.model is None else self.change.model
+        self.session.check(model, setup, inherits, self.change.options.edit.changes_text)
         self.session.pool.register(self.change.model, setup.load)
         return replace(setup, draft=setup.draft or factual.draft)
 
@@ -47,6 +48,7 @@ class Rewrite:
         if edit.replace_token is None:
             self._check_format(Edit.of(factual, edit))
             return
+        check_editable(factual)
         step = _random_step(factual) if edit.replace_token == "random" else edit.replace_token[0]
         if step >= len(factual.steps):
             raise NoMatch(f"--replace-token: the text has {len(factual.steps)} steps, counted from 0. Choose one.")
@@ -95,7 +97,7 @@ class Rewrite:
             # In a batch, one row's long guess would lengthen the pass of all the others.
             expected = expected_tokens(factual, target) if same_noise and len(factuals) == 1 else {}
             forced = edit.forced(target, prompt), len(edit.forced_text), edit.start
-            changes = changes_between(factual, target.info, prompt, replace(setup.settings, seed=seed), edit.words)
+            changes = changes_between(factual, target.info, prompt, replace(arm.settings, seed=seed), edit.words)
             earlier = factual.earlier if isinstance(self.change.prompt, str | None) else ()
             requests.append(
                 Request(arm, prompt, ids, seed, *forced, origin, own, expected, earlier=earlier, changes=changes)

@@ -6,6 +6,7 @@ import difflib
 import re
 from dataclasses import dataclass
 
+from cftokens.backends.limits import check_server_settings
 from cftokens.backends.protocol import Model
 from cftokens.base.errors import InputError
 from cftokens.options.edits import EditOptions
@@ -38,6 +39,7 @@ class Edit:
         options, text, offsets = options or EditOptions(), factual.text, factual.offsets
         if options.replace is None:
             return cls(factual, factual.forced, factual.forced, factual.forced, "")._holding(options, 0)
+        check_editable(factual)
         begin, stop, new = _located(options, text)
         first = _boundary_before(factual, begin)
         last = max(_boundary_after(factual, stop), first)
@@ -80,6 +82,8 @@ class Edit:
     def forced(self, model: Model, prompt: Prompt) -> list[tuple[int, int]]:
         """The tokens that `model` must begin with, and their noise indices."""
         factual, offsets = self.factual, self.factual.offsets
+        if model.info.hides_tokens and self.forced_text:
+            check_server_settings(model.info, factual.settings, is_edited=True)
         if not model.reads(factual):
             return [(token, min(at, self.start)) for at, token in enumerate(model.spell(self.forced_text, prompt))]
         if self._follows_hidden_stop(model.table):
@@ -108,6 +112,14 @@ class Edit:
     def _index(self, step: int) -> int:
         factual = self.factual
         return factual.steps[step].index if step < factual.forced else factual.start + step - factual.forced
+
+
+def check_editable(factual: Trace) -> None:
+    if factual.model.hides_tokens:
+        raise InputError(
+            f"This text is a whole reply of {factual.model.label}, so it has no tokens or noise to go on from after an"
+            " edit. Change its prompt or its model, or in an episode use --replace-input."
+        )
 
 
 def _located(options: EditOptions, text: str) -> tuple[int, int, str]:

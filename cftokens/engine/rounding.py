@@ -6,7 +6,7 @@ import torch
 
 from cftokens.backends.protocol import Model
 from cftokens.engine.teacher_forcing import teacher_force
-from cftokens.options.names import LLAMA_CPP
+from cftokens.options.names import LLAMA_CPP, SERVER
 from cftokens.records.trace import Step, Trace
 from cftokens.sampling.race import Sampler
 
@@ -24,6 +24,10 @@ def rounding(model: Model, trace: Trace) -> float:
         if len(set(builds)) > 1:
             is_quantized = model.info.quantization not in (None, "F16") or model.info.kv_cache
             return _REQUANTIZED if is_quantized else _ROUNDING["float16"]
+    if SERVER in (model.info.backend, trace.model.backend) and not (model.keeps_tokens and model.info == trace.model):
+        quantizations = {model.info.quantization, trace.model.quantization} - {None, "F16", "BF16"}
+        if quantizations and None not in (model.info.quantization, trace.model.quantization):
+            return _REQUANTIZED
     if model.info.kv_cache and not model.keeps_tokens:
         return _COARSE
     if model.info.quantization == "8bit" and not (model.keeps_tokens and model.info.device == trace.model.device):

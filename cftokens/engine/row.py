@@ -3,12 +3,13 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import torch
 
-from cftokens.backends.protocol import Model, Text, Tokens
+from cftokens.backends.protocol import Model, Reply, Text, Tokens
 from cftokens.engine.overruling import FreeStep, free_steps, with_ruling
 from cftokens.engine.processors.base import Processor
 from cftokens.engine.processors.masks import Masks
@@ -62,6 +63,9 @@ class Row:
     report: Callable[[Any], object] | None = None
     #: If they are wanted: the tokens that `step` noise would have picked along this text.
     step_picks: Tokens | None = None
+    #: For a server that gives whole replies: what else it is asked, and its answer once it has been asked.
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    reply: Future[Reply] | None = None
     steps: list[Step] = field(default_factory=list)
     tokens: Tokens = field(default_factory=list)
     finish_reason: str | None = None

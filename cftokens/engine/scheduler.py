@@ -2,22 +2,25 @@
 
 import importlib
 from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, wait
 
 import torch
 
 from cftokens.backends.out_of_memory import explaining_memory
-from cftokens.backends.protocol import LoopRequest, Model
-from cftokens.engine.processors.batch import ProcessedBatch
+from cftokens.backends.protocol import LoopRequest, Model, ReplyRequest
+from cftokens.engine.processors.batch import ProcessedBatch, adjusting
 from cftokens.engine.row import Row
 from cftokens.engine.teacher_forcing import forced_text
 
 _MEMORY_ADVICE = "Try a shorter text, or a smaller or :4bit model."
+#: While it waits for a server, the engine looks after its other work this often.
+_WAIT_SECONDS = 0.05
 
 
 class Scheduler:
     def __init__(self, batch_size: int) -> None:
         self.batch_size = batch_size
-        self._groups: dict[tuple[Model, str], _Group | _OwnLoopGroup] = {}
+        self._groups: dict[tuple[Model, str], _Group | _OwnLoopGroup | _ReplyGroup] = {}
 
     @property
     def running(self) -> list[Row]:
@@ -33,8 +36,11 @@ class Scheduler:
     def admit(self, row: Row) -> None:
         key = row.model, row.decoder
         if key not in self._groups:
-            self._groups[key] = _OwnLoopGroup(row.model) if row.model.own_loop_rows else _Group(*key)
+            self._groups[key] = _group_for(*key)
         self._groups[key].rows.append(row)
+        if row.model.info.hides_tokens:
+            request = ReplyRequest(row.prompt, row.sampler.settings, row.coupling.seed, row.limit, row.parameters)
+            row.reply = row.model.reply(request)
 
     def cancel(self, row: Row) -> None:
         """The row keeps the tokens that it has."""
@@ -106,8 +112,36 @@ class _OwnLoopGroup:
         return [row for row in self.rows if row.finish_reason]
 
 
+class _ReplyGroup:
+    """The rows of a server that gives whole replies. A request that fails ends its row alone."""
+
+    is_open = True
+
+    def __init__(self) -> None:
+        self.rows: list[Row] = []
+
+    def step(self) -> list[Row]:
+        replies = {row.reply: row for row in self.rows if row.reply}
+        done, _ = wait(replies, _WAIT_SECONDS, FIRST_COMPLETED)
+        # A failure may end the whole command, so the rows that can be kept come first.
+        return [replies[reply] for reply in sorted(done, key=lambda reply: reply.exception() is not None)]
+
+
+def _group_for(model: Model, decoder: str) -> _Group | _OwnLoopGroup | _ReplyGroup:
+    if model.info.hides_tokens:
+        return _ReplyGroup()
+    return _OwnLoopGroup(model) if model.own_loop_rows else _Group(model, decoder)
+
+
 def _loop_request(row: Row) -> LoopRequest:
     sampler = row.sampler
     return LoopRequest(
-        row.prompt_ids, sampler.settings, row.coupling.seed, row.limit, row.forced, row.start, sampler.rivals
+        row.prompt_ids,
+        sampler.settings,
+        row.coupling.seed,
+        row.limit,
+        row.forced,
+        row.start,
+        sampler.rivals,
+        adjust=adjusting(row.model, row.processors),
     )

@@ -79,7 +79,7 @@ def _chances(model: Model, p: torch.Tensor, written: list[int]) -> torch.Tensor:
 def _through_the_race(model: Model, settings: Settings, texts: Sequence[GivenText]) -> Iterator[tuple[int, Scored]]:
     """A backend that owns its loop shows no logits. So the tokens are forced through its race, once for each seed."""
     requests = [
-        audit_request(text.prompt_ids, settings, seed, list(zip(text.tokens, count())))
+        audit_request(model, text.prompt, text.prompt_ids, settings, seed, list(zip(text.tokens, count())))
         for text in texts
         for seed in text.seeds or [0]
     ]

@@ -6,7 +6,7 @@ import torch
 
 from cftokens.backends.cores import sharing_cores
 from cftokens.backends.protocol import LoopRequest, Model, Text, Tokens
-from cftokens.engine.processors.batch import batch_for
+from cftokens.engine.processors.batch import adjusting, batch_for, processors_for
 from cftokens.options.settings import Settings
 from cftokens.records.trace import Step, Trace
 from cftokens.text.prompt import Prompt
@@ -82,8 +82,11 @@ def audit(model: Model, requests: Sequence[LoopRequest]) -> list[list[Step]]:
     return steps
 
 
-def audit_request(prompt_ids: Tokens, settings: Settings, seed: int, forced: Sequence[tuple[int, int]]) -> LoopRequest:
-    return LoopRequest(prompt_ids, settings, seed, len(forced), forced, start=0, rivals=1, audits=True)
+def audit_request(
+    model: Model, prompt: Prompt, prompt_ids: Tokens, settings: Settings, seed: int, forced: Sequence[tuple[int, int]]
+) -> LoopRequest:
+    adjust = adjusting(model, processors_for(model, settings, prompt_ids, prompt))
+    return LoopRequest(prompt_ids, settings, seed, len(forced), forced, start=0, rivals=1, audits=True, adjust=adjust)
 
 
 def pick_of(step: Step) -> int:

@@ -166,8 +166,9 @@ def _audited(checks: list[_Check]) -> Iterator[list[Outcome]]:
     arm, requests = checks[0].request.arm, []
     for check in checks:
         forced = [(step.token_id, step.index) for step in check.steps]
-        arm.model.check(check.request.prompt_ids, [token for token, _ in forced])
-        requests.append(audit_request(check.request.prompt_ids, arm.settings, check.request.seed, forced))
+        own = check.request
+        arm.model.check(own.prompt_ids, [token for token, _ in forced])
+        requests.append(audit_request(arm.model, own.prompt, own.prompt_ids, arm.settings, own.seed, forced))
     label = arm.model.table.label
     for check, steps in zip(checks, audit(arm.model, requests), strict=True):
         outcomes: list[Outcome] = []

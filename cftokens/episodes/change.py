@@ -31,7 +31,8 @@ def check_change(session: Session, change: Change, model: ModelLike, overrides: 
         check_text(change.prompt, "A program's prompt")
     _check_edit(change.options.edit)
     _check_place(change)
-    session.check(model if change.model is None else change.model, setup_after(change, overrides))
+    writer = model if change.model is None else change.model
+    session.check(writer, setup_after(change, overrides), is_edited=change.options.edit.changes_text)
 
 
 def _check_edit(edit: EditOptions) -> None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from cftokens.base.errors import InputError
+from cftokens.base.errors import InputError, Rejected
 from cftokens.engine.batcher import Job
 from cftokens.engine.worker import Engine
 from cftokens.episodes.keys import CallKeys
@@ -147,6 +147,9 @@ class Execution:
     def model_names(self) -> list[str]:
         return [_MODEL_NAME]
 
+    def coupling_of(self, name: str) -> None:
+        return None
+
     def note_refusal(self, refusal: Refusal) -> None:
         self._keep_refusal(refusal)
         self._refused += 1
@@ -222,6 +225,12 @@ class Execution:
         reply.job.future.add_done_callback(partial(self._deliver, reply))
 
     def _deliver(self, reply: _Reply, written: Future[Trace]) -> None:
+        error = written.exception()
+        if isinstance(error, Rejected) and error.status in (400, 413, 422):  # such as a prompt that is too long
+            refusal = Refusal(400, error.reason)
+            self._keep_refusal(refusal)
+            reply.trace.set_exception(refusal)
+            return
         self._note_error(written)
         if written.exception() is None:
             reply.trace.set_result(written.result())

@@ -60,7 +60,7 @@ def _first_difference(recorded: Episode, again: Episode) -> str | None:
 
 def _seen_by_program(trace: Trace, question: Question) -> tuple:
     """Beside the reply, a response has its counts of tokens, and log-probabilities if they were asked for."""
-    counts = len(trace.prompt_token_ids), len(trace.token_ids)
+    counts = trace.token_counts
     logprobs = None if question.top_logprobs is None else [step.logprob for step in trace.steps]
     return said(trace), trace.tool_calls, counts, logprobs
 

@@ -130,6 +130,8 @@ def obstacle_between(a: StoredCall | Trace, b: StoredCall | Trace) -> str | None
 
 def obstacle_in_arms(models: tuple[ModelInfo, ModelInfo], settings: tuple[Settings, Settings]) -> str | None:
     """Likewise, whatever the request."""
+    if models[0].hides_tokens or models[1].hides_tokens:
+        return "a server gives whole replies, and cannot score given texts"
     if models[0].vocabulary != models[1].vocabulary:
         return "the arms have different tokenizers"
     if "power" in (settings[0].decoder, settings[1].decoder):

@@ -9,6 +9,7 @@ from cftokens.base.errors import Error
 from cftokens.evaluation.evidence import Doubt
 from cftokens.evaluation.selection import Selection
 from cftokens.records.record import Record
+from cftokens.records.trace import ENDED_BY_SERVER
 from cftokens.runs.opening import PromptRun
 from cftokens.runs.program_plan import ProgramPlan
 from cftokens.runs.prompt_plan import PromptPlan
@@ -33,6 +34,8 @@ def doubts_of(runs: Sequence[PromptRun], selection: Selection, stops_early: Stop
             doubts[arm, prompt, sample] = Doubt.ABANDONED_CALL
         elif _prints_others_reply(row, selection.row(runs[0], prompt, sample)):
             doubts[arm, prompt, sample] = Doubt.OTHERS_REPLY
+        elif any(call.finish_reason in ENDED_BY_SERVER for call in row.calls):
+            doubts[arm, prompt, sample] = Doubt.ENDED_BY_SERVER
         elif _is_cut_by_default(plan, row, stops_early):
             doubts[arm, prompt, sample] = Doubt.CUT_OFF
         elif any(call.has_unread_call for call in row.calls) and not can_read_calls(plan):

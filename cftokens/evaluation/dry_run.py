@@ -62,7 +62,7 @@ def limits_for(plan: StudyPlan, clusters: Clusters) -> Limits:
 def _seconds_to_score_a_text(arm: TriedArm) -> float:
     """Its own trial rows stand in for the other arm's texts, while its model is still loaded."""
     traces = list(arm.trial.traces.values())
-    if not traces or arm.run.plan.settings.decoder == "power":
+    if not traces or arm.run.plan.settings.decoder == "power" or traces[0].model.hides_tokens:
         return 0
     some = traces[:: max(len(traces) // _TEXTS_TIMED, 1)]
     texts = [TextToScore("", one.prompt, one.prompt_token_ids, one, False, {one.seed: []}) for one in some]

@@ -23,6 +23,10 @@ class Doubt(enum.Enum):
         "To make that limit part of the task, and score them as they stand, add --max-new-tokens {limit}."
         " A higher one lets them go on.",
     )
+    ENDED_BY_SERVER = (
+        "were filtered or cut short by the server",
+        "Give the server a longer context, or take out the prompts that it filters.",
+    )
     UNREAD_CALL = (
         "hold a tool call in a form that cftokens cannot read",
         "Use a chat template with one of the forms in docs/conversations.md.",

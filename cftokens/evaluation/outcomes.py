@@ -12,6 +12,7 @@ from cftokens.evaluation.clusters import Clusters
 from cftokens.evaluation.estimators import Likelihoods
 from cftokens.evaluation.intervals import Scale
 from cftokens.evaluation.ranking import ArmPair
+from cftokens.options.settings import SERVER_NOISE
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Outcomes:
     verdicts: Mapping[ArmPair, np.ndarray] = field(default_factory=dict)
     #: Whether ranks follow the judge, and not the scores.
     judge_ranks: bool = False
+    #: Each arm's. It is empty where all have the same one of ours.
+    couplings: Sequence[str] = ()
     #: The arms that always write the same text for a prompt.
     greedy: frozenset[int] = frozenset()
     #: The pairs of arms that have the same model, prompts and settings, apart from the seed.
@@ -59,6 +62,10 @@ class Outcomes:
     @cached_property
     def unknown(self) -> np.ndarray:
         return self.doubts.astype(bool)
+
+    def shares_noise(self, arms: ArmPair) -> bool:
+        couplings = {self.couplings[arm] for arm in arms if self.couplings}
+        return len(couplings) <= 1 and SERVER_NOISE not in couplings
 
     def has_copies(self, arms: ArmPair) -> bool:
         return self.greedy.issuperset(arms)

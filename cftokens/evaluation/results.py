@@ -99,7 +99,7 @@ class Cross:
 
 @dataclass(frozen=True)
 class Pair:
-    """Two models on shared noise. `difference` is the mean of b minus the mean of a.
+    """Two arms. `difference` is the mean of b minus the mean of a.
 
     `ci` is its interval on prompts like these, and `ci_fixed` its interval on exactly these prompts.
     """
@@ -124,6 +124,8 @@ class Pair:
     ci_fixed: Interval | None = None
     #: Whether the difference stands after Holm's correction for the number of pairs, and of groups. Ranks follow this.
     clear: bool = False
+    #: Whether both arms used our noise. If not, there are no figures of what that saved.
+    shared_noise: bool = True
     #: What ranks go by: `best`, or wins minus losses where a judge ranks the arms.
     estimate: Estimate = field(metadata=TRANSIENT, repr=False, compare=False, kw_only=True)
     #: Against the first arm: what a gate on the score goes by.
@@ -152,6 +154,8 @@ class Pair:
     @property
     def verdict(self) -> str:
         """How many samples shared noise and cross-scoring saved together."""
+        if not self.shared_noise:
+            return "The arms did not share their noise. The intervals hold all the same, but may be wider."
         if self.variance_ratio is None or self.variance_ratio_ci is None:
             cause = "too few scores varied" if self.error_curve else "that takes 2 samples a prompt"
             return f"The saving over two independent runs cannot be measured: {cause}."

@@ -15,6 +15,7 @@ from cftokens.base.keys import key_of
 from cftokens.base.results import Result
 from cftokens.base.serialization import TRANSIENT, to_data
 from cftokens.evaluation.intervals import Scale
+from cftokens.options.settings import SERVER_NOISE
 from cftokens.records.changes import recorded_edit
 from cftokens.records.stored import read_run
 from cftokens.records.trace import Trace
@@ -23,6 +24,7 @@ from cftokens.text.prompt import Prompt
 _LISTED = 20
 _OTHER_SEEDS = "The runs have different seeds, so their rows do not share noise."
 _OTHER_COUPLINGS = "The runs have different couplings, so their rows do not share noise."
+_SERVERS_NOISE = "A server sampled with its own noise, so the rows do not share noise."
 _OTHER_PROMPTS = "The runs have different prompts under the same ids. That is part of what is being compared."
 _GREEDY = "{} is greedy (temperature 0), so it shares no noise, and its samples of one prompt are copies."
 
@@ -160,7 +162,9 @@ def _place(trace: Trace) -> tuple[str, int | None]:
 def _warnings(a: _Kept, b: _Kept, name_a: str, name_b: str) -> Iterator[str]:
     if a.seed != b.seed:
         yield _OTHER_SEEDS
-    if a.coupling != b.coupling:
+    if SERVER_NOISE in (a.coupling, b.coupling):
+        yield _SERVERS_NOISE
+    elif a.coupling != b.coupling:
         yield _OTHER_COUPLINGS
     if a.asked != b.asked:
         yield _OTHER_PROMPTS

@@ -26,6 +26,7 @@ from cftokens.evaluation.program_arms import ProgramArm
 from cftokens.evaluation.results import Evaluation
 from cftokens.evaluation.selection import Selection
 from cftokens.evaluation.summary import summarise
+from cftokens.options.settings import SERVER_NOISE
 from cftokens.records.changes import changes_of
 from cftokens.records.comparison import check_same_prompt
 from cftokens.records.episode import Episode
@@ -81,6 +82,8 @@ class Study:
         """The next command is no resume of this one."""
         with self.lock:
             end_attempt(self._kept_answers())
+        for arm in self._arms:
+            arm.attempt.end()
 
     def extend(self, selection: Selection) -> None:
         """Make the rows that these prompts and samples lack, with one model in memory at a time."""
@@ -95,8 +98,9 @@ class Study:
 
     def summarise(self, selection: Selection, alpha: float = ALPHA) -> Evaluation:
         """Score these rows, which `extend` has made, and compare the arms on them."""
-        coupling = self.runs[0].plan.settings.coupling
-        evaluation = summarise(self.outcomes(selection), self._grader.scorer_name, coupling, alpha)
+        outcomes = self.outcomes(selection)
+        coupling = SERVER_NOISE if SERVER_NOISE in outcomes.couplings else outcomes.couplings[0]
+        evaluation = summarise(outcomes, self._grader.scorer_name, coupling, alpha)
         return self._with_changes(evaluation, selection)
 
     def outcomes(self, selection: Selection) -> Outcomes:
@@ -146,6 +150,7 @@ class Study:
             likelihoods=likelihoods,
             verdicts=verdicts_of(judge, self.runs, selection) if judge else {},
             judge_ranks=plan.judge_ranks,
+            couplings=[selection.row(run).model.coupling_for(run.plan.settings.coupling) for run in self.runs],
             greedy=frozenset(arm for arm, run in enumerate(self.runs) if is_greedy(run.plan)),
             twins=frozenset((a, b) for a, b in pairs if are_twins(self.runs[a].plan, self.runs[b].plan)),
         )

@@ -111,7 +111,8 @@ class _Comparer:
         estimate = self._difference(b - a, arms)
         if arms in outcomes.twins and not (b - a).any():
             estimate = estimate.exactly_zero()
-        ratio, ratio_ci = statistics.variance_ratio(a, b, alpha=self._alpha)
+        is_shared = outcomes.shares_noise(arms)
+        ratio, ratio_ci = statistics.variance_ratio(a, b, alpha=self._alpha) if is_shared else (None, None)
         return Pair(
             a=outcomes.names[first],
             b=outcomes.names[second],
@@ -122,7 +123,8 @@ class _Comparer:
             variance_ratio_ci=ratio_ci,
             samples_saved=None if ratio is None else 1 - ratio,
             identical=identical,
-            error_curve=tuple(ErrorPoint(*point) for point in statistics.error_curve(a, b)),
+            error_curve=tuple(ErrorPoint(*point) for point in statistics.error_curve(a, b) if is_shared),
+            shared_noise=is_shared,
             estimate=estimate,
         )
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from cftokens.base.errors import InputError
-from cftokens.options.names import DEFAULT_MODEL, QUANTIZATIONS, LoadOptions, ModelName, parse_name
-from cftokens.options.settings import Settings
+from cftokens.options.names import DEFAULT_MODEL, QUANTIZATIONS, SERVER, LoadOptions, ModelName, parse_name
+from cftokens.options.settings import SERVER_NOISE, Settings
 from cftokens.records.trace import ModelInfo, Trace
 from cftokens.text.table import TokenTable
 
@@ -18,6 +18,8 @@ class AllowedModels:
         models = models or [DEFAULT_MODEL]
         self.options, self._load = options, LoadOptions.of(options)
         self._named = [parse_name(model, self._load.vocab_dir) for model in models]
+        if any(name.backend == SERVER for name in self._named):
+            raise InputError("The explorer takes local models. For a server, use `cftokens counterfactual --html`.")
         #: Each name without its quantization, and the quantization that it was first named with.
         self.models: dict[str, str] = {}
         for model in models:
@@ -31,7 +33,8 @@ class AllowedModels:
     @property
     def couplings(self) -> list[str]:
         has_vocabulary = Path(self._load.vocab_dir, "token2id.json").exists()
-        return [name for name in Settings.declared()["coupling"].choices if name != "stream" or has_vocabulary]
+        lacking = (SERVER_NOISE,) if has_vocabulary else (SERVER_NOISE, "stream")
+        return [name for name in Settings.declared()["coupling"].choices if name not in lacking]
 
     def table(self, trace: Trace) -> TokenTable | None:
         """The tokens of a trace's model, if it may be loaded."""

@@ -94,7 +94,7 @@ class Provider(ModelAPI):
         choice = ChatCompletionChoice(
             message=message, stop_reason="tool_calls" if found else _REASONS.get(trace.finish_reason, "stop")
         )
-        read, written = len(trace.prompt_token_ids), len(trace.token_ids)
+        read, written = trace.token_counts
         usage = ModelUsage(input_tokens=read, output_tokens=written, total_tokens=read + written)
         return ModelOutput(model=self.model_name, choices=[choice], usage=usage)
 

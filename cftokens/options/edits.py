@@ -33,6 +33,10 @@ class EditOptions(Options):
             object.__setattr__(self, "replace_token", _step_and_id(self.replace_token))
 
     @property
+    def changes_text(self) -> bool:
+        return self.replace is not None or self.replace_token is not None
+
+    @property
     def pattern(self) -> re.Pattern[str]:
         assert self.replace
         pattern = re.compile(self.replace[0] if self.regex else re.escape(self.replace[0]))

@@ -11,6 +11,7 @@ from cftokens.base import files
 from cftokens.base.errors import InputError, warn
 from cftokens.base.option import Options, check_path, option
 from cftokens.options.layers import parse_layers, spell_layers
+from cftokens.options.urls import checked_url, is_url, key_variables
 
 DEFAULT_MODEL = "smol"
 DEFAULT_VOCAB_DIR = "vocab"
@@ -27,7 +28,7 @@ ALIASES = {
 DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 QUANTIZATIONS = ("4bit", "8bit")
 KV_CACHES = ("kv8", "kv4")
-LLAMA_CPP, VLLM = "llama.cpp", "vllm"
+LLAMA_CPP, VLLM, SERVER = "llama.cpp", "vllm", "server"
 _GGUF_TAG = re.compile(r"(?i:(?:UD-)?[IT]?Q\d\w*|MXFP4\w*|F16|F32|.+\.gguf)|BF16")
 
 _BITS = (lambda x: x in (0, 4, 8), "0, 4 or 8")
@@ -54,16 +55,23 @@ class LoadOptions(Options):
         None, float, "8-bit outlier threshold: 6 by default, or 0 for none.", "device", _THRESHOLD
     )
     backend_options: Mapping[str, Any] | None = option(
-        None, dict, "For vLLM or llama.cpp, as in tensor_parallel_size=4. May be repeated.", "device"
+        None, dict, "For vLLM, llama.cpp or a server, as in tensor_parallel_size=4. May be repeated.", "device"
+    )
+    api_key_env: Mapping[str, str] | None = option(
+        None, list[str], "HOST=VARIABLE: the environment variable that holds a server's key. May be repeated.", "device"
     )
     quantize: int | None = option(None, int, "0, 4 or 8 bits.", "variant", _BITS)
     dtype: str | None = option(None, str, "fp32, bf16 or fp16.", "variant")
     steer: files.PathLike | None = option(
         None, str, "FILE or FILE:SCALE: steering vectors to add to the layers' outputs.", "device", varies=True
     )
+    #: Set by --coupling server. No command has this flag.
+    server_samples: bool = option(False, bool, "", "internal")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.api_key_env is not None:
+            object.__setattr__(self, "api_key_env", key_variables(self.api_key_env))
         if not isinstance(self.backend_options, Mapping | None):
             raise InputError('`backend_options` is a dict, such as {"tensor_parallel_size": 4}.')
         for name in ("vocab_dir", "cache_dir"):
@@ -76,7 +84,8 @@ class LoadOptions(Options):
 
     def name(self, text: str) -> "ModelName":
         name = parse_name(with_variant(text, self.quantize, self.dtype), self.vocab_dir)
-        return replace(name, threshold=self.int8_threshold)
+        server_samples = self.server_samples and name.backend == SERVER
+        return replace(name, threshold=self.int8_threshold, server_samples=server_samples)
 
     def without_variant(self) -> "LoadOptions":
         """For the models that the caller did not name as the one to use, such as a draft."""
@@ -86,7 +95,7 @@ class LoadOptions(Options):
 @dataclass(frozen=True)
 class ModelName:
     label: str
-    #: A Hub id or an absolute folder.
+    #: A Hub id, an absolute folder or a URL.
     name: str
     revision: str | None = None
     dtype: str | None = None
@@ -104,6 +113,8 @@ class ModelName:
     keep: tuple[int, ...] = ()
     #: kv8 or kv4, if the backend's cache of keys and values is quantized.
     kv_cache: str | None = None
+    #: Whether a server is to sample with its own noise, even if it could use ours.
+    server_samples: bool = False
 
     @property
     def is_exact(self) -> bool:
@@ -137,6 +148,10 @@ def parse_name(text: str, vocab_dir: files.PathLike = DEFAULT_VOCAB_DIR) -> Mode
     aliases = ALIASES | read_models_file(vocab_dir).get("aliases", {})
     given = _split(text)
     target = _split(aliases[given.name]) if given.name in aliases else given
+    if target.backend == SERVER:
+        if given is not target and given != ModelName(text, text):
+            raise InputError(f"{text}: a server has its own variant and revision. Drop what follows the alias.")
+        return replace(target, label=text)
     if target.backend == LLAMA_CPP and given is not target and (given.dtype or given.quantization or given.backend):
         _split(f"{target.name}{text.removeprefix(given.name)}")  # it says what is wrong
     name = ModelName(
@@ -187,6 +202,8 @@ def with_variant(name: str, quantize: int | None, dtype: str | None) -> str:
     if short not in (None, *DTYPES):
         raise InputError(f"--dtype must be one of {', '.join(DTYPES)}, not {dtype!r}.")
     given = _split(name)
+    if given.backend == SERVER and (quantize or dtype):
+        raise InputError(f"--quantize and --dtype cannot change the model of the server {name}. Drop them.")
     if quantize is not None and given.quantization not in (None, f"{quantize}bit"):
         raise InputError(f"--quantize {quantize} contradicts the name {name}. Drop one of them.")
     if short and given.dtype not in (None, DTYPES[short]):
@@ -210,6 +227,8 @@ def read_models_file(vocab_dir: files.PathLike) -> dict[str, Any]:
 
 def _split(text: str) -> ModelName:
     """Peel variants and a revision off the end, unless they are part of a folder's name."""
+    if is_url(text):
+        return ModelName(text, checked_url(text), backend=SERVER)
     name, tag = ModelName(text, text), ""
     while not is_folder(name.name) and (found := re.fullmatch(r"(.+):([^:/\\]*)", name.name)):
         rest, variant = found.groups()

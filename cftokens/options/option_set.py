@@ -10,7 +10,7 @@ from cftokens.options.edits import EditOptions
 from cftokens.options.names import LoadOptions
 from cftokens.options.program import CallOptions, ProgramOptions
 from cftokens.options.prompt_file import FileOptions
-from cftokens.options.settings import Settings
+from cftokens.options.settings import SERVER_NOISE, Settings
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,9 @@ class OptionSet:
     @classmethod
     def parse(cls, keywords: Mapping[str, Any], *kinds: type[Options]) -> Self:
         """The keywords must be options of loading, or of these kinds. None stands for an option that is left out."""
+        load = LoadOptions.of(keywords, *kinds)
         return cls(
-            load=LoadOptions.of(keywords, *kinds),
+            load=replace(load, server_samples=keywords.get("coupling") == SERVER_NOISE),
             chat=ChatOptions(**ChatOptions.among(keywords)),
             file=FileOptions(**FileOptions.among(keywords)),
             edit=EditOptions(**EditOptions.among(keywords)),

@@ -16,6 +16,8 @@ BATCH_SIZE = 32
 #: The most tokens in a text, unless --max-new-tokens says otherwise. A chat model ends its reply by itself.
 CHAT_LIMIT = 8192
 RAW_LIMIT = 512
+#: The coupling of a text that a server sampled with its own noise.
+SERVER_NOISE = "server"
 
 _sampling, _decoder = partial(option, group="sampling"), partial(option, group="decoder")
 _filter = partial(_sampling, never="power", varies=True)
@@ -62,7 +64,9 @@ class Settings(Options):
         spellings=("--max_length",),
     )
     stop: tuple[str, ...] = _sampling((), list[str], "End at this text, and leave it out. May be repeated.")
-    coupling: str = _sampling("step", str, "How steps share noise. For eval, the default is clock.", choices=_COUPLINGS)
+    coupling: str = _sampling(
+        "step", str, "How steps share noise. For eval, the default is clock.", choices=(*_COUPLINGS, SERVER_NOISE)
+    )
     decoder: str = _decoder("plain", str, "How tokens are found.", choices=_DECODERS, varies=True)
     draft: str | None = _speculative(
         None, str, "What guesses tokens ahead: a model, lookup or ngram:FILE.", varies=True
@@ -128,7 +132,7 @@ class Settings(Options):
     @property
     def follows_noise(self) -> bool:
         """Whether every token is the winner of its step under the coupling's noise."""
-        return self.decoder != "power" and self.accept == "coupled"
+        return self.decoder != "power" and self.accept == "coupled" and self.coupling != SERVER_NOISE
 
     @property
     def filters(self) -> bool:

@@ -68,7 +68,7 @@ class Comparison(Viewable):
         a, b = self.factual, self.counterfactual
         shared = max(at for at in set(a.offsets) & set(b.offsets) if at <= self.first_divergence)
         i, j = a.offsets.index(shared), b.offsets.index(shared)
-        by_id = a.model.vocabulary == b.model.vocabulary
+        by_id = a.model.vocabulary == b.model.vocabulary and not a.model.hides_tokens
         while by_id and a.token_ids[i : i + 1] == b.token_ids[j : j + 1] != []:  # bytes of one character
             i, j = i + 1, j + 1
         x, y = _step(a, i), _step(b, j)

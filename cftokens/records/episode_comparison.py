@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from cftokens.base.results import Viewable
 from cftokens.records.episode import Episode
-from cftokens.records.trace import Trace
+from cftokens.records.trace import CUT_OFF, Trace
 
 
 class CallPair(NamedTuple):
@@ -50,4 +50,4 @@ class EpisodeComparison(Viewable):
 
 def said(trace: Trace) -> tuple[str | None, str, bool]:
     """All that a program learns of a call's text: the thinking, the reply, and whether it was cut off."""
-    return trace.reasoning, trace.reply, trace.finish_reason in ("length", "context")
+    return trace.reasoning, trace.reply, trace.finish_reason in CUT_OFF

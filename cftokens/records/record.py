@@ -13,7 +13,7 @@ from cftokens.base.errors import InputError
 from cftokens.options.settings import Settings
 from cftokens.records.episode import CallRequest, Episode, Overrides, ProgramInfo, failure_of
 from cftokens.records.stored import line_data, parse_stored
-from cftokens.records.trace import FORMAT, NOISE_VERSION, ModelInfo, Trace
+from cftokens.records.trace import CUT_OFF, FORMAT, NOISE_VERSION, ModelInfo, Trace
 from cftokens.records.upgrade import upgrade
 from cftokens.text import replies
 from cftokens.text.prompt import Prompt
@@ -33,6 +33,8 @@ class StoredStats(msgspec.Struct):
     #: In a run's counterfactual: a key for the change and the factual's text, and one for the factual's noise.
     counterfactual_of: str | None = None
     factual_noise: str | None = None
+    #: Of a server's whole reply: how many it counted.
+    tokens: int = 0
 
 
 class StoredCall(msgspec.Struct):
@@ -67,7 +69,7 @@ class StoredCall(msgspec.Struct):
     def is_cut_off(self) -> bool:
         if self.finish_reason == "stop_string" and replies.Parsed(self.reasoning, self.reply).is_thinking:
             return True
-        return self.finish_reason in ("length", "context") or self.stats.incomplete
+        return self.finish_reason in CUT_OFF or self.stats.incomplete
 
     @property
     def has_unread_call(self) -> bool:

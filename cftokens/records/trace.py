@@ -11,7 +11,7 @@ from cftokens.base import files, home
 from cftokens.base.errors import InputError
 from cftokens.base.results import Viewable
 from cftokens.base.serialization import SPARSE, TRANSIENT
-from cftokens.options.settings import Settings
+from cftokens.options.settings import SERVER_NOISE, Settings
 from cftokens.options.steering import Steering
 from cftokens.records.upgrade import upgrade
 from cftokens.text import replies
@@ -19,6 +19,12 @@ from cftokens.text.prompt import Prompt
 
 FORMAT = 1
 NOISE_VERSION = 1
+#: The finish reasons of a reply that a server ended, for causes of its own.
+ENDED_BY_SERVER = ("filtered", "cut_short")
+#: Those of any text that did not reach its end.
+CUT_OFF = ("length", "context", *ENDED_BY_SERVER)
+#: The id of a step whose server gave none.
+NO_ID = -1
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,15 +81,16 @@ class ModelInfo:
 
     #: What the user called it.
     label: str
-    #: A Hub id or an absolute folder.
+    #: A Hub id, an absolute folder or a URL.
     name: str
-    #: The Hub commit, or a fingerprint of local weights.
+    #: The Hub commit, a fingerprint of local weights, or what a server calls its model.
     revision: str
     dtype: str
     quantization: str | None
     int8_threshold: float | None
     device: str
     #: A hash of the tokenizer's entries. Where two are equal, token ids mean the same.
+    #: It is empty for a server that gives whole replies.
     vocabulary: str
     #: Passed in as an object, so perhaps edited: `name` is not enough to load it again.
     in_memory: bool = False
@@ -94,13 +101,15 @@ class ModelInfo:
     int8_outliers: str | None = field(default=None, metadata=SPARSE)
     #: Of an adapter: the base model, as NAME@REVISION.
     base: str | None = field(default=None, metadata=SPARSE)
-    #: llama.cpp or vllm, and those of its options that change the model. None is transformers.
+    #: llama.cpp, vllm or server, and those of its options that change the model. None is transformers.
     backend: str | None = field(default=None, metadata=SPARSE)
     backend_options: dict[str, Any] | None = field(default=None, hash=False, metadata=SPARSE)
     #: The model's edits: the layers left unquantized, a quantized cache (kv8 or kv4), and steering vectors.
     keep: tuple[int, ...] = field(default=(), metadata=SPARSE)
     kv_cache: str | None = field(default=None, metadata=SPARSE)
     steering: Steering | None = field(default=None, metadata=SPARSE)
+    #: Of a server: `tokens` if we race its tokens, `seed` if it makes our noise from a seed, and else `own`.
+    noise: str | None = field(default=None, metadata=SPARSE)
     #: Of a local model: a hash of all that its files hold. `revision` takes only samples of them.
     content_hash: str | None = field(default=None, compare=False, metadata=SPARSE)
     handle: Handle | None = field(default=None, compare=False, repr=False, metadata=TRANSIENT)
@@ -109,6 +118,17 @@ class ModelInfo:
     def unsteered_label(self) -> str:
         """The label as a name, which can load the model again."""
         return self.label.removesuffix(self.steering.label_ending) if self.steering else self.label
+
+    @property
+    def hides_tokens(self) -> bool:
+        """Whether it is a server that gives whole replies, so that its traces hold no token ids and no noise."""
+        return self.noise in ("seed", "own")
+
+    def coupling_for(self, asked: str) -> str:
+        """The coupling that its texts really have."""
+        if self.noise == "own":
+            return SERVER_NOISE
+        return "step" if asked == SERVER_NOISE else asked
 
     def has_other_content(self, other: "ModelInfo") -> bool:
         """Whether both have a `content_hash`, and the two differ."""
@@ -131,7 +151,8 @@ class ModelInfo:
 class Trace(Viewable):
     format: int
     text: str
-    #: stop (a stop token), stop_string, length, context (the model's limit) or interrupted.
+    #: stop (a stop token), stop_string, length, context (the model's limit), interrupted, or a server's filtered
+    #: or cut_short.
     finish_reason: str
     seed: int
     model: ModelInfo
@@ -178,6 +199,13 @@ class Trace(Viewable):
     def calls(self) -> "tuple[Trace, ...]":
         """Its calls to the model, as an episode has them: the earlier turns of its conversation, and then itself."""
         return (*self.earlier, self)
+
+    @property
+    def token_counts(self) -> tuple[int, int]:
+        """Of the prompt and of the text. Those of a whole reply are the server's, and 0 if it gave none."""
+        if self.model.hides_tokens:
+            return self.stats.get("prompt_tokens", 0), self.stats.get("tokens", 0)
+        return len(self.prompt_token_ids), len(self.token_ids)
 
     @property
     def forced(self) -> int:
@@ -230,7 +258,8 @@ def parse(data: Any, where: str) -> Trace:
 
 
 def _check(trace: Trace) -> None:
-    ids = trace.token_ids + trace.prompt_token_ids
+    has_tokens = not trace.model.hides_tokens
+    ids = trace.token_ids + trace.prompt_token_ids if has_tokens else []
     sampled = [step for step in trace.steps if not step.forced]
     scores = [x for step in sampled for x in (step.logprob, step.noise)]
     faults = {
@@ -238,11 +267,11 @@ def _check(trace: Trace) -> None:
         "'seed' differs from the seed in 'settings'": trace.seed != trace.settings.seed,
         "'token_ids' differs from 'steps'": trace.token_ids != [step.token_id for step in trace.steps],
         "'text' differs from 'steps'": trace.text != "".join(step.text for step in trace.steps),
-        "it has no prompt": not (trace.prompt_token_ids and trace.prompt.messages),
+        "it has no prompt": not trace.prompt.messages or (has_tokens and not trace.prompt_token_ids),
         "an id is negative": min(ids, default=0) < 0,
         "an index is out of range": not all(0 <= i < 2**31 for i in (trace.start, *(s.index for s in trace.steps))),
         "a forced step follows a sampled one": trace.steps[trace.forced :] != sampled,
-        "a step has no score": trace.settings.follows_noise and None in scores,
+        "a step has no score": has_tokens and trace.settings.follows_noise and None in scores,
     }
     for fault, found in faults.items():
         if found:

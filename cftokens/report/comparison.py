@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
+from cftokens.options.settings import SERVER_NOISE
 from cftokens.records.changes import changes_of, have_same_edit
 from cftokens.records.comparison import Comparison, Side, is_unfinished
 from cftokens.records.trace import Rival, Trace
@@ -29,7 +30,7 @@ def _parts(comparison: Comparison) -> list[Part]:
         Note(f"{noise(comparison)} {distance(comparison) or ''}".strip(), "noise"),
         Drawing("tokens.two_texts", [comparison], [AtTerminal(partial(terminal_tokens.two_texts, comparison))]),
     ]
-    if differs(comparison):
+    if differs(comparison) and has_races(comparison):
         parts += [Heading("The first difference"), Note(f"{phrases.STEPS} {race_note(comparison)}", "race")]
         parts.append(Drawing("tokens.races", [comparison], [_races(comparison)]))
     return parts
@@ -45,18 +46,22 @@ def answer(comparison: Comparison) -> str:
             return "Nothing differs within the observed text, and the other text goes on from its end."
         return "Nothing differs so far: one text goes on from where the other was interrupted."
 
+    if not (has_races(comparison) or comparison.first_divergence):
+        return "The texts differ from their first character."
+    if not has_races(comparison):
+        return f"The texts first differ after {phrases.count(comparison.first_divergence or 0, 'character')}."
     first, second = comparison.rivals
-    place = f"step {first.step}"
+    step = f"step {first.step}"
     if second.step != first.step:
-        place += f" (step {second.step} of the second text)"
+        step += f" (step {second.step} of the second text)"
     if first.own is None:
-        return f"The texts agree until {place}, where the first text ends and the second goes on."
+        return f"The texts agree until {step}, where the first text ends and the second goes on."
     if second.own is None:
-        return f"The texts agree until {place}, where the second text ends and the first goes on."
+        return f"The texts agree until {step}, where the second text ends and the first goes on."
     old, new = chosen(traces[0], first), chosen(traces[1], second)
     if _was_overruled(traces[1], second, first):
-        return f"The constraint overruled the model at {place}, where {old} became {new}."
-    return f"The texts first differ at {place}, where {old} became {new}."
+        return f"The constraint overruled the model at {step}, where {old} became {new}."
+    return f"The texts first differ at {step}, where {old} became {new}."
 
 
 def answer_for_several(comparisons: Sequence[Comparison]) -> str:
@@ -70,6 +75,18 @@ def answer_for_several(comparisons: Sequence[Comparison]) -> str:
 
 def differs(comparison: Comparison) -> bool:
     return comparison.rivals is not None and not comparison.goes_on
+
+
+def place(comparison: Comparison) -> str:
+    """Of the first difference, for a table."""
+    if not (comparison.rivals and differs(comparison)):
+        return "none"
+    return f"step {comparison.rivals[0].step}" if has_races(comparison) else f"character {comparison.first_divergence}"
+
+
+def has_races(comparison: Comparison) -> bool:
+    """A server's whole reply has none to show."""
+    return not (comparison.factual.model.hides_tokens or comparison.counterfactual.model.hides_tokens)
 
 
 def chosen(trace: Trace, side: Side) -> str:
@@ -112,12 +129,16 @@ def distance(comparison: Comparison) -> str | None:
 def noise(comparison: Comparison) -> str:
     """Whether a difference between two texts can be put down to what was changed."""
     a, b = comparison.factual, comparison.counterfactual
+    if SERVER_NOISE in (a.settings.coupling, b.settings.coupling):
+        return "The noise was not shared: a server sampled with its own, so chance alone can make the texts differ."
     if not (a.settings.temperature and b.settings.temperature):
         return f"No noise in common: a text at temperature 0 does not use noise, {_NOISE}."
     if _source(a) != _source(b):
         return f"Different noise: {_NOISE} were not the same, so chance alone can make the texts differ."
     if not (a.settings.follows_noise and b.settings.follows_noise):
         return "Same seed: but power sampling and rejection use it in their own way, so chance can play a part."
+    if not has_races(comparison):
+        return "Same seed: the server uses our noise, so the texts share it as far as their tokens line up."
     if out_of_line(comparison):
         return (
             "Same seed, with steps out of line: the tokenizers split the text differently before this point,"

@@ -12,7 +12,7 @@ from cftokens.report.outline import (
     Table,
 )
 from cftokens.report.runs import ROWS
-from cftokens.runs.dry_run import DryRun, Limits
+from cftokens.runs.dry_run import ArmPreview, DryRun, Limits
 
 _SHOWN = 2000  # characters from each end of a text
 
@@ -22,6 +22,7 @@ def outline(dry: DryRun) -> Outline:
     if len(dry.arms) > 1:
         rows = [(arm.name, f"{arm.missing:,}", duration(arm.seconds)) for arm in dry.arms]
         parts.append(Table(["Arm", "Rows to make", "Time to make them"], rows))
+    parts += [_usage(arm) for arm in dry.arms if arm.requests]
 
     parts.append(f"Read {'; '.join([phrases.count(dry.prompts, 'prompt'), *dry.notes])}.")
     if dry.limits:
@@ -62,6 +63,13 @@ def _forecast(dry: DryRun) -> list[str]:
     if cut_off:
         sentences.append(f"Trial rows that were cut off: {cut_off:,}. --max-new-tokens sets the limit.")
     return sentences
+
+
+def _usage(arm: ArmPreview) -> str:
+    requests = f"For its rows, {arm.name} would get about {phrases.count(arm.requests or 0, 'request')}"
+    if not (arm.prompt_tokens and arm.tokens):
+        return f"{requests}. It does not count tokens."
+    return f"{requests}, read about {arm.prompt_tokens:,} tokens, and write about {arm.tokens:,}."
 
 
 def _limits(limits: Limits, prompts: int) -> str:

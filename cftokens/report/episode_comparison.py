@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from cftokens.options.settings import SERVER_NOISE
 from cftokens.records.episode import Episode
 from cftokens.records.episode_changes import episode_changes
 from cftokens.records.episode_comparison import EpisodeComparison
@@ -49,6 +50,8 @@ def noise(comparison: EpisodeComparison) -> str:
     """Whether a difference between two episodes can be put down to what was changed."""
     a, b = comparison.factual, comparison.counterfactual
     both = [(a.calls[i], b.calls[j]) for i, j in comparison.pairs if i is not None and j is not None]
+    if any(call.settings.coupling == SERVER_NOISE for call in (*a.calls, *b.calls)):
+        return "The noise was not shared: a server sampled with its own, so chance alone can make new replies differ."
     if a.calls and b.calls and not both:
         return "Different noise: the calls begin with other user messages, so they got other random numbers."
     if any((first.seed, first.settings.coupling) != (second.seed, second.settings.coupling) for first, second in both):

@@ -27,7 +27,7 @@ def heading(turn: Turn) -> str:
 
 def facts(turn: Turn) -> str:
     trace = turn.trace
-    parts = [trace.model.label, phrases.count(len(trace.steps), "token")]
+    parts = [trace.model.label, phrases.length(trace)]
     if trace.forced:
         parts.append("edited")
     if trace.finish_reason != "stop":

@@ -157,6 +157,8 @@ def pair_notes(evaluation: Evaluation, pair: Pair) -> list[str]:
         notes.append(_judged(evaluation, pair))
     if evaluation.ranked_by != "judge":
         notes += [_method(evaluation, pair, explains), pair.verdict if pair.saving_is_known else ""]
+    if not pair.shared_noise:
+        notes.append(pair.verdict)
     notes.append(_closeness(evaluation, pair, explains))
     return [note for note in notes if note]
 

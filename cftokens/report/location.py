@@ -24,12 +24,13 @@ class Grid:
 
 def outline(location: Location) -> Outline:
     parts: list[Part] = [Lead(answer(location)), method(location)]
-    if location.keep:
-        parts.append(Card("advice", [advice(location), Quote(location.keep.model)]))
     if changed(location):
         parts.append(Drawing("location.grid", [location]) if location.by == "module" else "")
         parts.append(_table(location))
-    return Outline("Where two models differ", [*parts, Terms(TERMS), whole(location)])
+    parts += [Terms(TERMS), whole(location)]
+    if location.keep:
+        parts.append(Card("advice", [advice(location), Quote(location.keep.model)]))
+    return Outline("Where two models differ", parts)
 
 
 def _table(location: Location) -> Table:

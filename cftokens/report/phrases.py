@@ -7,9 +7,10 @@ from decimal import Decimal
 from typing import Any
 
 from cftokens.base.spelling import flag
+from cftokens.options.names import SERVER
 from cftokens.options.settings import Settings
 from cftokens.records.changes import constraint_text, quoted, setting_text
-from cftokens.records.trace import Rival, Step, Trace
+from cftokens.records.trace import NO_ID, Rival, Step, Trace
 from cftokens.text import constraints
 
 UNKNOWN = "–"
@@ -19,6 +20,8 @@ ENDINGS = {
     "length": "reached the length limit",
     "context": "filled the context",
     "interrupted": "was interrupted",
+    "filtered": "was filtered by the server",
+    "cut_short": "was cut short by the server",
 }
 STEPS = "A step writes one token, and steps count from 0."
 RACE = (
@@ -32,6 +35,8 @@ _QUOTATION = re.compile(r"(?<=“)(.*?)(?=”(?:[ ,;:.)]|$))", re.DOTALL)
 _LIMITS = {
     "length": "the length limit. Raise --max-new-tokens to let the model finish.",
     "context": "the model's context limit. A shorter prompt leaves more room.",
+    "filtered": "the server's content filter.",
+    "cut_short": "a limit of the server's own. Give the server a longer context.",
 }
 #: A summary gives these in its own way.
 _SUMMARISED = ("seed", "temperature", "coupling", "decoder", *constraints.OPTIONS)
@@ -132,6 +137,8 @@ def token_details(token: Any, notes: dict[int, str]) -> str:
 
 def details(step: Step, at: int) -> list[str]:
     """How a token came to be, a fact on each line."""
+    if step.token_id == NO_ID:
+        return ["as the server gave it" if step.logprob is None else f"raw probability {probability(step.logprob)}"]
     lines = [f"Step {at}: {token(step)}", _odds(step)]
     if step.forced:
         lines.append("forced by an edit, not sampled")
@@ -153,13 +160,18 @@ def how_it_ended(trace: Trace) -> str:
     return ENDINGS.get(trace.finish_reason, trace.finish_reason)
 
 
+def length(trace: Trace) -> str:
+    _, tokens = trace.token_counts
+    return count(len(trace.text), "character") if trace.text and not tokens else count(tokens, "token")
+
+
 def ending(trace: Trace) -> str:
-    return f"{count(len(trace.steps), 'token')} · {how_it_ended(trace)}"
+    return f"{length(trace)} · {how_it_ended(trace)}"
 
 
 def written(trace: Trace) -> str:
     """The sentence that leads a single trace."""
-    tokens = count(len(trace.steps), "token")
+    tokens = length(trace)
     if trace.observed:
         return f"This text of {tokens} was given, as something that {trace.model.label} is supposed to have written."
     return f"{trace.model.label} wrote {tokens}, and the text {how_it_ended(trace)}."
@@ -167,7 +179,8 @@ def written(trace: Trace) -> str:
 
 def overruling(trace: Trace) -> str | None:
     """Where a constraint made the model write what it would not have. None where the trace cannot tell."""
-    if not trace.settings.constraint or trace.observed or not trace.settings.follows_noise:
+    is_noted = trace.settings.follows_noise and trace.model.backend != SERVER
+    if not trace.settings.constraint or trace.observed or not is_noted:
         return None
     overruled = [(at, step, step.overruled) for at, step in enumerate(trace.steps) if step.overruled]
     if not overruled:

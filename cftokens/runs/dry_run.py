@@ -16,6 +16,11 @@ class ArmPreview:
     #: How many rows were tried, and how many of them reached the limit of their length.
     trial_rows: int
     cut_off: int
+    #: Of a server: the forecast of its requests for these rows, and of the tokens that it reads and writes.
+    #: The tokens are None if it does not count them.
+    requests: int | None = None
+    prompt_tokens: int | None = None
+    tokens: int | None = None
 
 
 @dataclass(frozen=True)

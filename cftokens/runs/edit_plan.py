@@ -125,8 +125,12 @@ class EditPlan(Plan):
             self._rewrite.setup(factual)  # it refuses a change that this arm cannot take
             self._factual_models.append(factual.model)
             self._provenances.append(Provenance(self._rewrite.session.pool, self._load))
-        made_by = to_data(factual.model), factual.settings.options(), factual.prompt_token_ids
-        text_key = key_of(self._asked, made_by, factual.token_ids)
+        made_by = (
+            to_data(factual.model),
+            factual.settings.options(),
+            factual.prompt_token_ids or to_data(factual.prompt),
+        )
+        text_key = key_of(self._asked, made_by, factual.text if factual.model.hides_tokens else factual.token_ids)
         return _Factual(factual.id, factual.sample, offset, self._arms[arm], text_key, key_of(_noise_facts(factual)))
 
     def _seed(self, factual: Trace) -> int:

@@ -10,7 +10,7 @@ def check_limit(text: StoredCall, limit: int) -> None:
     old_limit = text.settings.max_new_tokens
     if old_limit == limit:
         return
-    if len(text.token_ids) > limit or not text.settings.follows_noise:
+    if len(text.token_ids) > limit or not text.settings.follows_noise or text.model.hides_tokens:
         raise Difference(f"it was made with --max-new-tokens {old_limit}, not {limit}")
     if text.finish_reason == "length":
         raise CutOffRow

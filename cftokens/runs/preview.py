@@ -1,9 +1,10 @@
 """Puts together what a dry run shows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cftokens.base.errors import InputError, Note, warn
+from cftokens.records.trace import CUT_OFF
 from cftokens.runs.dry_run import ArmPreview, DryRun
 from cftokens.runs.opening import PromptRun
 from cftokens.runs.program_plan import ProgramPlan
@@ -52,5 +53,13 @@ def preview(arms: Sequence[TriedArm], more_seconds: float = 0) -> DryRun:
 
 def _arm_preview(arm: TriedArm) -> ArmPreview:
     trial = arm.trial
-    cut_off = sum(trace.finish_reason in ("length", "context") for trace in trial.traces.values())
-    return ArmPreview(arm.name, arm.run.plan.first_prompt(), arm.missing, round(trial.seconds, 3), trial.rows, cut_off)
+    cut_off = sum(trace.finish_reason in CUT_OFF for trace in trial.traces.values())
+    shown = ArmPreview(arm.name, arm.run.plan.first_prompt(), arm.missing, round(trial.seconds, 3), trial.rows, cut_off)
+    if not (arm.run.plan.is_on_server and trial.traces):
+        return shown
+    calls = [call for trace in trial.traces.values() for call in trace.calls]
+    scale = arm.missing / len(trial.traces)
+    read, written = (round(scale * sum(counts)) for counts in zip(*(call.token_counts for call in calls), strict=True))
+    # With our noise, each token is a request.
+    requests = round(scale * len(calls)) if calls[0].model.hides_tokens else written
+    return replace(shown, requests=requests, prompt_tokens=read or None, tokens=written or None)

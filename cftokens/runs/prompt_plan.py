@@ -17,15 +17,16 @@ from cftokens.datasets.records import column_key
 from cftokens.datasets.unused import UnusedColumn, refuse_doubtful
 from cftokens.engine.arm import Arm, Request
 from cftokens.engine.session import Session
+from cftokens.options.names import SERVER
 from cftokens.options.option_set import OptionSet
-from cftokens.options.settings import Settings
+from cftokens.options.settings import SERVER_NOISE, Settings
 from cftokens.records.record import Record, StoredCall
 from cftokens.runs.limits import check_limit
 from cftokens.runs.plan import Made, Plan, StaleRow, Work
 from cftokens.runs.provenance import Difference, Provenance
 from cftokens.runs.seeds import sample_seed
 from cftokens.text import constraints
-from cftokens.text.chat_template import encode_prompt, uses_template
+from cftokens.text.chat_template import encode_prompt, shown_prompt, uses_template
 from cftokens.text.prompt import Prompt, tools_of
 from cftokens.text.table import TokenTable
 
@@ -73,6 +74,10 @@ class PromptPlan(Plan):
     def label(self) -> str:
         """What the user calls the model."""
         return str(self._model) if is_name(self._model) else self._load_model().info.label
+
+    @property
+    def is_on_server(self) -> bool:
+        return self._session.pool.backend(self._model, self._setup.load) == SERVER
 
     @property
     def what_was_read(self) -> str:
@@ -165,15 +170,14 @@ class PromptPlan(Plan):
                 " Shorten or drop them."
             )
         if shows_first:
-            first = table.shown(encode_prompt(table, self.prompt(0)))
+            first = shown_prompt(table, self.prompt(0))
             if len(first) > 2 * _SHOWN:
                 first = f"{first[:_SHOWN]} […] {first[-_SHOWN:]}"
             warn(f"Read {self.what_was_read}. {label} sees the first as {first!r}", Note)
 
     def first_prompt(self) -> str:
         """As the model will see it, special tokens included. No weights are read."""
-        table = self.table()
-        return table.shown(encode_prompt(table, self.prompt(0)))
+        return shown_prompt(self.table(), self.prompt(0))
 
     def table(self) -> TokenTable:
         """The model's tokens. No weights are read."""
@@ -285,5 +289,7 @@ def _check_settings(stored: Settings, planned: Settings) -> None:
         old, new = getattr(stored, name), getattr(planned, name)
         if name in constraints.OPTIONS and old != new:  # its value may be very long
             raise Difference(f"it was made with another {flag(name)}" if old else f"it was made without {flag(name)}")
+        if name == "coupling" and {old, new} == {"step", SERVER_NOISE}:  # the model says which of them it has
+            continue
         if name not in ("seed", "max_new_tokens") and old != new:
             raise Difference(f"it was made with {flag(name)} {old}, not {new}")

@@ -11,7 +11,7 @@ from cftokens.backends.protocol import Model, Tokens
 from cftokens.base.errors import Error, InputError
 from cftokens.engine.rounding import still_writes
 from cftokens.options.layers import spell_layers
-from cftokens.options.names import LoadOptions, ModelName, is_gone
+from cftokens.options.names import SERVER, LoadOptions, ModelName, is_gone
 from cftokens.options.steering import Steering
 from cftokens.records.record import Record
 from cftokens.records.trace import ModelInfo
@@ -22,6 +22,7 @@ from cftokens.text.table import TokenTable
 _IDENTITY = (
     "name",
     "backend",
+    "noise",
     "quantization",
     "dtype",
     "int8_threshold",
@@ -170,6 +171,8 @@ class Provenance:
 
     def _says_all(self, name: ModelName, info: ModelInfo) -> bool:
         """Whether the name alone shows that the model computes as the rows' did."""
+        if name.backend == SERVER:  # it is quick to ask
+            return False
         if name.backend:  # its dtype and its options show only once it is loaded
             return not (info.backend_options or self._load.backend_options)
         threshold = name.threshold if name.quantization == "8bit" else None
@@ -178,6 +181,8 @@ class Provenance:
 
     def _check_tokens(self, table: TokenTable) -> None:
         self._check_fields({"vocabulary": table.fingerprint})
+        if table.is_hidden:
+            return
         if self._stopped_at - table.stop_ids or self._went_past & table.stop_ids:
             raise Difference("the model's stop tokens have changed")
         for id, (prompt, _) in self._prompts.items():

@@ -62,8 +62,7 @@ class RunFile:
                 return
             with self.path.open("ab") as file:
                 file.write(line)
-                file.flush()
-                self._inode = os.fstat(file.fileno()).st_ino
+                self._inode = self._inode or os.fstat(file.fileno()).st_ino
             self._note(position, line)
 
     def row(self, position: int) -> Record:
@@ -165,7 +164,8 @@ class RunFile:
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
+            if self._inode is None:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
             with self._lock:
                 yield
         except OSError as error:

@@ -11,14 +11,18 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice, zip_longest
+from typing import Any
 
 from cftokens.backends.cores import sharing_cores
 from cftokens.engine.batcher import Batcher, Job
+from cftokens.engine.generation import generate
 from cftokens.records.trace import Trace
 from cftokens.runs.opening import PromptRun
 
 _MOST_SECONDS = 30
 _TIMED_ROUNDS = 8
+#: A server's rows may cost money.
+_ROWS_OF_A_SERVER = 4
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,8 @@ def try_rows(run: PromptRun, missing: list[int], batch_size: int) -> Trial:
         model = run.plan.arm().model
     load_seconds = time.perf_counter() - started
 
+    if run.plan.is_on_server:
+        return _try_server(run, missing, min(batch_size, _ROWS_OF_A_SERVER), load_seconds)
     is_power = run.plan.settings.decoder == "power"  # it makes one row at a time, and rewrites it until it ends
     batch_size = 1 if is_power else max(batch_size, model.own_loop_rows or 0)
     prompt_of = {position: position // run.plan.samples for position in missing}
@@ -62,6 +68,17 @@ def try_rows(run: PromptRun, missing: list[int], batch_size: int) -> Trial:
         seconds += prompts_left * reading_seconds / tried_prompts + tokens_left * token_seconds
     traces = {position: job.trace for position, job in jobs.items() if job.trace}
     return Trial(load_seconds + seconds, load_seconds, len(jobs), traces)
+
+
+def _try_server(run: PromptRun, missing: list[int], rows: int, load_seconds: float) -> Trial:
+    """How many requests it takes at once is not known, so the forecast is for as many as were tried."""
+    prompt_of = {position: position // run.plan.samples for position in missing}
+    requests: list[tuple[int, Any]] = list(run.requests(_spread(prompt_of, rows)))
+    started = time.perf_counter()
+    made = generate([request for _, request in requests], rows)
+    traces = {requests[number][0]: trace for number, trace in made}
+    seconds = (time.perf_counter() - started) * len(missing) / len(traces)
+    return Trial(load_seconds + seconds, load_seconds, len(traces), traces)
 
 
 def _spread(prompt_of: dict[int, int], count: int) -> list[int]:

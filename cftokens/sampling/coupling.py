@@ -12,6 +12,7 @@ from typing import Self
 import torch
 
 from cftokens.base.errors import InputError
+from cftokens.options.settings import SERVER_NOISE
 from cftokens.sampling import noise
 from cftokens.sampling.hindsight import Evidence
 from cftokens.sampling.logit_columns import LogitColumns
@@ -73,4 +74,6 @@ class Coupling:
 
 
 def coupling_named(name: str) -> type[Coupling]:
+    if name == SERVER_NOISE:  # a model that is behind no server then gets the usual noise
+        name = "step"
     return importlib.import_module(f"cftokens.sampling.couplings.{name}").COUPLING

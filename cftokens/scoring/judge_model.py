@@ -1,6 +1,7 @@
 """A model as a judge. It reads two answers, and its chances of saying A or B give the verdict."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,7 +10,10 @@ import torch
 from cftokens.backends.protocol import Model, Tokens
 from cftokens.base.errors import InputError
 from cftokens.datasets.items import Item
+from cftokens.engine.arm import Arm, Request
+from cftokens.engine.generation import generate
 from cftokens.engine.teacher_forcing import teacher_force
+from cftokens.options.settings import BATCH_SIZE, Settings
 from cftokens.text.chat_template import prefill_to_reply
 from cftokens.text.prompt import Prompt
 
@@ -19,6 +23,7 @@ _QUESTION = (
     "Two assistants answered a request. {task}\n\n"
     "[Request]\n{request}\n\n{reference}[Answer A]\n{a}\n\n[Answer B]\n{b}\n\nReply with one letter, A or B."
 )
+_LETTER = re.compile(r"\W*(?:(?:[Tt]he )?[Aa]nswer(?: is)?\W*)?([AB])(?:\W*$|[.:,)*\]\n]| is\b)")
 _TASK = "Which answer is better: more correct, and more helpful?"
 _TASK_WITH_RUBRIC = "Which answer is better by this rubric?\n\n[Rubric]\n{rubric}"
 
@@ -26,7 +31,11 @@ _TASK_WITH_RUBRIC = "Which answer is better by this rubric?\n\n[Rubric]\n{rubric
 class JudgeModel:
     def __init__(self, model: Model, rubric: str | None) -> None:
         self._model = model
+        self._arm = Arm(model, Settings(temperature=0))
         self._task = _TASK_WITH_RUBRIC.format(rubric=rubric) if rubric else _TASK
+        if model.info.hides_tokens:
+            self._prompt = Prompt.of("?")
+            return
         self._a_tokens = self._spellings("A")
         self._b_tokens = self._spellings("B")
         # Its first token must be its verdict, so it may not think.
@@ -43,7 +52,13 @@ class JudgeModel:
         for item in items:
             first, second = item.seen
             questions += [self._question(item, first, second), self._question(item, second, first)]
-        says_a = self._chances_of_a(questions)
+        found = self._letters(questions) if self._model.info.hides_tokens else self._chances_of_a(questions)
+        if 2 * found.count(None) > len(questions):
+            raise InputError(
+                f"{self._model.info.label} hardly ever begins its reply with A or B, so it cannot judge."
+                " Choose another --judge-model. The texts are kept."
+            )
+        says_a = [0.5 if chance is None else chance for chance in found]
 
         verdicts = []
         for as_given, swapped in zip(says_a[::2], says_a[1::2], strict=True):
@@ -55,26 +70,26 @@ class JudgeModel:
         return verdicts
 
     @torch.inference_mode()
-    def _chances_of_a(self, questions: list[Tokens]) -> list[float]:
-        """Given that it says A or B. Where it would say neither, it has no preference."""
-        chances = [0.5] * len(questions)
-        unanswered = 0
-        for number, logits in teacher_force(self._model, [(ids, self._a_tokens[:1]) for ids in questions]):
+    def _chances_of_a(self, questions: list[Request]) -> list[float | None]:
+        """Given that it says A or B. None where it would say neither."""
+        chances: list[float | None] = [None] * len(questions)
+        for number, logits in teacher_force(self._model, [(one.prompt_ids, self._a_tokens[:1]) for one in questions]):
             logprobs = logits[0].double().log_softmax(0)
             a = logprobs[self._a_tokens].logsumexp(0)
             b = logprobs[self._b_tokens].logsumexp(0)
-            if a.logaddexp(b) < math.log(_LEAST_CHANCE):
-                unanswered += 1
-            else:
+            if a.logaddexp(b) >= math.log(_LEAST_CHANCE):
                 chances[number] = float((a - b).sigmoid())
-        if 2 * unanswered > len(questions):
-            raise InputError(
-                f"{self._model.info.label} hardly ever begins its reply with A or B, so it cannot judge."
-                " Choose another --judge-model. The texts are kept."
-            )
         return chances
 
-    def _question(self, item: Item, a: Sequence[str], b: Sequence[str]) -> Tokens:
+    def _letters(self, questions: list[Request]) -> list[float | None]:
+        """For a server that gives whole replies: 1 where it says A, 0 where it says B, and else None."""
+        said: list[float | None] = [None] * len(questions)
+        for number, trace in generate(questions, BATCH_SIZE):
+            if found := _LETTER.match(trace.reply):
+                said[number] = float(found[1] == "A")
+        return said
+
+    def _question(self, item: Item, a: Sequence[str], b: Sequence[str]) -> Request:
         question = _QUESTION.format(
             task=self._task,
             request=_request_of(item),
@@ -83,7 +98,7 @@ class JudgeModel:
             b=_transcript(b, item.later),
         )
         try:
-            return self._model.encode(self._prompt.changed(question))
+            return self._arm.request(self._prompt.changed(question))
         except InputError as error:
             message = f"The judge cannot read the answers to {item.id!r}. {error.message} Or use another judge."
             raise InputError(message) from None

@@ -45,6 +45,9 @@ class ModelService:
     def model_names(self) -> list[str]:
         return list(self._models)
 
+    def coupling_of(self, name: str) -> str | None:
+        return self._models[name].coupling
+
     def note_refusal(self, refusal: Refusal) -> None:
         if refusal.status == 500:
             warn(f"A request failed. {refusal.message}")

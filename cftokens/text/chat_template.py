@@ -34,11 +34,13 @@ _CALL_FORMATS = {
 
 
 def uses_template(table: TokenTable, prompt: Prompt) -> bool:
-    return not prompt.raw and bool(table.tokenizer.chat_template)
+    return not prompt.raw and (table.is_hidden or bool(table.tokenizer.chat_template))
 
 
 def call_format(table: TokenTable) -> str | None:
     """The form of tool calls that the chat template teaches, or "unknown". None if the template ignores tools."""
+    if table.is_hidden:  # the server reads the calls, and we write them down in this form
+        return "hermes"
     if not table.tokenizer.chat_template:
         return None
     template = table.tokenizer.get_chat_template(tools=[{}])  # a model may have a template of its own for tools
@@ -49,7 +51,7 @@ def call_format(table: TokenTable) -> str | None:
 
 def takes_tool_calls(table: TokenTable, prompt: Prompt) -> bool:
     """Whether the chat template reads a message's `tool_calls`."""
-    return tool_turns.reads_calls(_template(table, prompt))
+    return table.is_hidden or tool_turns.reads_calls(_template(table, prompt))
 
 
 def strips_space(table: TokenTable, prompt: Prompt) -> bool:
@@ -57,7 +59,18 @@ def strips_space(table: TokenTable, prompt: Prompt) -> bool:
     return table.strips_space and (table.ends_prompts or (uses_template(table, prompt) and not prompt.prefill))
 
 
+def shown_prompt(table: TokenTable, prompt: Prompt) -> str:
+    """As the model will see it, special tokens included. For a server's own template, it is what is sent."""
+    ids = encode_prompt(table, prompt)
+    if not table.is_hidden:
+        return table.shown(ids)
+    return prompt.text if prompt.raw else "\n".join(f"{one.role}: {one.content or ''}" for one in prompt.messages)
+
+
 def encode_prompt(table: TokenTable, prompt: Prompt) -> list[int]:
+    if table.is_hidden:
+        _check_sendable(prompt)
+        return []
     if prompt.prefill and table.ends_prompts:
         raise InputError("--prefill cannot go with an encoder-decoder model, whose reply does not go on. Drop it.")
     given = prompt.text + prompt.prefill + repr([prompt.tools, *(message.extra for message in prompt.messages)])
@@ -71,6 +84,13 @@ def encode_prompt(table: TokenTable, prompt: Prompt) -> list[int]:
     if not (uses_template(table, prompt) or table.ends_prompts):
         warn_of_split_token(table, prompt.text + prompt.prefill, "A raw prompt")
     return ids or [i for i in (table.tokenizer.bos_token_id, table.tokenizer.eos_token_id) if i is not None][:1]
+
+
+def _check_sendable(prompt: Prompt) -> None:
+    if prompt.prefill and not prompt.raw:
+        raise InputError("--prefill cannot go to a server that gives whole replies. Drop it, or use --raw.")
+    if prompt.raw:
+        _without_template(prompt)
 
 
 def _encode(table: TokenTable, prompt: Prompt) -> list[int]:

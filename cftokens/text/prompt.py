@@ -90,9 +90,11 @@ class Prompt:
         return replies.split_calls(output.reply, self.tools, replies.prefilled_reply(self.prefill, output.reasoning))
 
     def tool_calls_in(self, output: replies.Parsed, seed: int) -> list[dict[str, Any]]:
+        return self.with_ids(self.split_reply(output).calls, seed)
+
+    def with_ids(self, calls: list[replies.ToolCall], seed: int) -> list[dict[str, Any]]:
         """In OpenAI's form. The ids repeat with the seed, and differ between the turns of a conversation."""
         turn = sum(message.role == "assistant" for message in self.messages)
-        calls = self.split_reply(output).calls
         return [call.for_openai(replies.call_id(seed, turn, number)) for number, call in enumerate(calls)]
 
     def changed(

@@ -13,6 +13,9 @@ from cftokens.text.pieces import Speller
 
 
 class TokenTable:
+    #: Whether it only stands in for the tokens of a server that keeps them to itself.
+    is_hidden = False
+
     def __init__(
         self,
         tokenizer: Any,

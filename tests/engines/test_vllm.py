@@ -197,6 +197,8 @@ def test_the_server_takes_the_processor(folder):
             request = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 8, "return_token_ids": True}
             good = client.post("/v1/chat/completions", json=request | {"vllm_xargs": {"cf_seed": 7, "cf_top_k": 20}})
             bad = client.post("/v1/chat/completions", json=request | {"vllm_xargs": {"cf_sead": 7}})
+            job = {"seed": 2**63 + 7, "top_k": 20, "max_new_tokens": 8}
+            by_url = cftokens.generate("Hi", f"http://127.0.0.1:{port}/v1", **job)
         finally:
             server.terminate()
     assert (
@@ -204,6 +206,7 @@ def test_the_server_takes_the_processor(folder):
         == cftokens.generate("Hi", folder, seed=7, top_k=20, max_new_tokens=8).token_ids
     )
     assert bad.status_code == 400 and "Use cf_seed" in bad.text
+    assert (by_url.model.noise, by_url.text) == ("seed", cftokens.generate("Hi", folder, **job).text)
 
 
 def test_our_own_server(model):

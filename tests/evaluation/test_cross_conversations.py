@@ -14,7 +14,7 @@ from cftokens.evaluation import estimators
 from cftokens.evaluation import study as study_module
 
 #: The model sees the last thing that it said, so each turn's distribution depends on the turn before.
-TEMPLATE = "{{ 'c' + messages[-2].content if messages | length > 1 else messages[0].content }}"
+TEMPLATE = "{% for m in messages %}{{ m.content }}{% endfor %}{{ 'c' + messages[-2].content if messages[1:] else '' }}"
 TOKENS = ["</s>", "a", "b", "c"]
 TURNS = 3
 JOB = {"temperature": 1, "max_new_tokens": 2, "batch_size": 256, "scorer": "length", "output": "e"}

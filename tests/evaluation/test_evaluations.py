@@ -1,6 +1,7 @@
 """Arms, gates and judges, and the ways in which a study could mislead."""
 
 import json
+import re
 import warnings
 from pathlib import Path
 
@@ -62,7 +63,10 @@ def test_a_bad_arms_file_is_explained(cli, arms, message):
 
 def test_a_gate_tells_worse_from_too_few_samples(cli):
     Path("arms.toml").write_text('[long]\nmodel = "a"\n[short]\nmodel = "a"\nmax_new_tokens = 2')
-    line = f"{EVAL} --arms arms.toml --scorer length --samples 32 --fixed-prompts --score-range 0 24"
+    line = (
+        re.sub(r"--samples \d+", "--samples 32", EVAL)
+        + " --arms arms.toml --scorer length --fixed-prompts --score-range 0 24"
+    )
     (pair,) = cli(f"{line} --json").json[0]["pairs"]
     low, high = (-end for end in reversed(pair["cross"]["ci_fixed"]))
     assert "is ruled out" in cli(f"{line} --max-drop {high + 0.01}").out

@@ -95,3 +95,10 @@ def test_a_judge_whose_template_opens_a_thought_has_it_closed():
     judged([toys.scripted("Oban."), toys.scripted("Wick.")], judge_model=judge)
     asked = [one for one in judge[0].questions if "[Answer A]" in one]
     assert asked and all(one.endswith("<think></think>\n\n") for one in asked)
+
+
+def test_a_judge_model_sees_the_system_prompt_of_a_record():
+    judge = reader()
+    prompts = [{"system": "Answer in Gaelic.", "prompt": "Name a harbour."}]
+    judged([toys.scripted("Oban."), toys.scripted("Wick.")], prompts, judge_model=judge)
+    assert any("Answer in Gaelic." in question for question in judge[0].questions)

@@ -189,7 +189,7 @@ def test_eval_finds_no_difference_between_a_model_and_itself_and_scores_again_wi
         PROMPTS, models, scorer="contains", judge=lambda a, b, _: len(a) - len(b), output="e", **JOB
     )
     texts = [trace.text for trace in cftokens.read_run(next(Path("e/runs").glob("*-b.jsonl")))]
-    assert again.models[2].mean == pytest.approx(sum("a" in text.lower() for text in texts) / 15)
+    assert again.models[2].mean == pytest.approx(sum(bool(re.search(r"(?i)\ba\b", text)) for text in texts) / 15)
     assert again.pairs[0].judge.tie == 1
 
 

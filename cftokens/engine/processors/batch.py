@@ -28,6 +28,15 @@ def processors_for(model: Model, settings: Settings, prompt_ids: Tokens, prompt:
     return processors
 
 
+def adjusting(model: Model, processors: Sequence[Processor]) -> Callable[[Tokens, torch.Tensor], torch.Tensor] | None:
+    """The processors as a function, for a backend that owns its loop. It takes some tokens, and their next logits."""
+
+    def adjust(tokens: Tokens, logits: torch.Tensor) -> torch.Tensor:
+        return process(logits, [Stretch(processors, tokens, range(len(tokens), len(tokens) + 1))], model.columns)
+
+    return adjust if processors else None
+
+
 class ProcessedBatch:
     """A new `Batch` of the model. `processors_of` gives the processors of the row that a key stands for."""
 

@@ -38,6 +38,9 @@ class Answer:
 class Service(Protocol):
     def model_names(self) -> list[str]: ...
 
+    def coupling_of(self, name: str) -> str | None:
+        """That of a model's texts, if a request's seed gives our noise."""
+
     def note_refusal(self, refusal: Refusal) -> None:
         """A call has been refused, perhaps before it reached the service."""
 

@@ -10,7 +10,7 @@ import torch
 
 from cftokens.backends.protocol import Model
 from cftokens.engine.teacher_forcing import teacher_force
-from cftokens.records.trace import Trace
+from cftokens.records.trace import Rival, Step, Trace
 
 _LOWEST = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks
 
@@ -18,6 +18,8 @@ _LOWEST = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks
 @torch.inference_mode()
 def logprobs_of(model: Model, trace: Trace, top: int) -> list[dict[str, Any]]:
     """An entry for each token that shows in the text, with the `top` likeliest tokens of its step."""
+    if model.info.hides_tokens:
+        return _as_given(trace, top)
     entries: list[dict[str, Any]] = []
     tokens = trace.token_ids[: _shown_steps(trace)]
     for _, block in teacher_force(model, [(trace.prompt_token_ids, tokens)]):
@@ -29,6 +31,16 @@ def logprobs_of(model: Model, trace: Trace, top: int) -> list[dict[str, Any]]:
             likeliest = [_entry(model, *pair) for pair in zip(ids, values, strict=True) if pair[1] > -torch.inf]
             entries.append(_entry(model, token, logprob) | {"top_logprobs": likeliest})
     return entries
+
+
+def _as_given(trace: Trace, top: int) -> list[dict[str, Any]]:
+    """Those that a server sent with its whole reply, if it sent any."""
+
+    def entry(token: Step | Rival) -> dict[str, Any]:
+        return {"token": token.text, "logprob": token.logprob, "bytes": list(token.text.encode())}
+
+    steps = [step for step in trace.steps if step.logprob is not None]
+    return [entry(step) | {"top_logprobs": list(map(entry, step.top_logprobs[:top]))} for step in steps]
 
 
 def _shown_steps(trace: Trace) -> int:

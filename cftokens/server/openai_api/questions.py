@@ -33,6 +33,18 @@ def prompt_for(question: Question, table: TokenTable) -> Prompt:
     return other_forms.with_tools_in_words(prompt)
 
 
+def parameters_for(question: Question) -> dict[str, object]:
+    """For a model that is itself behind a server: what the question asks besides its prompt and settings."""
+    parameters = {
+        "tool_choice": "required" if question.must_call_tool else None,
+        "parallel_tool_calls": False if question.prompt.tools and not question.may_call_several else None,
+        "reasoning_effort": question.reasoning_effort,
+        "verbosity": question.verbosity,
+        "top_logprobs": None if question.prompt.raw else question.top_logprobs,
+    }
+    return {name: value for name, value in parameters.items() if value is not None}
+
+
 def _with_hints(question: Question, table: TokenTable) -> Prompt:
     """They go to a template that has such variables. Some others can turn their thinking on or off."""
     hints: dict[str, object] = {"reasoning_effort": question.reasoning_effort, "verbosity": question.verbosity}

@@ -5,15 +5,17 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from cftokens.records.question import Question
-from cftokens.records.trace import Trace
+from cftokens.records.trace import CUT_OFF, NOISE_VERSION, Trace
 from cftokens.server.openai_api.answers import Answer, Finished, Piece
 from cftokens.server.openai_api.calls import Call
 
 Json = dict[str, Any]
 
 
-def model(name: str) -> Json:
-    return {"id": name, "object": "model", "created": 0, "owned_by": "cftokens"}
+def model(name: str, coupling: str | None) -> Json:
+    """With the `coupling` of its texts, a client of ours can tell that they share its noise."""
+    noise = coupling and {"cftokens": {"coupling": coupling, "noise_version": NOISE_VERSION}}
+    return {"id": name, "object": "model", "created": 0, "owned_by": "cftokens", **(noise or {})}
 
 
 async def whole(call: Call, answer: Answer) -> Json:
@@ -116,7 +118,9 @@ def _tool_calls(trace: Trace, question: Question) -> list[Json]:
 def _last_choice(call: Call, finished: Finished) -> Json:
     """A choice, short of what it says."""
     does_not_fit = finished.trace.finish_reason == "stop" and finished.trace.stats.get("incomplete")
-    if finished.trace.finish_reason in ("length", "context") or does_not_fit:  # a client then trusts no format
+    if finished.trace.finish_reason == "filtered":
+        reason = "content_filter"
+    elif finished.trace.finish_reason in CUT_OFF or does_not_fit:  # a client then trusts no format
         reason = "length"
     elif _tool_calls(finished.trace, call.questions[finished.choice]):
         reason = "tool_calls"
@@ -142,6 +146,6 @@ def _completion_logprobs(finished: Finished) -> Json:
 
 def _usage(call: Call, finished: list[Finished]) -> Json:
     """A prompt counts once, however many choices it has."""
-    read = sum(len(one.trace.prompt_token_ids) for one in finished if one.choice % call.n == 0)
-    written = sum(len(one.trace.token_ids) for one in finished)
+    read = sum(one.trace.token_counts[0] for one in finished if one.choice % call.n == 0)
+    written = sum(one.trace.token_counts[1] for one in finished)
     return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}

@@ -57,13 +57,16 @@ class ApiServer(uvicorn.Server):
 
 @routes.get("/models")
 async def list_models(request: Request) -> Response:
-    names = _service(request).model_names()
-    return _json({"object": "list", "data": [responses.model(name) for name in names]})
+    service = _service(request)
+    models = [responses.model(name, service.coupling_of(name)) for name in service.model_names()]
+    return _json({"object": "list", "data": models})
 
 
 @routes.get("/models/{name:path}")
 async def show_model(name: str, request: Request) -> Response:
-    return _json(responses.model(chosen_model(name, _service(request).model_names())))
+    service = _service(request)
+    name = chosen_model(name, service.model_names())
+    return _json(responses.model(name, service.coupling_of(name)))
 
 
 @routes.post("/chat/completions")

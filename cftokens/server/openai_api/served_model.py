@@ -10,7 +10,7 @@ from cftokens.engine.kept_cache import keeping_last_batch
 from cftokens.engine.session import Session, Setup
 from cftokens.options.settings import Settings
 from cftokens.records.question import Question
-from cftokens.server.openai_api.questions import prompt_for, settings_for
+from cftokens.server.openai_api.questions import parameters_for, prompt_for, settings_for
 from cftokens.server.openai_api.refusals import Refusal
 from cftokens.text.chat_template import encode_prompt
 from cftokens.text.prompt import Prompt
@@ -32,10 +32,14 @@ class ServedModel:
         # Rows share a batch if they have the very same model object, and race together if they have the same arm.
         self._keeping_cache = functools.cache(keeping_last_batch)
         self._arm = functools.lru_cache(_ARMS_KEPT)(self._new_arm)
-        self._arm(setup.settings)
+        settings = self._arm(setup.settings).settings
+        self.coupling = settings.coupling if settings.follows_noise else None
 
     def request(self, question: Question, seed: int) -> Request:
         table = self.model.table
+        if table.is_hidden:
+            request = self._arm(self._setup.settings.changed(question.options)).request(question.prompt, seed)
+            return replace(request, parameters=parameters_for(question))
         arm = self._arm(settings_for(question, self._setup.settings, table))
         prompt = prompt_for(question, table)
         self._check_length(prompt)

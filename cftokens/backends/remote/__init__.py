@@ -1,0 +1,1 @@
+"""Models behind a URL. docs/servers.md says what each kind of server can do."""
