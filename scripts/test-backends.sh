@@ -49,8 +49,9 @@ install_triton() {
     add "$1" "triton==$TRITON"
 }
 
-install_servers() {
-    micromamba create --quiet --yes --prefix "$1/programs" --channel conda-forge 'llama.cpp=*=cpu*' 'ollama=*=cpu*'
+install_servers() {  # apart, since each brings its own build of ggml
+    micromamba create --quiet --yes --prefix "$1/llama.cpp" --channel conda-forge 'llama.cpp=*=cpu*'
+    micromamba create --quiet --yes --prefix "$1/ollama" --channel conda-forge 'ollama=*=cpu*'
     layer "$1"
 }
 
@@ -70,6 +71,6 @@ for name in "$@"; do
         cp scripts/test-backends.sh "$environment/installed"
     fi
     # Triton reads its variable when it is first imported, which torch does.
-    PATH=$PATH:$environment/programs/bin OMP_NUM_THREADS=1 TRITON_INTERPRET=1 \
+    PATH=$PATH:$environment/llama.cpp/bin:$environment/ollama/bin OMP_NUM_THREADS=1 TRITON_INTERPRET=1 \
         "$environment/bin/python" -m pytest "tests/engines/test_${name%-pip}.py"
 done

@@ -9,7 +9,7 @@ A comment on the line above a block changes what is done with it:
     <!-- not run: the reason -->   its commands are only parsed, and its Python is only compiled
     <!-- file: NAME -->            it is written to that file, whatever its language
 
-A command is only parsed, too, if it waits until Ctrl-C, names a GGUF file or vLLM, needs a launcher or a shell's
+A command is only parsed, too, if it waits until Ctrl-C, names a GGUF file, vLLM or a URL, needs a launcher or a shell's
 variable, or reads what such a command would have written. Fence a synopsis with ```text.
 """
 
@@ -45,7 +45,7 @@ _PYTHON_BLOCK = "a block of Python"
 _WAITING = ("serve", "explore")
 _MODEL_FLAGS = ("--model", "--from", "--to", "--draft", "--judge")
 _OUTPUT_FLAGS = ("-o", "--output", "--html", "--markdown", "--log")
-_OTHER_ENGINE = re.compile(r":vllm|\.gguf|-GGUF")
+_OTHER_ENGINE = re.compile(r":vllm|\.gguf|-GGUF|^https?://")
 _LIMITS = {"--max-new-tokens": 6, "--samples": 2, "--limit": 4, "--budget": 40, "--block-size": 3, "--mcmc-steps": 1}
 
 

@@ -101,12 +101,12 @@ class StandIn(ThreadingHTTPServer):
 class LlamaStandIn(StandIn):
     """llama-server's own routes, for a chain of tests/toys.py. It has no chat template, so prompts are raw."""
 
-    def __init__(self, chain, slots=4):
+    def __init__(self, chain, slots=4, keeps_caches=True):
         network, self._tokenizer = chain
         self._logprobs = network.table.weight.double().log_softmax(1).tolist()
         self._stop_ids = network.config.eos_token_id
         self._pieces = [self._tokenizer.decode([token]) for token in range(len(self._logprobs))]
-        self._slots = slots
+        self._slots, self._keeps_caches = slots, keeps_caches
         super().__init__(models=[{"id": "chain", "owned_by": "llamacpp", "meta": {"n_vocab": len(self._pieces)}}])
 
     def answer(self, route, body):
@@ -133,7 +133,8 @@ class LlamaStandIn(StandIn):
         likeliest = sorted(range(len(logprobs)), key=lambda token: -logprobs[token])[: body["n_probs"]]
         picked = entry(body["logit_bias"][0][0]) | {"top_logprobs": list(map(entry, likeliest))}
         banned = [{"token": token, "bias": None} for token in self._stop_ids if body["ignore_eos"]]
-        return {"completion_probabilities": [picked], "generation_settings": {"logit_bias": banned}}
+        timings = {"prompt_n": 1 if self._keeps_caches else len(body["prompt"])}
+        return {"completion_probabilities": [picked], "generation_settings": {"logit_bias": banned}, "timings": timings}
 
 
 def serve_echoes(port, seconds, fails):

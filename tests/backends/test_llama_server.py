@@ -85,6 +85,14 @@ def test_a_text_keeps_its_slot(server):
     assert len({(body["prompt"][0], body["id_slot"]) for body in steps}) == 4
 
 
+def test_a_server_that_clears_its_idle_slots_gets_one_text_at_a_time(chain):
+    with LlamaStandIn(chain, keeps_caches=False) as server, pytest.warns(UserWarning, match="one text at a time"):
+        cftokens.run(["abab"] * 8, server.url, output="served.jsonl", pattern="[a-d]{6}", **RAW)
+    cftokens.run(["abab"] * 8, chain, output="local.jsonl", pattern="[a-d]{6}", **RAW)
+    assert {body["id_slot"] for body in server.bodies[-12:]} == {0}
+    assert cftokens.compare("served.jsonl", "local.jsonl").identical == 1
+
+
 def test_coupling_server_leaves_the_sampling_to_it_and_turns_its_other_samplers_off(server):
     trace = cftokens.generate("b", server.url, coupling="server", repetition_penalty=1.2)
     assert (trace.text, trace.settings.coupling) == ("Hi.", "server")

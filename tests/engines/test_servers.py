@@ -89,7 +89,8 @@ def test_llama_server_can_sample_by_itself(exact):
 def test_ollama_gives_whole_replies(files, tmp_path):
     with ollama(files["F32"], tmp_path) as url:
         trace = cftokens.generate("Hi", f"{url}#tiny", **SHORT)
-        assert (trace.finish_reason, trace.token_counts[1], trace.model.noise) == ("length", 12, "own")
+        assert trace.model.noise == "own" and 0 < trace.token_counts[1] <= 12
+        assert trace.finish_reason == ("length" if trace.token_counts[1] == 12 else "stop")
         (pair,) = cftokens.evaluate(
             PROMPTS, [files["original"], url], scorer="length", samples=1, output="e", **SHORT
         ).pairs

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Mapping
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jinja2
 import msgspec
@@ -29,9 +29,24 @@ class _Picked(Seen):
     top_logprobs: list[Seen]
 
 
+class _Timings(msgspec.Struct):
+    prompt_n: int = 0
+
+
 class _Step(msgspec.Struct):
     completion_probabilities: tuple[_Picked]
     model: str | None = None
+    timings: _Timings = msgspec.field(default_factory=_Timings)
+
+
+class Answer(NamedTuple):
+    """Raw log-probabilities of one step."""
+
+    #: Best first.
+    likeliest: list[Seen]
+    picked: Seen
+    #: How many tokens the server had to read, since its cache lacked them.
+    read: int
 
 
 class _Piece(msgspec.Struct):
@@ -59,17 +74,17 @@ class LlamaRoutes:
         connection = self._deployment.connection
         return connection.ask(connection.at_root(route), kind, {"model": self._deployment.model, **body})
 
-    def step(self, tokens: Tokens, count: int, pick: int, slot: int, uses_cache: bool) -> tuple[list[Seen], Seen]:
-        """After `tokens`: the raw log-probabilities of the `count` likeliest tokens, best first, and that of `pick`.
+    def step(self, tokens: Tokens, count: int, pick: int, slot: int, uses_cache: bool) -> Answer:
+        """After `tokens`: the `count` likeliest tokens, and `pick`.
 
         `pick` must be a whole character or a control token. Otherwise the server holds the probabilities back.
         """
         body = one_step(tokens, count, pick) | {"id_slot": slot, "cache_prompt": uses_cache}
-        answer = self.ask("/completion", _Step, body | {"response_fields": ["completion_probabilities", "model"]})
+        answer = self.ask("/completion", _Step, body | {"response_fields": _Step.__struct_fields__})
         if answer.model not in (None, self._deployment.model):
             raise Error(f"The server {self._deployment.connection.url} now has another model. Start again.")
         (picked,) = answer.completion_probabilities
-        return picked.top_logprobs, picked
+        return Answer(picked.top_logprobs, picked, answer.timings.prompt_n)
 
 
 def one_step(tokens: Tokens, count: int, pick: int) -> dict[str, Any]:

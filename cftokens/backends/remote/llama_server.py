@@ -9,9 +9,9 @@ import torch
 
 from cftokens.backends.protocol import Batch, LoopRequest, Model, OwnLoop, Texts, Tokens
 from cftokens.backends.remote.deployment import Deployment
-from cftokens.backends.remote.llama_routes import LlamaRoutes, Seen, ServerTokenizer
+from cftokens.backends.remote.llama_routes import Answer, LlamaRoutes, ServerTokenizer
 from cftokens.base.background import in_background
-from cftokens.base.errors import Error
+from cftokens.base.errors import Error, Note, warn
 from cftokens.records.trace import Step
 from cftokens.sampling.couplings.step import StepCoupling
 from cftokens.sampling.logit_columns import LogitColumns
@@ -20,8 +20,10 @@ from cftokens.sampling.race import Sampler
 from cftokens.text.table import TokenTable
 
 #: How many tokens a step asks for at first, and how many times as many each further request asks for.
-FIRST_COUNT = 128
-GROWTH = 12
+FIRST_COUNT = 256
+GROWTH = 8
+#: Another client may take a slot now and then. After so many times, it is the server's habit.
+_LOST_CACHES = 4
 #: The engine looks after its other work this often.
 _WAIT_SECONDS = 0.05
 
@@ -39,6 +41,7 @@ class LlamaServerModel(Model):
         self.context = deployment.context - 1  # the server needs a place for the token that it picks
         self.slots = deployment.properties.total_slots
         self.keeps_tokens = self.slots == 1
+        self._lost_caches = 0
         self.size = deployment.listed.meta.get("n_params", 0)
         bits = 8 * deployment.listed.meta.get("size", 0) / max(self.size, 1)
         self.info = deployment.info(self.table.fingerprint, f"{bits:.1f} bits" if 0 < bits < 15 else None)
@@ -52,15 +55,22 @@ class LlamaServerModel(Model):
     def invariant(self) -> Self:
         return self
 
-    def ask(self, prompt: Tokens, tokens: Tokens, count: int, slot: int, wanted: int | None = None) -> "_Answer":
+    def note_lost_cache(self) -> None:
+        """Slots that share one cache are cleared while they are idle, and ours are idle between any two tokens."""
+        self._lost_caches += 1
+        if self._lost_caches == _LOST_CACHES and self.slots > 1:
+            warn(
+                f"{self.info.label} clears its idle slots, so it is given one text at a time. To use all"
+                f" {self.slots}, start llama-server with `-np {self.slots}`.",
+                Note,
+            )
+            self.slots = 1
+
+    def ask(self, prompt: Tokens, tokens: Tokens, count: int, slot: int, wanted: int | None = None) -> Answer:
         """With one slot, a text's prompt is read afresh. Its logits then do not depend on what came before."""
         is_whole = wanted is not None and self.table.label(wanted).encode() == self.table.pieces[wanted]
         pick = wanted if wanted is not None and is_whole else self.table.tokenizer.eos_token_id
-        return self.routes.step(prompt + tokens, count, pick, slot, uses_cache=bool(tokens) or self.slots > 1)
-
-
-#: The likeliest tokens of a step, and one more token.
-_Answer = tuple[list[Seen], Seen]
+        return self.routes.step(prompt + tokens, count, pick, slot, uses_cache=bool(tokens) or not self.keeps_tokens)
 
 
 class _Text:
@@ -68,7 +78,7 @@ class _Text:
 
     def __init__(self, model: LlamaServerModel, request: LoopRequest, slot: int) -> None:
         self.slot = slot
-        self.answer: Future[_Answer] | None = None
+        self.answer: Future[Answer] | None = None
         self._model = model
         self._request = request
         self._sampler = Sampler(model.columns, request.settings, request.rivals)
@@ -84,7 +94,9 @@ class _Text:
     def step(self) -> Step | None:
         """From the answer that has come. None if that leaves the step in doubt, so that more must be asked for."""
         assert self.answer
-        (likeliest, picked), self.answer = self.answer.result(), None
+        (likeliest, picked, read), self.answer = self.answer.result(), None
+        if self._tokens and read > len(self._tokens) + 1:
+            self._model.note_lost_cache()
         request, width = self._request, self._model.columns.width
         if len(likeliest) < min(self._count, width):
             raise Error(f"{self._model.info.label} gives too few probabilities for our noise. Use --coupling server.")
@@ -119,7 +131,7 @@ class _Loop:
         free = sorted(set(range(self._model.slots)) - {text.slot for text in self._texts.values()})
         for key, slot in zip((key for key in requests if key not in self._texts), free, strict=False):
             self._texts[key] = _Text(self._model, requests[key], slot)
-        for text in self._texts.values():
+        for text in list(self._texts.values())[: self._model.slots]:
             if text.answer is None:
                 text.ask()
         wait([text.answer for text in self._texts.values() if text.answer], _WAIT_SECONDS, FIRST_COMPLETED)
@@ -141,7 +153,7 @@ class _AllLogits:
         columns = self._model.columns
         for key, text in texts.items():
             for length in range(len(text.tokens) - text.last + 1, len(text.tokens) + 1):
-                seen, _ = self._model.ask(text.prompt, text.tokens[:length], columns.width, slot=0)
+                seen = self._model.ask(text.prompt, text.tokens[:length], columns.width, slot=0).likeliest
                 logits = torch.full((1, columns.width), -torch.inf)
                 logits[0, [one.id for one in seen]] = torch.tensor([one.logprob for one in seen])
                 yield key, logits.index_fill_(1, columns.unused_ids, -torch.inf)
