@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from cftokens.base.results import Viewable
 
 if TYPE_CHECKING:
+    from cftokens.api.audit import audit as audit
     from cftokens.api.build_vocab import build_vocab as build_vocab
     from cftokens.api.chat import Chat as Chat
     from cftokens.api.compare import compare as compare
@@ -45,6 +46,7 @@ _HOMES = {
     "Interrupted": "base.errors",
     "NoiseProcessor": "integrations.noise_processor",
     "Trace": "records.trace",
+    "audit": "api.audit",
     "build_vocab": "api.build_vocab",
     "compare": "api.compare",
     "counterfactual": "api.counterfactual",

@@ -3,12 +3,13 @@
     python scripts/benchmark.py [SECTION ...] [--repeats 3]
 
 It prints the tables of docs/performance.md. Some sections run only when named: `shapes` is meant for a GPU, and
-`stopping-real`, `keep` and `passages` take long.
+`stopping-real`, `keep`, `passages` and those of `audit` take long.
 """
 
 import argparse
 
 from benchmarks import (
+    audits,
     constraints,
     decoders,
     decoding,
@@ -55,6 +56,10 @@ SECTIONS = {
     "failing-server": servers.failing_server,
     "llama-server": servers.our_noise,
     "episodes": episodes.conversation,
+    "compare-logs": audits.compare_logs,
+    "audit-false-alarms": audits.false_alarms,
+    "audit-long": audits.long_false_alarms,
+    "audit-catches": audits.tokens_to_catch,
     "launches": launches.count,
     "stopping": stopping.simulated,
     "sound-arms": stopping.sound_arms,
@@ -65,7 +70,7 @@ SECTIONS = {
     "passages": inside.passages,
     "shapes": shapes.llamas,
 }
-ON_REQUEST = ("shapes", "stopping-real", "keep", "passages")
+ON_REQUEST = ("shapes", "stopping-real", "keep", "passages", "audit-false-alarms", "audit-long", "audit-catches")
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import closing
+from dataclasses import replace
 from typing import Any, Unpack
 
 import orjson
@@ -18,6 +19,7 @@ from cftokens.evaluation.arms import Arms, Models, plan_arms
 from cftokens.evaluation.breakdown import Breakdown, Metrics
 from cftokens.evaluation.dry_run import preview_study
 from cftokens.evaluation.gates import GateOptions
+from cftokens.evaluation.history import add_to_history
 from cftokens.evaluation.plan import StudyPlan
 from cftokens.evaluation.results import Evaluation
 from cftokens.evaluation.sequential import rounds_for, run_rounds
@@ -30,6 +32,7 @@ from cftokens.report.phrases import share
 from cftokens.report.plot import error_plot
 from cftokens.report.sheet import csv_bytes
 from cftokens.runs.dry_run import DryRun
+from cftokens.runs.shards import Shard
 from cftokens.scoring.grader import Function, Grader
 
 SAMPLES = 10
@@ -63,6 +66,8 @@ def evaluate(
     `models` are names, loaded models or (model, tokenizer) pairs, or a dict that gives them labels. A `to_` option
     makes a second arm of one model. `arms` gives any number, as {label: {"model": ..., **options}} or a TOML file.
 
+    With no scorer and no judge, the arms are ranked by their KL divergence from the first.
+
     `metric` is one further figure or a list of them, and `by` a column for each of whose values they are repeated.
     `markdown` names a file for a summary.
 
@@ -70,12 +75,14 @@ def evaluate(
     `dry_run` stores nothing, and returns how the prompts were read and a forecast of the time.
     """
     gates = GateOptions(**GateOptions.among(options))
-    if scorer is None and judge is None and judge_model is None:
-        raise InputError("Give a --scorer, such as exact, contains, choice or number, or give a judge.")
+    without_scorer = "kl" if judge is None and judge_model is None else "judge"
+    ranked_by = without_scorer if scorer is None else "scorer"
+    if ranked_by == "kl" and gates.margin is not None:
+        raise InputError("--margin is about a difference in score. Add a --scorer, or use --max-kl.")
     if judge is not None and judge_model is not None:
         raise InputError("--judge and --judge-model both judge the pairs. Use one of them.")
     if scorer is None and gates.max_drop is not None:
-        raise InputError("--max-drop limits a drop in score, and a judge gives none. Add a --scorer.")
+        raise InputError("--max-drop limits a drop in score. Add a --scorer, or use --max-kl.")
     if scorer is None and gates.score_range is not None:
         raise InputError("--score-range gives a scorer's range. Add a --scorer, or drop it.")
     if no_cross and gates.max_kl is not None:
@@ -90,7 +97,7 @@ def evaluate(
         cross_scores=not no_cross,
         prune=prune,
         progress=progress,
-        judge_ranks=scorer is None,
+        ranked_by=ranked_by,
         markdown=markdown,
     )
     refuse_replacing(plan.outputs, [arms, scorer, judge, judge_model, metric, models])
@@ -122,6 +129,7 @@ def evaluate(
     _warn_of_cut_outputs(evaluation)
     for arm, run in zip(plan.arms, study.runs, strict=True):
         run.plan.warn_of_failures(arm.label)
+    evaluation = _with_history(study, evaluation)
     _write_results(study, evaluation)
     if evaluation.stopped == "interrupted":
         raise Interrupted(None, evaluation)
@@ -136,6 +144,14 @@ def _warn_of_cut_outputs(evaluation: Evaluation) -> None:
             f"Outputs were cut off: {', '.join(shares)}. The means score them as they stand."
             " --max-new-tokens sets the limit."
         )
+
+
+def _with_history(study: Study, evaluation: Evaluation) -> Evaluation:
+    """Of several workers, the first writes the line."""
+    if evaluation.stopped == "interrupted" or Shard.of(None).index:
+        return evaluation
+    with study.lock:
+        return replace(evaluation, history=add_to_history(study.plan.folder / "history.jsonl", evaluation.entry()))
 
 
 def _write_results(study: Study, evaluation: Evaluation) -> None:

@@ -44,6 +44,7 @@ class GenerateKeywords(NoiseKeywords, total=False):
     repetition_penalty: float | None
     presence_penalty: float | None
     max_new_tokens: int | None
+    top_logprobs: int | None
     stop: str | Sequence[str] | None
     decoder: str | None
     #: A name, or a model in any of its forms.
@@ -150,6 +151,16 @@ class GateKeywords(TypedDict, total=False):
     margin: float | None
     score_range: tuple[float, float] | None
     cluster: str | None
+
+
+class CompareKeywords(FileKeywords, total=False):
+    max_drop: float | None
+    fixed_prompts: bool | None
+    score_range: tuple[float, float] | None
+    cluster: str | None
+    score_column: str | None
+    by: str | None
+    markdown: PathLike | None
 
 
 class EvaluateKeywords(RunKeywords, SecondArmKeywords, GateKeywords, total=False):

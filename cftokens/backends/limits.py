@@ -17,6 +17,7 @@ def check_settings(backend: str | None, settings: Settings, is_observed: bool = 
         (VLLM, f"--coupling {settings.coupling}", "Use --coupling step"): not is_step,
         (VLLM, "--observed", "Use the model without :vllm"): is_observed,
         (VLLM, "constrained replies", "Use the model without :vllm"): settings.constraint,
+        (VLLM, "--top-logprobs", "Use the model without :vllm"): settings.top_logprobs,
         (SERVER, "--draft", "Give the draft to the server itself"): settings.draft,
         (SERVER, f"--decoder {settings.decoder}", "Use a local model"): settings.decoder != "plain",
         (SERVER, f"--coupling {settings.coupling}", "Use --coupling step"): not is_step,

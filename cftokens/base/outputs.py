@@ -13,9 +13,9 @@ from cftokens.base.errors import InputError
 from cftokens.base.files import PathLike
 
 #: What an evaluation writes into its folder, beside the folder `runs`.
-STUDY_FILES = ("eval.json", "scores.csv", "error.png", "logprobs.jsonl", "verdicts.jsonl")
+STUDY_FILES = ("eval.json", "scores.csv", "error.png", "logprobs.jsonl", "verdicts.jsonl", "history.jsonl")
 
-_BESIDE_RUNS = (".*.lock", ".*.tmp", ".*.cftokens", "*.pruned")
+_BESIDE_RUNS = (".*.lock", ".*.tmp", ".*.cftokens", ".*.unfinished", "*.pruned")
 _PAGE_MARK = b'<meta name="generator" content="cftokens">'
 _RESULT_MARKS = (b'"finish_reason":', b'"ranked_by":')
 _OPENING = 2**20  # bytes

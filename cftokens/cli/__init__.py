@@ -16,6 +16,7 @@ import typer
 
 from cftokens.base.errors import Error, InputError, brief
 from cftokens.cli import (
+    audit,
     counterfactual,
     doctor,
     episodes,
@@ -54,12 +55,17 @@ _COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
         "prompts.jsonl --from smol --to smol:4bit --limit 16 --max-new-tokens 64",
     ),
     "traces": (traces.traces, "search limit html json", "list --search sky"),
-    "compare": (stored.compare, "scorer prompts html json", "a.jsonl b.jsonl --html page.html"),
+    "compare": (stored.compare, "scorer prompts max_drop score_column html json", "a.jsonl b.jsonl --html page.html"),
     "run": (run.run, "output model samples limit max_new_tokens dry_run", "prompts.jsonl --samples 4 -o run.jsonl"),
     "eval": (
         evaluate.evaluate,
         "models scorer output samples limit max_new_tokens max_drop sequential dry_run html",
         "task.jsonl --models smol smol:8bit --scorer number -o study",
+    ),
+    "audit": (
+        audit.audit,
+        "model rival temperature top_p html json",
+        "replies.jsonl --model smol --temperature 0.7 --rival smol:4bit",
     ),
     "serve": (serve.serve, "model host port api_key no_store", "--model smol --port 8000"),
     "record": (
@@ -75,7 +81,7 @@ _COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
 #: The headings under which `cftokens --help` lists the commands.
 _HEADINGS = {
     "One text": "generate counterfactual explain replay",
-    "Many prompts": "eval run locate",
+    "Many prompts": "eval run audit locate",
     "Agents and other programs": "serve record",
     "Stored results": "explore compare traces noise",
     "Setup": "doctor build-vocab",

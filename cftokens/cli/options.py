@@ -20,6 +20,7 @@ from cftokens.base.outputs import refuse_replacing
 from cftokens.base.spelling import flag
 from cftokens.datasets.prompt_files import SUFFIXES
 from cftokens.evaluation.arms import VARYING
+from cftokens.evaluation.compare_options import CompareOptions
 from cftokens.evaluation.gates import GateOptions
 from cftokens.options.chat import ChatOptions
 from cftokens.options.edits import EditOptions
@@ -126,6 +127,10 @@ ChatFlags = Annotated[Given, Group.of("Prompt", ChatOptions)]
 Source = Annotated[Given, Group.of("Prompt", _Source)]
 Variant = Annotated[Given, Group.of("Loading", LoadOptions, "variant")]
 Columns = Annotated[Given, Group.of("Prompt file", FileOptions)]
+_OF_A_RECORD = ("limit", "prompt_column", "template", "id_column", "answer_column", "columns")
+AuditColumns = Annotated[Given, Group.of("File", FileOptions).only(*_OF_A_RECORD)]
+_OF_A_DISTRIBUTION = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "presence_penalty", "schema")
+AuditSampling = Annotated[Given, Group.of("How the texts were sampled", Settings, "sampling").only(*_OF_A_DISTRIBUTION)]
 SecondArm = Annotated[Given, _second_arm("For the second text only", _OF_ONE_TEXT)]
 StudyArm = Annotated[Given, _second_arm("For the second arm only", VARYING)]
 EditFlags = Annotated[Given, Group.of("Edit", EditOptions)]
@@ -135,6 +140,7 @@ CallFlags = Annotated[Given, Group.of("Program", CallOptions)]
 ProgramChat = Annotated[Given, Group.of("Prompt", ChatOptions).only("system", "chat_options")]
 ProgramSampling = Annotated[Given, Group.of("Sampling", Settings, "sampling").after_program()]
 Gates = Annotated[Given, Group.of("Gates", GateOptions)]
+CompareFlags = Annotated[Given, Group.of("Scores and gates", CompareOptions)]
 Folders = Annotated[Given, Group.of("Loading", LoadOptions, "folders")]
 Loading = Annotated[Given, Group.of("Loading", LoadOptions, "device", "folders")]
 

@@ -41,19 +41,22 @@ def replay(
 
 
 def compare(
-    traces: Annotated[list[str], typer.Argument(help="Traces, by file or id, or else episodes or runs.")],
+    traces: Annotated[
+        list[str], typer.Argument(help="Traces, episodes, runs, logs of lm-eval or Inspect, or tables of scores.")
+    ],
     *,
     scorer: o.ScorerFlag = None,
     prompts: Annotated[str | None, typer.Option(help="The file that made the runs, for its answers.")] = None,
     html: o.Html = None,
     json: o.Json = False,
+    scores: o.CompareFlags,
     columns: o.Columns,
 ) -> None:
-    """Compare stored traces, or whole runs, each with the first. No model is loaded."""
+    """Compare stored traces, runs or logs, each with the first. No model is loaded."""
     if len(traces) < 2:
         raise InputError("There is nothing to compare with. Give two or more traces, or two or more runs.")
-    check_outputs(html)
-    found = cftokens.compare(*traces, scorer=scorer, prompts=prompts, **columns)
+    check_outputs(html, scores.get("markdown"))
+    found = cftokens.compare(*traces, scorer=scorer, prompts=prompts, **scores, **columns)
     results = found if isinstance(found, list) else [found]
     for number, (other, result) in enumerate(zip(traces[1:], results, strict=True)):
         if json:
@@ -65,6 +68,8 @@ def compare(
             show_text(harmless(f"{traces[0]} against {other}\n"))
         show(outline_of(result))
     write_page(html, *results)
+    if not all(getattr(result, "passed", True) for result in results):
+        raise typer.Exit(3)
 
 
 def noise(

@@ -24,6 +24,9 @@ from cftokens.options.prompt_file import FileOptions
 Source = PathLike | Iterable[Any] | PromptFile
 
 
+_LIST = "the prompt list"
+
+
 class Prompts(list[Item]):
     #: What was inferred about their layout.
     notes: tuple[str, ...] = ()
@@ -73,12 +76,12 @@ def read_prompts(source: Source, given: FileOptions) -> Prompts:
 
 
 def _items(source: PromptFile | list[Any], given: FileOptions, reading: Reading) -> Prompts:
-    name = source.name if isinstance(source, PromptFile) else "the prompt list"
+    name = source.name if isinstance(source, PromptFile) else _LIST
     items = Prompts()
     unused = UnusedColumns()
     first_use: dict[str | int, str] = {}
     questions: dict[int, tuple[Choices, bool]] = {}
-    for record in _records(source, name, given):
+    for record in records_of(source, given):
         reader = RecordReader(record, given, reading)
         item = reader.item(len(items), unused)
         if item.id in first_use:
@@ -99,13 +102,16 @@ def _items(source: PromptFile | list[Any], given: FileOptions, reading: Reading)
     return items
 
 
-def _records(source: PromptFile | list[Any], name: str, given: FileOptions) -> Iterator[Record]:
+def records_of(
+    source: PromptFile | list[Any], given: FileOptions, more_columns: Iterable[str] = ()
+) -> Iterator[Record]:
+    """A table's header is known by the usual columns, those that the options name, and `more_columns`."""
     if isinstance(source, PromptFile):
-        named = [given.prompt_column, given.answer_column, given.id_column, *given.placeholders]
+        named = [given.prompt_column, given.answer_column, given.id_column, *given.placeholders, *more_columns]
         expected = {column_key(name) for name in (*layouts.PROMPT_COLUMNS, "id", "answer", *named) if name}
         return source.records(expected, given.header)
     is_padded = isinstance(source, _ArrowRows)
-    return (Record(name, f"item {index}", value, is_padded) for index, value in enumerate(source))
+    return (Record(_LIST, f"item {index}", value, is_padded) for index, value in enumerate(source))
 
 
 def _letter_questions(items: Prompts, questions: dict[int, tuple[Choices, bool]], reading: Reading) -> None:

@@ -21,6 +21,10 @@ _SENTENCE = re.compile(r"[:?!] |[.?!]$|(?:\S+ ){4}")
 _QUOTING = 'Quote the whole cell, and write "" for each quote inside it.'
 
 
+class NoHeader(InputError):
+    """No line of a table names a column that is wanted."""
+
+
 @dataclass(frozen=True)
 class Header:
     line: int
@@ -101,10 +105,10 @@ class Table:
         letters = list(string.ascii_uppercase[: len(cells) - 2])
         is_choice = len(letters) > 1 and cells[-1].strip() in letters
         example = ",".join(["question", *letters, "answer"] if is_choice else ["prompt", "answer"][: len(cells)])
-        return self._error(
-            self._header.line,
-            f"no prompt column among {quoted(cells)}. Name it with --prompt-column, or use --template."
-            f" If the table has no header, name its columns, as in --columns {example}.",
+        return NoHeader(
+            f"{self._name}, line {self._header.line}: no prompt column among {quoted(cells)}. Name it with"
+            f" --prompt-column, or use --template. If the table has no header, name its columns, as in"
+            f" --columns {example}."
         )
 
     def _error(self, line: int, cause_and_remedy: str) -> InputError:

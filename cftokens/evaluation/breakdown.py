@@ -13,10 +13,10 @@ from cftokens.evaluation.groups import groups_of
 from cftokens.evaluation.intervals import Scale
 from cftokens.evaluation.metrics import MAJORITY, SampleMetric
 from cftokens.evaluation.outcomes import Outcomes
-from cftokens.evaluation.results import Evaluation, Figures, Group
+from cftokens.evaluation.results import Evaluation, Group
 from cftokens.evaluation.selection import Selection
 from cftokens.evaluation.study import Study
-from cftokens.evaluation.summary import figures
+from cftokens.evaluation.summary import figures, figures_by_group
 from cftokens.scoring.grader import Function, Grader
 from cftokens.scoring.scorers import BUILT_IN, answer_extractor, is_built_in, looks_for_answer
 
@@ -69,13 +69,9 @@ class Breakdown:
 
         groups = self._groups(study, selection)
 
-        def by_group(own: Outcomes) -> dict[str, Figures]:
-            parts = [own.of_prompts(prompts) for prompts in groups.values()]
-            return dict(zip(groups, figures(parts, evaluation.alpha), strict=True)) if parts else {}
-
-        group_metrics = {name: by_group(own) for name, own in by_metric.items()}
+        group_metrics = {name: figures_by_group(own, groups, evaluation.alpha) for name, own in by_metric.items()}
         found_groups = {}
-        for value, found in by_group(outcomes).items():
+        for value, found in figures_by_group(outcomes, groups, evaluation.alpha).items():
             metrics = {name: own[value] for name, own in group_metrics.items()}
             found_groups[value] = Group(found.prompts, found.models, found.pairs, metrics)
         return replace(
@@ -109,7 +105,7 @@ class Breakdown:
     ) -> Outcomes:
         """The outcomes with a metric's values in place of the scores."""
         metric = self._metrics[name]
-        outcomes = replace(outcomes, verdicts={}, judge_ranks=False)
+        outcomes = replace(outcomes, verdicts={}, ranked_by="scorer")
         if isinstance(metric, Grader):
             scores = study.scores(selection, metric)
             metric.tell_reuse()

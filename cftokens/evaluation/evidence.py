@@ -27,6 +27,11 @@ class Doubt(enum.Enum):
         "were filtered or cut short by the server",
         "Give the server a longer context, or take out the prompts that it filters.",
     )
+    MISSING = ("are missing, or ended in an error", "Make those rows again.")
+    PERHAPS_CUT_OFF = (
+        "were cut off at what may be the default limit",
+        "Make the runs with another --max-new-tokens, which is then part of the task.",
+    )
     UNREAD_CALL = (
         "hold a tool call in a form that cftokens cannot read",
         "Use a chat template with one of the forms in docs/conversations.md.",

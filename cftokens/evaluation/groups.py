@@ -1,5 +1,6 @@
 """The prompts that belong together: the groups of --by, and the clusters that count as one prompt."""
 
+import functools
 import re
 import unicodedata
 from collections import defaultdict
@@ -35,9 +36,12 @@ def groups_of(items: Sequence[Item], column: str) -> dict[str, list[int]]:
     return {value: sorted(groups[value]) for value in sorted(groups, key=_natural_order)}
 
 
-def clusters_of(items: Sequence[Item], column: str | None) -> Clusters:
-    """Records are joined by the same prompt, by the same passage, or by a value in `column`."""
-    links: list[list[Hashable]] = [[_whole_prompt(item)] for item in items]
+def clusters_of(items: Sequence[Item], column: str | None, prompts: Sequence[Hashable] = ()) -> Clusters:
+    """Records are joined by the same prompt, by the same passage, or by a value in `column`.
+
+    `prompts` tell the prompts apart, where the items do not hold all of them.
+    """
+    links: list[list[Hashable]] = [[prompt] for prompt in prompts or map(_whole_prompt, items)]
     passages = [_passages(item) for item in items]
     in_every_record = set.intersection(*passages)  # such as an instruction, which makes no questions more alike
     for own, found in zip(links, passages, strict=True):
@@ -56,8 +60,13 @@ def _whole_prompt(item: Item) -> str:
 
 def _passages(item: Item) -> set[str]:
     record = Record("The prompts", f"id {item.id!r}", item.fields)
-    cells = (record.cell(name) for name in item.fields if PASSAGE_COLUMN.fullmatch(column_key(name)))
+    cells = map(record.cell, _passage_columns(tuple(item.fields)))
     return {key_of(as_text(cell).split()) for cell in cells if isinstance(cell, str | list | dict) and cell}
+
+
+@functools.lru_cache(64)
+def _passage_columns(columns: tuple[str, ...]) -> list[str]:
+    return [name for name in columns if PASSAGE_COLUMN.fullmatch(column_key(name))]
 
 
 def _records(items: Sequence[Item], column: str, option: str) -> list[Record]:

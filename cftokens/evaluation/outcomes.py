@@ -42,8 +42,12 @@ class Outcomes:
     likelihoods: Mapping[int, Likelihoods | str] = field(default_factory=dict)
     #: For each pair, [prompts, samples]: 1 where the judge prefers the second arm, -1 the first, and 0 for a tie.
     verdicts: Mapping[ArmPair, np.ndarray] = field(default_factory=dict)
-    #: Whether ranks follow the judge, and not the scores.
-    judge_ranks: bool = False
+    #: What ranks follow: scorer, judge or kl.
+    ranked_by: str = "scorer"
+    #: How many tokens each row has. NaN where that is not known.
+    lengths: np.ndarray | None = None
+    #: [arms, prompts, samples, 2]: how many of a row's tool calls are valid, and how many it has.
+    tool_calls: np.ndarray | None = None
     #: Each arm's. It is empty where all have the same one of ours.
     couplings: Sequence[str] = ()
     #: The arms that always write the same text for a prompt.
@@ -62,6 +66,10 @@ class Outcomes:
     @cached_property
     def unknown(self) -> np.ndarray:
         return self.doubts.astype(bool)
+
+    @property
+    def judge_ranks(self) -> bool:
+        return self.ranked_by == "judge"
 
     def shares_noise(self, arms: ArmPair) -> bool:
         couplings = {self.couplings[arm] for arm in arms if self.couplings}
@@ -86,6 +94,8 @@ class Outcomes:
             replies=None if self.replies is None else self.replies[:, prompts],
             failed=None if self.failed is None else self.failed[:, prompts],
             uncalled=None if self.uncalled is None else self.uncalled[prompts],
+            lengths=None if self.lengths is None else self.lengths[:, prompts],
+            tool_calls=None if self.tool_calls is None else self.tool_calls[:, prompts],
             likelihoods=likelihoods,
             verdicts={pair: verdicts[prompts] for pair, verdicts in self.verdicts.items()},
         )

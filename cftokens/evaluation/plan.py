@@ -23,8 +23,8 @@ class StudyPlan:
     cross_scores: bool = True
     prune: bool = False
     progress: bool = False
-    #: Whether the arms are ranked by the judge, for want of a scorer.
-    judge_ranks: bool = False
+    #: scorer, or for want of one, judge or kl.
+    ranked_by: str = "scorer"
     markdown: PathLike | None = None
 
     @property

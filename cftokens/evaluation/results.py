@@ -1,5 +1,6 @@
 """What an evaluation found: each model's mean, each pair's difference, and what coupling bought."""
 
+import datetime
 import math
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +11,7 @@ from cftokens.base.results import Viewable
 from cftokens.base.serialization import SPARSE, TRANSIENT, to_data
 from cftokens.datasets.text_table import TextTable
 from cftokens.evaluation.evidence import Evidence
+from cftokens.evaluation.history import ArmEntry, ChangeEntry, Entry
 from cftokens.evaluation.intervals import ALPHA, Estimate, Interval, excludes_zero
 from cftokens.records.trace import Trace
 
@@ -33,9 +35,13 @@ class ModelScore:
     failed: float | None = field(default=None, metadata=SPARSE)
     #: The share of its rows that are no fair measurement, and so count against a pass.
     unknown: float = 0
+    #: The share of its tool calls that parse, name a tool and fit its schema. None if it made none.
+    valid_calls: float | None = None
     #: For a page: the arm's first text, which tells its model, settings and prompt, and the seed of the whole arm.
     first_trace: Trace | None = field(default=None, metadata=TRANSIENT, repr=False, compare=False)
     seed: int | None = field(default=None, metadata=TRANSIENT, repr=False, compare=False)
+    #: For the history: its model's.
+    revision: str | None = field(default=None, metadata=TRANSIENT, repr=False, compare=False)
     #: For a page: the command of the arm's program, if it runs one.
     program: str | None = field(default=None, metadata=TRANSIENT, repr=False, compare=False)
 
@@ -98,6 +104,14 @@ class Cross:
 
 
 @dataclass(frozen=True)
+class LengthChange:
+    """How many more tokens b writes than a, as a share of a's."""
+
+    difference: float
+    ci: Interval | None
+
+
+@dataclass(frozen=True)
 class Pair:
     """Two arms. `difference` is the mean of b minus the mean of a.
 
@@ -126,6 +140,12 @@ class Pair:
     clear: bool = False
     #: Whether both arms used our noise. If not, there are no figures of what that saved.
     shared_noise: bool = True
+    length_change: LengthChange | None = None
+    #: On how many prompts b is behind a, and ahead of it. None if there is neither a scorer nor a judge.
+    worse: int | None = None
+    better: int | None = None
+    #: For a page: every prompt on which b is behind.
+    worse_prompts: tuple[Example, ...] = field(default=(), metadata=TRANSIENT, repr=False, compare=False)
     #: What ranks go by: `best`, or wins minus losses where a judge ranks the arms.
     estimate: Estimate = field(metadata=TRANSIENT, repr=False, compare=False, kw_only=True)
     #: Against the first arm: what a gate on the score goes by.
@@ -219,7 +239,7 @@ class Evaluation(Viewable):
     confidence: float = 1 - ALPHA
     #: Whether the gates went by the intervals for exactly these prompts.
     fixed_prompts: bool = False
-    #: scorer, or judge if there is no scorer.
+    #: scorer, or judge if there is no scorer, or kl if there is neither.
     ranked_by: str = "scorer"
     #: Why a sequential study ended: decided, margin, needs_prompts, undecidable, exhausted or interrupted.
     stopped: str | None = None
@@ -232,6 +252,8 @@ class Evaluation(Viewable):
     groups: dict[str, Group] = field(default_factory=dict, hash=False)
     metrics: dict[str, Figures] = field(default_factory=dict, hash=False)
     table: TextTable | None = field(default=None, metadata=TRANSIENT, repr=False, compare=False)
+    #: For a page: the folder's finished evaluations, this one last.
+    history: tuple[Entry, ...] = field(default=(), metadata=TRANSIENT, repr=False, compare=False)
 
     @property
     def passed(self) -> bool:
@@ -250,6 +272,37 @@ class Evaluation(Viewable):
     def shown_pairs(self) -> tuple[Pair, ...]:
         """What views show: with more than three arms, each against the first."""
         return self.pairs if len(self.models) <= 3 else self.baseline_pairs
+
+    @property
+    def gates_by_outcome(self) -> list[Gate]:
+        """The worst first."""
+        return sorted(self.gates, key=lambda gate: ("worse", "undecided", "passed").index(gate.outcome))
+
+    @property
+    def leading_pairs(self) -> list[Pair]:
+        """The pairs that views show, those of the arms that failed first."""
+        failed = [gate.arm for gate in self.gates_by_outcome if gate.outcome != "passed"]
+        first = [next(pair for pair in self.baseline_pairs if pair.b == arm) for arm in dict.fromkeys(failed)]
+        return first + [pair for pair in self.shown_pairs if not any(pair is one for one in first)]
+
+    def entry(self) -> Entry:
+        """Its line of the folder's history."""
+        arms = [ArmEntry(model.name, model.revision, self.mean_of(model)) for model in self.models]
+        changes = []
+        for pair in self.baseline_pairs:
+            if self.ranked_by == "kl":
+                changes.append(ChangeEntry(pair.b, None, None, pair.kl, pair.kl_ci))
+            else:
+                changes.append(
+                    ChangeEntry(pair.b, float(pair.estimate.mean), self.interval_of(pair), pair.kl, pair.kl_ci)
+                )
+        now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+        scorer = self.scorer if self.ranked_by == "scorer" else self.ranked_by
+        verdict = self.gates_by_outcome[0].outcome if self.gates else None
+        return Entry(now, scorer, self.prompts, self.samples, arms, changes, verdict, self.passed)
+
+    def mean_of(self, model: ModelScore) -> float | None:
+        return model.mean if self.ranked_by == "scorer" else None
 
     def interval_of(self, pair: Pair) -> Interval | None:
         """The interval that gates go by."""

@@ -72,6 +72,9 @@ def _stored_rows(study: Growing) -> int:
 def _running_figures(evaluation: Evaluation) -> str:
     changes = []
     for pair in evaluation.baseline_pairs:
+        if evaluation.ranked_by == "kl":
+            changes.append(f"{pair.b} has {'no KL' if pair.kl is None else f'a KL of {pair.kl:.3g}'}")
+            continue
         change, interval = wording.change_and_interval(pair.estimate.mean, evaluation.interval_of(pair))
         changes.append(f"{pair.b} minus {pair.a}: {change} ({interval})")
     return f"After {evaluation.prompts * evaluation.samples:,} texts from each arm, {'; '.join(changes)}."

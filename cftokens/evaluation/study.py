@@ -26,6 +26,7 @@ from cftokens.evaluation.program_arms import ProgramArm
 from cftokens.evaluation.results import Evaluation
 from cftokens.evaluation.selection import Selection
 from cftokens.evaluation.summary import summarise
+from cftokens.evaluation.valid_calls import count_valid_calls
 from cftokens.options.settings import SERVER_NOISE
 from cftokens.records.changes import changes_of
 from cftokens.records.comparison import check_same_prompt
@@ -115,12 +116,16 @@ class Study:
         texts = np.empty(scores.shape, dtype=object)
         replies = np.empty(scores.shape, dtype=object)
         cut_off = np.empty(scores.shape, dtype=bool)
+        lengths = np.empty(scores.shape)
+        tool_calls = np.empty((*scores.shape, 2))
         uncalled = np.ones(scores.shape[1:], dtype=bool)
         for arm, prompt, sample in np.ndindex(scores.shape):
             row = selection.row(self.runs[arm], prompt, sample)
             texts[arm, prompt, sample] = row.text
             replies[arm, prompt, sample] = None if row.reply == row.text else row.reply
             cut_off[arm, prompt, sample] = row.is_cut_off
+            lengths[arm, prompt, sample] = row.tokens
+            tool_calls[arm, prompt, sample] = count_valid_calls(row)
             uncalled[prompt, sample] &= not row.calls
         with self.lock:
             likelihoods = {}
@@ -149,7 +154,9 @@ class Study:
             finds_answers=looks_for_answer(self._grader.scorer_name) or bool(failed.any()),
             likelihoods=likelihoods,
             verdicts=verdicts_of(judge, self.runs, selection) if judge else {},
-            judge_ranks=plan.judge_ranks,
+            ranked_by=plan.ranked_by,
+            lengths=lengths,
+            tool_calls=tool_calls,
             couplings=[selection.row(run).model.coupling_for(run.plan.settings.coupling) for run in self.runs],
             greedy=frozenset(arm for arm, run in enumerate(self.runs) if is_greedy(run.plan)),
             twins=frozenset((a, b) for a, b in pairs if are_twins(self.runs[a].plan, self.runs[b].plan)),
@@ -228,6 +235,7 @@ class Study:
                 changes=_changes(rows[0], row, self.runs[0].plan, run.plan),
                 first_trace=row.whole().calls[0] if row.calls else None,
                 seed=run.plan.settings.seed,
+                revision=row.model.content_hash or row.model.revision,
                 program=shlex.join(row.episode.program.command) if row.episode else None,
             )
             models.append(described)

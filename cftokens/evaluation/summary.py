@@ -1,6 +1,6 @@
 """From what a study measured to its figures: each arm's mean, and each pair's difference."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 
@@ -20,6 +20,7 @@ from cftokens.evaluation.results import (
     Example,
     Figures,
     Judgement,
+    LengthChange,
     ModelScore,
     Pair,
 )
@@ -27,6 +28,8 @@ from cftokens.evaluation.results import (
 #: The reason for no cross-scoring under --no-cross.
 SKIPPED = "it was skipped"
 _EXAMPLES = 5
+#: Means of the same scores in another order can differ by so much.
+_NO_GAP = 1e-12
 
 
 def summarise(outcomes: Outcomes, scorer: str, coupling: str, alpha: float = ALPHA) -> Evaluation:
@@ -34,8 +37,10 @@ def summarise(outcomes: Outcomes, scorer: str, coupling: str, alpha: float = ALP
     (found,) = figures([outcomes], alpha)
     pairs = []
     for arms, pair in zip(combinations(range(len(outcomes.names)), 2), found.pairs, strict=True):
-        evidence = evidence_for(outcomes, arms[1]) if arms[0] == 0 else None
-        pairs.append(replace(pair, most_different=_most_different(outcomes, arms), evidence=evidence))
+        pair = replace(pair, most_different=_most_different(outcomes, arms))
+        if arms[0] == 0:
+            pair = replace(pair, evidence=evidence_for(outcomes, arms[1]), worse_prompts=_worse(outcomes, arms))
+        pairs.append(pair)
     return Evaluation(
         scorer=scorer,
         coupling=coupling,
@@ -45,8 +50,8 @@ def summarise(outcomes: Outcomes, scorer: str, coupling: str, alpha: float = ALP
         pairs=tuple(pairs),
         cut_off=_cut_off_examples(outcomes),
         confidence=1 - alpha,
-        ranked_by="judge" if outcomes.judge_ranks else "scorer",
-        has_known_range=outcomes.scale.range is not None or outcomes.judge_ranks,
+        ranked_by=outcomes.ranked_by,
+        has_known_range=outcomes.scale.range is not None or outcomes.ranked_by != "scorer",
     )
 
 
@@ -56,16 +61,30 @@ def figures(groups: Sequence[Outcomes], alpha: float) -> list[Figures]:
     count = len(groups[0].names)
     arm_pairs = list(combinations(range(count), 2))
     pairs = {(comparer, arms): comparer.pair(arms) for comparer in comparers for arms in arm_pairs}
-    clear = clear_pairs({key: pair.estimate for key, pair in pairs.items()}, alpha)
+    by_kl = groups[0].ranked_by == "kl"
+    clear = set() if by_kl else clear_pairs({key: pair.estimate for key, pair in pairs.items()}, alpha)
 
     found = []
     for outcomes, comparer in zip(groups, comparers, strict=True):
         own = {arms: replace(pairs[comparer, arms], clear=(comparer, arms) in clear) for arms in arm_pairs}
         estimates = {arms: pair.estimate for arms, pair in own.items()}
         own_ranks = ranks(count, estimates, {arms for arms, pair in own.items() if pair.clear})
+        if by_kl:
+            own_ranks = _ranks_by_kl([own[0, arm] for arm in range(1, count)])
         models = tuple(comparer.arm(arm, rank) for arm, rank in enumerate(own_ranks))
         found.append(Figures(len(outcomes.items), models, tuple(own.values())))
     return found
+
+
+def figures_by_group(outcomes: Outcomes, groups: Mapping[str, list[int]], alpha: float) -> dict[str, Figures]:
+    parts = [outcomes.of_prompts(prompts) for prompts in groups.values()]
+    return dict(zip(groups, figures(parts, alpha), strict=True)) if parts else {}
+
+
+def _ranks_by_kl(pairs: Sequence[Pair]) -> list[int]:
+    """The first arm, and then the others by their distance from it. Those without a KL come last."""
+    distances = [(0, 0.0), *((1, -pair.identical) if pair.kl is None else (0, pair.kl) for pair in pairs)]
+    return [1 + sum(other < own for other in distances) for own in distances]
 
 
 class _Comparer:
@@ -87,6 +106,7 @@ class _Comparer:
             win_rate=self._win_rate(arm),
             failed=None if outcomes.failed is None else float(outcomes.failed[arm].mean()),
             unknown=float(outcomes.unknown[arm].mean()),
+            valid_calls=self._valid_calls(arm),
         )
 
     def pair(self, arms: ArmPair) -> Pair:
@@ -101,7 +121,31 @@ class _Comparer:
             pair = self._with_kl(self._with_cross(pair, arms, found), arms, found)
         if self._outcomes.verdicts:
             pair = self._with_judge(pair, arms)
-        return pair
+        if self._outcomes.ranked_by != "kl":
+            gaps = _leads(self._outcomes, arms).mean(axis=1)
+            pair = replace(pair, worse=int((gaps < -_NO_GAP).sum()), better=int((gaps > _NO_GAP).sum()))
+        return replace(pair, length_change=self._length_change(arms))
+
+    def _length_change(self, arms: ArmPair) -> LengthChange | None:
+        """The guard allows for rows that were not drawn, and that differ by as much as the longest text seen."""
+        outcomes = self._outcomes
+        if outcomes.lengths is None:
+            return None
+        a, b = both = outcomes.lengths[list(arms)]
+        if np.isnan(both).any() or not a.any():
+            return None
+        change = b.sum() / a.sum() - 1
+        values = change + (b - (1 + change) * a) / a.mean()
+        estimate = Estimate.of(
+            values, both.max() / a.mean(), (-1, np.inf), outcomes.has_copies(arms), outcomes.clusters
+        )
+        return LengthChange(float(change), estimate.interval(self._alpha))
+
+    def _valid_calls(self, arm: int) -> float | None:
+        if self._outcomes.tool_calls is None:
+            return None
+        valid, total = self._outcomes.tool_calls[arm].sum(axis=(0, 1))
+        return float(valid / total) if total else None
 
     def _paired(self, arms: ArmPair) -> Pair:
         first, second = arms
@@ -180,33 +224,46 @@ class _Comparer:
         return float(1 + np.mean(leads)) / 2 if leads else None
 
 
-def _most_different(outcomes: Outcomes, arms: ArmPair) -> tuple[Example, ...]:
-    """The prompts on which the arms are furthest apart, each with the sample that shows it best."""
+def _leads(outcomes: Outcomes, arms: ArmPair) -> np.ndarray:
+    """[prompts, samples]: how far the second arm is ahead. Without a scorer, that is in characters."""
     a, b = outcomes.filled_scores[list(arms)]
-    leads = outcomes.verdicts[arms] if outcomes.judge_ranks else b - a
-    gaps = leads.mean(axis=1)
-    examples = []
-    for prompt in np.argsort(-np.abs(gaps), kind="stable")[:_EXAMPLES]:
-        if gaps[prompt] == 0:
-            break
-        item = outcomes.items[prompt]
-        sample = int(np.argmax(leads[prompt] * np.sign(gaps[prompt])))
-        verdict = outcomes.verdicts[arms][prompt, sample] if outcomes.verdicts else 0
-        example = Example(
-            id=item.id,
-            prompt=item.prompt_text,
-            mean_a=float(a[prompt].mean()),
-            mean_b=float(b[prompt].mean()),
-            sample=sample,
-            text_a=outcomes.texts[arms[0], prompt, sample],
-            text_b=outcomes.texts[arms[1], prompt, sample],
-            answer=item.answer_text or None,
-            winner={-1: outcomes.names[arms[0]], 0: None, 1: outcomes.names[arms[1]]}[int(verdict)],
-        )
-        if outcomes.replies is not None:
-            example = replace(example, replies=tuple(outcomes.replies[list(arms), prompt, sample]))
-        examples.append(example)
-    return tuple(examples)
+    return outcomes.verdicts[arms] if outcomes.judge_ranks else b - a
+
+
+def _most_different(outcomes: Outcomes, arms: ArmPair) -> tuple[Example, ...]:
+    """The prompts on which the arms are furthest apart."""
+    leads = _leads(outcomes, arms)
+    gaps = np.abs(leads.mean(axis=1))
+    prompts = np.argsort(-gaps, kind="stable")[:_EXAMPLES]
+    return tuple(_example(outcomes, arms, prompt, leads[prompt]) for prompt in prompts if gaps[prompt] > _NO_GAP)
+
+
+def _worse(outcomes: Outcomes, arms: ArmPair) -> tuple[Example, ...]:
+    if outcomes.ranked_by == "kl":
+        return ()
+    leads = _leads(outcomes, arms)
+    prompts = np.flatnonzero(leads.mean(axis=1) < -_NO_GAP)
+    return tuple(_example(outcomes, arms, prompt, leads[prompt]) for prompt in prompts)
+
+
+def _example(outcomes: Outcomes, arms: ArmPair, prompt: int, leads: np.ndarray) -> Example:
+    """With the sample that shows the difference best."""
+    first, second = arms
+    item = outcomes.items[prompt]
+    sample = int(np.argmax(leads * np.sign(leads.sum())))
+    verdict = outcomes.verdicts[arms][prompt, sample] if outcomes.verdicts else 0
+    return Example(
+        id=item.id,
+        prompt=item.prompt_text,
+        mean_a=float(outcomes.filled_scores[first, prompt].mean()),
+        mean_b=float(outcomes.filled_scores[second, prompt].mean()),
+        sample=sample,
+        text_a=outcomes.texts[first, prompt, sample],
+        text_b=outcomes.texts[second, prompt, sample],
+        answer=item.answer_text or None,
+        winner={-1: outcomes.names[first], 0: None, 1: outcomes.names[second]}[int(verdict)],
+        replies=(None, None) if outcomes.replies is None else tuple(outcomes.replies[list(arms), prompt, sample]),
+    )
 
 
 def _cut_off_examples(outcomes: Outcomes) -> tuple[CutOff, ...]:

@@ -36,6 +36,15 @@ _COUPLINGS, _DECODERS = file_names("sampling/couplings", "step"), file_names("en
 _METRICS = ("power_distribution", "logprobs", "entropy", "likelihood_confidence")
 
 
+_TOP_LOGPROBS = Option(
+    int,
+    "Keep each step's K likeliest tokens in the trace.",
+    "sampling",
+    (lambda x: 0 <= x <= 100, "from 0 to 100"),
+    never="power",
+)
+
+
 def _constraint(default: Any, kind: Any, help: str) -> Any:
     return field(default=default, metadata={"option": Option(kind, help, "sampling", varies=True), **SPARSE})
 
@@ -79,6 +88,7 @@ class Settings(Options):
     block_size: int = _power(192, int, "Power sampling: tokens in each block.", range=_COUNT)
     mcmc_steps: int = _power(8, int, "Power sampling: moves for each block.", range=_WHOLE)
     token_metric: str = _power(_METRICS[0], str, "Power sampling: the target.", choices=_METRICS)
+    top_logprobs: int = field(default=0, metadata={"option": _TOP_LOGPROBS, **SPARSE})
     #: The schema itself, as JSON text. `changed` takes a dict, a path or a pydantic class too.
     schema: str | None = _constraint(None, str, "The reply must be JSON that fits the schema in this file.")
     pattern: str | None = _constraint(None, str, "The whole reply must match this regular expression.")
@@ -144,7 +154,11 @@ class Settings(Options):
 
     def options(self) -> dict[str, Any]:
         """The options that give these settings. Stored keys are made of this, so it names no unused constraint."""
-        used = {name: value for name, value in vars(self).items() if value or name not in constraints.OPTIONS}
+        used = {
+            name: value
+            for name, value in vars(self).items()
+            if value or name not in (*constraints.OPTIONS, "top_logprobs")
+        }
         return _taken(used, self.decoder)
 
     def changed(self, keywords: Mapping[str, Any]) -> "Settings":

@@ -3,6 +3,7 @@
 A text has one call, a conversation has one for each turn, and an episode has a program between them.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,6 +73,12 @@ class StoredCall(msgspec.Struct):
         return self.finish_reason in CUT_OFF or self.stats.incomplete
 
     @property
+    def tokens(self) -> float:
+        if not self.model.hides_tokens:
+            return len(self.token_ids)
+        return self.stats.tokens or (math.nan if self.text else 0)
+
+    @property
     def has_unread_call(self) -> bool:
         """Whether its reply holds what looks like a call of a tool, which the parser could not read."""
         tools = self.prompt.tools
@@ -136,6 +143,11 @@ class Record:
     @property
     def is_cut_off(self) -> bool:
         return any(call.is_cut_off for call in self.calls)
+
+    @property
+    def tokens(self) -> float:
+        """How many the model wrote. NaN if a server did not count them."""
+        return sum(call.tokens for call in self.calls)
 
     def as_written(self) -> dict[str, Any]:
         """Its JSON, before any upgrade. Keys of stored results are made of this."""

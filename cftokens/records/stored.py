@@ -1,6 +1,7 @@
 """Traces and episodes as callers name them: an object, a file, or the lines of a run."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -15,6 +16,9 @@ from cftokens.records.trace import Trace, parse
 
 TraceLike = Trace | files.PathLike
 EpisodeLike = Episode | files.PathLike
+
+_OPENING = 2**20  # bytes
+_OURS = re.compile(rb'^\W*"format"\s*:\s*\d|"noise_version"\s*:')
 
 
 def as_trace(trace: TraceLike) -> Trace:
@@ -74,9 +78,18 @@ def is_run(source: TraceLike) -> bool:
         return False
     try:
         with Path(source).open("rb") as file:
-            return "sample" in orjson.loads(file.readline())
-    except (OSError, TypeError, ValueError):
+            return {"format", "sample"} <= orjson.loads(file.readline()).keys()
+    except (OSError, AttributeError, ValueError):
         return False
+
+
+def is_foreign(source: object) -> bool:
+    """Whether it names a file that holds no trace, episode or run."""
+    if not isinstance(source, str | os.PathLike) or not Path(source).is_file():
+        return False
+    with files.opened(source) as file:
+        opening = file.read(_OPENING)
+    return not _OURS.search(opening)
 
 
 def line_data(line: bytes, where: str) -> Any:

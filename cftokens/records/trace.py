@@ -59,11 +59,12 @@ class Step:
     allowed: float | None = field(default=None, metadata=SPARSE)
     #: The token that would have won without the constraint, if that is another.
     overruled: Rival | None = field(default=None, metadata=SPARSE)
+    #: Under --top-logprobs or power sampling: the likeliest tokens, at temperature 1 and before any filter.
+    top_logprobs: tuple[Rival, ...] = field(default=(), metadata=SPARSE)
     # Power sampling alone keeps the rest.
     entropy: float | None = field(default=None, metadata=SPARSE)
     log_normaliser: float | None = field(default=None, metadata=SPARSE)
     proposal_log_normaliser: float | None = field(default=None, metadata=SPARSE)
-    top_logprobs: tuple[Rival, ...] = field(default=(), metadata=SPARSE)
 
     @property
     def rivals(self) -> tuple[Rival, ...]:

@@ -1,11 +1,13 @@
 """What an evaluation's page needs besides its sentences and tables."""
 
 import base64
+from collections.abc import Callable
 from dataclasses import replace
 
 from cftokens.evaluation.results import Evaluation, Example, ModelScore, Pair
 from cftokens.report import layout, phrases
 from cftokens.report.plot import error_plot
+from cftokens.report.run_rows import RunRows
 from cftokens.text import replies
 
 
@@ -13,6 +15,12 @@ def plot_address(evaluation: Evaluation, pair: Pair) -> str:
     """A plot of its own for each pair, so that a narrow window can put one under another."""
     image = error_plot(replace(evaluation, pairs=(pair,)), "svg")
     return "data:image/svg+xml;base64," + base64.b64encode(image).decode()
+
+
+def worse_tables(evaluation: Evaluation) -> Callable[[], list[RunRows]]:
+    """For each arm that is behind the first on some prompts. Those that failed come first."""
+    pairs = [pair for pair in evaluation.leading_pairs if pair.worse_prompts]
+    return lambda: [RunRows.of_worse(pair, evaluation.ranked_by == "scorer") for pair in pairs]
 
 
 def reach(evaluation: Evaluation) -> float:

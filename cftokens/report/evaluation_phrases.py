@@ -19,6 +19,8 @@ def answer(evaluation: Evaluation) -> str:
     """Whether the gates passed. Without gates, which arm is better."""
     if evaluation.gates:
         return _gates_answer(evaluation)
+    if evaluation.ranked_by == "kl":
+        return _distance_answer(evaluation)
     if len(evaluation.pairs) == 1:
         return _pair_answer(evaluation, evaluation.pairs[0])
     arms = phrases.count(len(evaluation.models), "arm")
@@ -34,8 +36,7 @@ def _gates_answer(evaluation: Evaluation) -> str:
         return f"Passed: each of the {len(gates)} gates rules out a change beyond its limit."
     if evaluation.passed:
         return f"Passed: {_what_a_gate_forbids(evaluation, gates[0])} is ruled out."
-    failed = [gate for gate in gates if gate.outcome == "worse"]
-    failed += [gate for gate in gates if gate.outcome == "undecided"]
+    failed = [gate for gate in evaluation.gates_by_outcome if gate.outcome != "passed"]
     finding = "there is" if failed[0].outcome == "worse" else "this study cannot rule out"
     others = f", and {phrases.count(len(failed) - 1, 'other gate')} failed too" if len(failed) > 1 else ""
     return f"Failed: {finding} {_what_a_gate_forbids(evaluation, failed[0])}{others}."
@@ -66,6 +67,33 @@ def _pair_answer(evaluation: Evaluation, pair: Pair) -> str:
     return f"This study finds no clear difference between {a} and {b}."
 
 
+def _distance_answer(evaluation: Evaluation) -> str:
+    pairs = evaluation.baseline_pairs
+    _, pair = min(zip(evaluation.models[1:], pairs, strict=True), key=lambda both: both[0].rank)
+    first, closest = _name(pair.a), _name(pair.b)
+    if pair.kl is None:
+        same = phrases.share(pair.identical)
+        return f"No KL can be had, but {same} of the texts of {closest} are the same as those of {first}."
+    kl = f"a KL divergence of {phrases.number(pair.kl, 3)} nats a token"
+    return f"{closest} is closest to {first}, with {kl}." if pairs[1:] else f"{closest} has {kl} from {first}."
+
+
+def counts(evaluation: Evaluation, pair: Pair) -> str:
+    if pair.worse is None:
+        return ""
+    return f"Of {phrases.count(evaluation.prompts, 'prompt')}, {pair.worse:,} got worse and {pair.better:,} got better."
+
+
+def length_change(pair: Pair) -> tuple[str, str]:
+    """The change, and its interval."""
+    if pair.length_change is None:
+        return phrases.UNKNOWN, ""
+    change, *ends = (
+        f"{value:+z.0%}".replace("-", "−") for value in (pair.length_change.difference, *(pair.length_change.ci or ()))
+    )
+    return change, " to ".join(ends)
+
+
 def gate_line(gate: Gate) -> str:
     heading = {"passed": "Gate passed.", "worse": "Gate failed.", "undecided": "Gate undecided, so it fails."}
     return f"{heading[gate.outcome]} {gate.message}"
@@ -73,6 +101,8 @@ def gate_line(gate: Gate) -> str:
 
 def size(evaluation: Evaluation) -> str:
     measure = "compared by a judge" if evaluation.ranked_by == "judge" else f"scored by {evaluation.scorer}"
+    if evaluation.ranked_by == "kl":
+        measure = f"measured against {_name(evaluation.models[0].name)}"
     prompts, samples = phrases.count(evaluation.prompts, "prompt"), phrases.count(evaluation.samples, "sample")
     return f"{prompts} with {samples} each, {measure}."
 
@@ -151,7 +181,7 @@ def intervals(evaluation: Evaluation, pair: Pair) -> str:
 
 def pair_notes(evaluation: Evaluation, pair: Pair) -> list[str]:
     """What else is known of a pair. The first pair's notes explain their terms."""
-    explains = pair is evaluation.shown_pairs[0]
+    explains = pair is evaluation.leading_pairs[0]
     notes = []
     if pair.judge:
         notes.append(_judged(evaluation, pair))
@@ -197,8 +227,11 @@ def _is_cross_scored(pair: Pair) -> bool:
 
 def _closeness(evaluation: Evaluation, pair: Pair, explains: bool) -> str:
     sentences = [f"{phrases.share(pair.identical)} of the texts are the same in both arms."]
+    if pair.length_change and pair.identical < 1:
+        change, ends = length_change(pair)
+        sentences.append(f"Their length changes by {change}{_in_brackets(evaluation, ends, ends)}.")
     if _constraints_differ(evaluation, pair):  # the figures below then depend on what follows a forbidden token
-        return sentences[0]
+        return " ".join(sentences)
     if pair.flip_rate is not None:
         sentences.append(
             "Given the same text so far and the same random numbers, the arms pick different tokens"

@@ -37,6 +37,8 @@ def arms(evaluation: Evaluation) -> Table:
     for name, values in shares.items():
         if any(values):
             columns[name] = list(map(phrases.share, values))
+    if any(model.valid_calls is not None for model in models):
+        columns["Valid tool calls"] = [phrases.share(model.valid_calls) for model in models]
     return Table(list(columns), [list(row) for row in zip(*columns.values(), strict=True)], kind="stacks")
 
 

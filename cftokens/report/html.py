@@ -20,6 +20,7 @@ from cftokens.report import (
 )
 from cftokens.report.outline import Drawing, Outline
 from cftokens.report.outlines import outline_of
+from cftokens.report.trend import trends
 
 _RIGHT_TO_LEFT = re.compile(r"[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
 
@@ -55,7 +56,7 @@ def _templates() -> jinja2.Environment:
     templates.globals.update(draw=_draw, split_at_names=_split_at_names, in_explorer=False)
     templates.globals.update(layout=layout, phrases=phrases, transcript=transcript, evaluation_page=evaluation_page)
     templates.globals.update(comparison_words=comparison, episode_words=episode_phrases, location_words=location)
-    templates.globals.update(explanation_words=explanation)
+    templates.globals.update(explanation_words=explanation, trends=trends)
     templates.filters["kind"] = lambda part: type(part).__name__
     return templates
 

@@ -6,6 +6,7 @@ from cftokens.attribution.call_results import EpisodeExplanation
 from cftokens.attribution.layer_results import Location
 from cftokens.attribution.prompt_results import PromptExplanation
 from cftokens.attribution.token_results import Explanation
+from cftokens.auditing.results import Audit
 from cftokens.base.errors import InputError
 from cftokens.base.results import Result
 from cftokens.evaluation.results import Evaluation
@@ -15,6 +16,7 @@ from cftokens.records.episode import Episode
 from cftokens.records.episode_comparison import EpisodeComparison
 from cftokens.records.trace import Trace
 from cftokens.report import (
+    audit,
     comparison,
     episode,
     episode_comparison,
@@ -38,6 +40,7 @@ _OUTLINES: dict[type, Callable[..., Outline]] = {
     Episode: episode.outline,
     EpisodeComparison: episode_comparison.outline,
     EpisodeExplanation: episode_explanation.outline,
+    Audit: audit.outline,
     Location: location.outline,
 }
 #: One outline can hold several of these.

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from cftokens.evaluation.results import Pair
 from cftokens.evaluation.run_comparison import RowDifference, RunComparison
 from cftokens.records.comparison import Span, align
 from cftokens.report.layout import named_parts
@@ -19,21 +20,34 @@ class RunRows:
     left_out: int
 
     @classmethod
+    def of_worse(cls, pair: Pair, is_scored: bool) -> "RunRows":
+        """The prompts on which an evaluation's second arm is behind."""
+        rows = []
+        for one in pair.worse_prompts:
+            scores = (one.mean_a, one.mean_b) if is_scored else (None, None)
+            rows.append(RowDifference.of(one.id, one.sample, one.prompt, (one.text_a, one.text_b), scores))
+        return cls._of([pair.a, pair.b], [[row] for row in rows], len(rows))
+
+    @classmethod
     def of(cls, comparisons: Sequence[RunComparison]) -> "RunRows":
         """For comparisons with one first run."""
         merged: dict[tuple, list[RowDifference | None]] = {}
         for number, comparison in enumerate(comparisons):
             for row in comparison.every_row or comparison.most_different:
                 merged.setdefault((str(row.id), row.sample), [None] * len(comparisons))[number] = row
-        ordered = sorted(merged.values(), key=lambda others: max(row.gap for row in others if row), reverse=True)
+        names = [comparisons[0].names[0], *(one.names[1] for one in comparisons)]
+        return cls._of(names, list(merged.values()), max(len(merged), *(one.rows for one in comparisons)))
+
+    @classmethod
+    def _of(cls, names: list[str], merged: list[list[RowDifference | None]], total: int) -> "RunRows":
+        ordered = sorted(merged, key=lambda others: max(row.gap for row in others if row), reverse=True)
         rows, size = [], 0
         for others in ordered[:_MOST_ROWS]:
             size += sum(_size(row) for row in others if row)
             if size > _MOST_CHARACTERS:
                 break
             rows.append(_row(others))
-        total = max(len(merged), *(comparison.rows for comparison in comparisons))
-        return cls([comparisons[0].names[0], *(one.names[1] for one in comparisons)], rows, total - len(rows))
+        return cls(names, rows, total - len(rows))
 
 
 def _size(row: RowDifference) -> int:

@@ -4,7 +4,7 @@ from itertools import groupby
 
 from cftokens.evaluation.run_comparison import RowDifference, RunComparison
 from cftokens.records.changes import changes_between
-from cftokens.report import layout, phrases
+from cftokens.report import evaluation, evaluation_phrases, layout, phrases
 from cftokens.report.outline import Changed, Drawing, Heading, Lead, Outline, Part, Table
 from cftokens.report.run_rows import RunRows
 from cftokens.runs.summary import RunSummary
@@ -34,25 +34,36 @@ def outline(*comparisons: RunComparison) -> Outline:
     def tables() -> list[RunRows]:
         return [RunRows.of(list(group)) for _, group in groupby(comparisons, lambda one: one.names[0])]
 
+    names = [name for runs in comparisons for name in runs.names]
     parts = [part for runs in comparisons for part in _parts(runs)]
-    return Outline("Runs", [*parts, Drawing("runs.rows", [tables, comparisons[0].difference is not None])])
+    return Outline("Runs", [*parts, Drawing("runs.rows", [tables, comparisons[0].difference is not None])], names)
 
 
 def _parts(runs: RunComparison) -> list[Part]:
-    parts: list[Part] = [Lead(answer(runs)), *figures(runs), Changed(changed(runs))]
+    scored = runs.evaluation
+    parts: list[Part] = [Lead(answer(runs)), *(evaluation.verdicts(scored) if scored else ()), *figures(runs)]
+    if runs.first_rows:
+        parts.append(Changed(changed(runs)))
     parts += [Drawing("runs.warning", [warning]) for warning in runs.warnings]  # a terminal has had them
     if runs.first_rows:
-        parts.append(Drawing("runs.first_rows", [runs], _in_brief(runs)))
-    return parts
+        parts.append(Drawing("runs.first_rows", [runs], _first_rows(runs)))
+    parts += evaluation.groups(scored) if scored else []
+    return [*parts, Drawing("runs.nothing", [], _most_different(runs))]
 
 
-def _in_brief(runs: RunComparison) -> list[Part]:
+def _first_rows(runs: RunComparison) -> list[Part]:
     parts: list[Part] = []
     for name, row, mean in zip(runs.names, runs.first_rows or (), (runs.mean_a, runs.mean_b), strict=False):
         facts = [row.model.label, *phrases.settings_of(row)]
         if mean is not None:
             facts.append(f"mean score {phrases.number(mean)}")
         parts.append(f"{name}: {' · '.join(facts)}")
+    return parts
+
+
+def _most_different(runs: RunComparison) -> list[Part]:
+    """A page has all rows in place of these."""
+    parts: list[Part] = []
     if runs.most_different:
         header = ["Prompt id/sample", "Prompt", "Characters that differ"]
         if runs.difference is not None:
@@ -69,7 +80,9 @@ def _row(row: RowDifference) -> list[str]:
 
 def answer(runs: RunComparison) -> str:
     first, second = runs.names
-    if runs.identical == 1:
+    if runs.evaluation and runs.gates:
+        return evaluation_phrases.answer(runs.evaluation)
+    if runs.identical == 1 and not runs.difference:
         return f"{second} has the same text as {first} in every row that both have."
     if runs.difference is None:
         return f"{second} has another text than {first} in {_differing(runs):,} of {phrases.count(runs.rows, 'row')}."
@@ -84,10 +97,13 @@ def figures(runs: RunComparison) -> list[str]:
     sentences = []
     if runs.difference is not None:
         sentences.append(_scores(runs, runs.difference))
-    sentences.append(
-        f"{ROWS} The runs have {phrases.count(runs.rows, 'row')} in common,"
-        f" and the texts are identical in {phrases.share(runs.identical)} of them."
-    )
+    if runs.evaluation and not runs.first_rows:
+        means = (f"{model.name} {phrases.number(model.mean)}" for model in runs.evaluation.models)
+        sentences.append(f"The mean of {runs.evaluation.scorer}: {', '.join(means)}.")
+    if runs.evaluation and not runs.gates:
+        sentences.append(evaluation_phrases.counts(runs.evaluation, runs.evaluation.pairs[0]))
+    same = "" if runs.identical is None else f", and the texts are identical in {phrases.share(runs.identical)} of them"
+    sentences.append(f"{ROWS} The runs have {phrases.count(runs.rows, 'row')} in common{same}.")
     if runs.first_divergence is not None:
         sentences.append(
             f"Where two texts differ, they typically part after {phrases.count(runs.first_divergence, 'character')}"
@@ -95,7 +111,7 @@ def figures(runs: RunComparison) -> list[str]:
             " (the mean edit distance)."
         )
     if runs.unmatched:
-        sentences.append(f"Left out, since only one run has them: {phrases.count(runs.unmatched, 'row')}.")
+        sentences.append(f"Left out, since a run lacks them or their score: {phrases.count(runs.unmatched, 'row')}.")
     return sentences
 
 
@@ -113,7 +129,7 @@ def changed(runs: RunComparison) -> str:
 
 
 def _differing(runs: RunComparison) -> int:
-    return round(runs.rows * (1 - runs.identical))
+    return round(runs.rows * (1 - (runs.identical or 0)))
 
 
 def _scores(runs: RunComparison, difference: float) -> str:

@@ -31,11 +31,23 @@ class Sampler:
 
     def sample(self, logits: torch.Tensor, couplings: Sequence[Coupling], indices: Sequence[int]) -> list[Step]:
         """One exact sample for each row of `logits`. Each row's coupling advances."""
-        return [
-            step
-            for part in parts_of(logits)
-            for step in self.race(distribution(logits[part], self.settings), couplings[part], indices[part])
-        ]
+        steps = []
+        for part in parts_of(logits):
+            steps += self.race(distribution(logits[part], self.settings), couplings[part], indices[part])
+        return self.with_likeliest(steps, logits)
+
+    def with_likeliest(self, steps: list[Step], logits: torch.Tensor) -> list[Step]:
+        """The steps with their `top_logprobs`, if those are wanted. They are before the temperature and the filters."""
+        if not self.settings.top_logprobs:
+            return steps
+        top = logits.float().log_softmax(1).topk(min(self.settings.top_logprobs, logits.shape[1]))
+        label, noted = self.columns.table.label, []
+        for step, ids, values in zip(steps, top.indices.tolist(), top.values.tolist(), strict=True):
+            likeliest = (
+                Rival(i, label(i), value, None) for i, value in zip(ids, values, strict=True) if value > -math.inf
+            )
+            noted.append(replace(step, top_logprobs=tuple(likeliest)))
+        return noted
 
     def race(
         self, p: torch.Tensor, couplings: Sequence[Coupling], indices: Sequence[int], advances: bool = True
@@ -77,7 +89,7 @@ class Sampler:
                 losers = [rival for rival in likeliest if rival.token_id != column][: self.rivals]
                 step = _step(token, index, math.log(chance) if chance else None, None, None, losers)
                 steps.append(replace(step, forced=True))
-        return steps
+        return self.with_likeliest(steps, logits)
 
     def follow(self, logits: torch.Tensor, coupling: Coupling, step: Step) -> None:
         """Advance a coupling as it did on a recorded step. The recorded time keeps rounding from adding up."""

@@ -10,6 +10,7 @@ import pytest
 import cftokens
 from cftokens.api import keywords
 from cftokens.evaluation.arms import VARYING
+from cftokens.evaluation.compare_options import CompareOptions
 from cftokens.evaluation.gates import GateOptions
 from cftokens.options.chat import ChatOptions
 from cftokens.options.edits import EditOptions
@@ -28,7 +29,7 @@ OPTIONS = {
     "record": (*GENERATING, ProgramOptions),
     "explain": (LoadOptions, ProgramOptions),
     "run": (*GENERATING, ProgramOptions, FileOptions),
-    "compare": (FileOptions,),
+    "compare": (FileOptions, CompareOptions),
     "evaluate": (*GENERATING, ProgramOptions, FileOptions, GateOptions),
 }
 

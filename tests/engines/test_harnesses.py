@@ -9,11 +9,12 @@ import pytest
 import torch
 import toys
 from inspect_ai.dataset import Sample
-from inspect_ai.model import ResponseSchema
+from inspect_ai.model import ModelOutput, ResponseSchema
 from inspect_ai.scorer import includes
-from inspect_ai.solver import generate, use_tools
+from inspect_ai.solver import generate, solver, use_tools
 from inspect_ai.tool import tool
 from inspect_ai.util import JSONSchema
+from lm_eval.loggers import EvaluationTracker
 from lm_eval.tasks import TaskManager
 
 import cftokens
@@ -86,9 +87,9 @@ def test_lm_eval_scores_as_its_own_transformers_model_does(kind, options):
         assert torch.allclose(torch.tensor(ours[name]), torch.tensor(theirs[name]), rtol=1e-4)
 
 
-def inspected(folder, run, solver, **options):
+def inspected(folder, run, steps, **options):
     samples = [Sample(id=f"s{n}", input=record["question"], target="e") for n, record in enumerate(RECORDS)]
-    task = inspect_ai.Task(samples, solver=solver, scorer=includes(), name="stories")
+    task = inspect_ai.Task(samples, solver=steps, scorer=includes(), name="stories")
     (log,) = inspect_ai.eval(
         task, f"cftokens/{folder}", model_args={"run": run}, display="none", max_tokens=8, **options
     )
@@ -121,6 +122,7 @@ def test_inspect_calls_tools(call):
         tokenizer=toys.chain(tokens=["</s>", "Q", f"<tool_call>{call}</tool_call>", "R", "done"])[1]
     )
     tokenizer.chat_template = (
+        "{{ (messages, tools) | string }}"  # the tokenizer drops all of this
         "{{ 'R' if messages[-1].content == 'pong' and messages[-2].tool_calls and tools"
         " and messages[-1].tool_call_id == messages[-2].tool_calls[0].id else 'Q' }}"
     )
@@ -151,3 +153,69 @@ def test_lm_eval_does_not_start_cuda_before_vllm_can_fork(model, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: asked.append("is CUDA there?"))
     cftokens.integrations.lm_eval.Model(model, device="cuda:0")
     assert not asked
+
+
+def test_two_sample_files_of_lm_eval_are_gated(folders):
+    Path("data.json").write_text(json.dumps(RECORDS))
+    data = {"dataset_path": "json", "dataset_kwargs": {"data_files": {"test": "data.json"}, "cache_dir": "cache"}}
+    shared = data | {"test_split": "test", "doc_to_text": "question", "doc_to_target": "answer"}
+    first = {"function": "take_first"}
+    filters = [
+        {"name": "whole", "filter": [first]},
+        {"name": "letter", "filter": [{"function": "regex", "regex_pattern": "(e)"}, first]},
+    ]
+    tasks = [
+        shared | TASKS["greedy"] | {"task": "greedy", "filter_list": filters},
+        shared | TASKS["choice"] | {"task": "choice"},
+    ]
+    totals = []
+    for name in "ab":
+        tracker = EvaluationTracker(output_path=name)
+        found = lm_eval.simple_evaluate(
+            "cftokens",
+            f"model={folders[name]}",
+            tasks,
+            task_manager=TaskManager(include_defaults=False),
+            device="cpu",
+            bootstrap_iters=0,
+            evaluation_tracker=tracker,
+        )
+        samples = found.pop("samples")
+        tracker.save_results_aggregated(found, samples)
+        for task in samples:
+            tracker.save_results_samples(task, samples[task])
+        totals.append(found["results"])
+    for task, column, key in (("greedy", "letter", "exact_match,letter"), ("choice", "acc", "acc,none")):
+        logs = [next(Path(name).rglob(f"samples_{task}_*.jsonl")) for name in "ab"]
+        with pytest.raises(cftokens.InputError, match="several scores"):
+            cftokens.compare(*logs)
+        compared = cftokens.compare(*logs, score_column=column, max_drop=0.02, by="label")
+        assert [compared.mean_a, compared.mean_b] == pytest.approx([own[task][key] for own in totals])
+        assert compared.rows == 4 and not compared.passed and len(compared.groups) == 3
+    with pytest.raises(cftokens.InputError, match="totals"):
+        cftokens.compare(*(next(Path(name).rglob("results_*.json")) for name in "ab"))
+
+
+@pytest.mark.parametrize("log_format", ["eval", "json"])
+def test_two_logs_of_inspect_are_gated_and_an_error_counts_against_a_pass(log_format):
+    def log(fails):
+        @solver
+        def answer():
+            async def solve(state, generate):
+                if fails(state.sample_id):
+                    raise RuntimeError("The tool is down.")
+                state.output = ModelOutput.from_content("none", "yes")
+                return state
+
+            return solve
+
+        samples = [Sample(id=number, input=f"Is {number} a number?", target="yes") for number in range(1, 21)]
+        task = inspect_ai.Task(samples, solver=answer(), scorer=includes(), epochs=2, fail_on_error=False)
+        (written,) = inspect_ai.eval(task, model=None, display="none", log_format=log_format)
+        return written.location
+
+    sound, broken = log(lambda _: False), log(lambda number: number % 2)
+    assert cftokens.compare(sound, sound, max_drop=0.2).passed
+    compared = cftokens.compare(sound, broken, max_drop=0.2)
+    assert (compared.rows, compared.unmatched, compared.difference) == (20, 20, 0)
+    assert not compared.passed and "ended in an error" in compared.gates[0].message

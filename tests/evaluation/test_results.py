@@ -43,7 +43,7 @@ def test_the_judge_reports_the_rates_of_b():
 
 def test_without_a_scorer_the_judge_ranks_the_arms():
     short, long = 10 + NOISE, 90 + NOISE
-    evaluation = evaluate(short, long, verdicts={(0, 1): -1.0 * (NOISE < 0.8)}, judge_ranks=True)
+    evaluation = evaluate(short, long, verdicts={(0, 1): -1.0 * (NOISE < 0.8)}, ranked_by="judge")
     assert [model.rank for model in evaluation.models] == [1, 2]
     assert evaluation.models[0].win_rate == pytest.approx(0.9, abs=0.02)
     assert evaluation.pairs[0].most_different[0].winner == "a"

@@ -47,7 +47,7 @@ def gated(evaluation, **options):
 
 
 def judged(verdicts, **more):
-    return evaluation_of(10 + NOISE, 90 + NOISE, verdicts={(0, 1): verdicts}, judge_ranks=True, **more)
+    return evaluation_of(10 + NOISE, 90 + NOISE, verdicts={(0, 1): verdicts}, ranked_by="judge", **more)
 
 
 def with_groups(tables, values, **more):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -12,7 +13,7 @@ from cftokens.backends.remote.deployment import Deployment
 from cftokens.backends.remote.llama_routes import Answer, LlamaRoutes, ServerTokenizer
 from cftokens.base.background import in_background
 from cftokens.base.errors import Error, Note, warn
-from cftokens.records.trace import Step
+from cftokens.records.trace import Rival, Step
 from cftokens.sampling.couplings.step import StepCoupling
 from cftokens.sampling.logit_columns import LogitColumns
 from cftokens.sampling.partial_race import PartialRace
@@ -111,6 +112,9 @@ class _Text:
         if step is None:
             self._count *= GROWTH
             return None
+        label = self._model.table.label
+        top = (Rival(one.id, label(one.id), one.logprob, None) for one in likeliest[: request.settings.top_logprobs])
+        step = replace(step, top_logprobs=tuple(top))
         self._tokens = [*self._tokens, step.token_id]
         self._count = self._first_count
         return step

@@ -118,10 +118,11 @@ class ReplyModel(Model):
     def _body(self, request: ReplyRequest) -> Body:
         prompt, settings, deployment = request.prompt, request.settings, self._deployment
         body: Body = {"model": deployment.model, **self._sampling(request)}
+        likeliest = settings.top_logprobs or 1
         if prompt.raw:
-            body |= {"prompt": prompt.text + prompt.prefill, "logprobs": 1}
+            body |= {"prompt": prompt.text + prompt.prefill, "logprobs": likeliest}
         else:
-            body |= {"messages": list(map(_for_server, prompt.messages)), "logprobs": True, "top_logprobs": 1}
+            body |= {"messages": list(map(_for_server, prompt.messages)), "logprobs": True, "top_logprobs": likeliest}
         if prompt.raw or not deployment.context or request.limit < deployment.context:
             body["max_tokens"] = request.limit
         optional = {
@@ -149,7 +150,7 @@ class ReplyModel(Model):
 
 def _can_go(name: str, body: Body, request: ReplyRequest) -> bool:
     if "logprobs" in name:
-        return "top_logprobs" not in request.parameters
+        return not ("top_logprobs" in request.parameters or request.settings.top_logprobs)
     return name in _OPTIONAL or (name in _NEUTRAL and body[name] == _NEUTRAL[name])
 
 
