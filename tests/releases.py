@@ -15,7 +15,7 @@ import typer
 
 import cftokens
 from cftokens.cli import app
-from cftokens.server.openai_api.routes import routes
+from cftokens.server.api.routes import routes
 
 PROMPTS = ["Tell me a story about the sea.", "Hi", "Once upon a time, once upon a time"]
 

@@ -22,10 +22,10 @@ from cftokens.episodes.script import CallPlan, Script
 from cftokens.records.episode import CallKey, CallRequest, Episode
 from cftokens.records.question import Question
 from cftokens.records.trace import FORMAT, Trace
-from cftokens.server.openai_api.answers import Answer, Finished
-from cftokens.server.openai_api.calls import Call
-from cftokens.server.openai_api.logprobs import logprobs_of
-from cftokens.server.openai_api.refusals import Refusal
+from cftokens.server.api.answers import Answer, Finished
+from cftokens.server.api.calls import Call
+from cftokens.server.api.logprobs import logprobs_of
+from cftokens.server.api.refusals import Refusal
 
 #: All that a program is told of the model's name, so that it cannot act on that.
 _MODEL_NAME = "cftokens"

@@ -16,11 +16,11 @@ from cftokens.episodes.execution import Execution
 from cftokens.episodes.responders import Responders
 from cftokens.episodes.script import Script
 from cftokens.records.episode import Episode
+from cftokens.server.api.guard import Guard
+from cftokens.server.api.refusals import Refusal
+from cftokens.server.api.routes import ApiServer
 from cftokens.server.listening import listen
 from cftokens.server.loopback import LOOPBACK
-from cftokens.server.openai_api.guard import Guard
-from cftokens.server.openai_api.refusals import Refusal
-from cftokens.server.openai_api.routes import ApiServer
 
 _TICK_SECONDS = 0.02
 #: A longer gap between two looks is our own delay, such as a slow scorer or Ctrl-Z. The programs may have waited.

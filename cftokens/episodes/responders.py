@@ -13,7 +13,7 @@ from cftokens.options.settings import Settings
 from cftokens.records.episode import CallKey
 from cftokens.records.question import Question
 from cftokens.records.trace import ModelInfo
-from cftokens.server.openai_api.served_model import ServedModel
+from cftokens.server.api.served_model import ServedModel
 
 
 class Responders:

@@ -21,7 +21,7 @@ from cftokens.records.question import Question
 from cftokens.records.record import StoredCall, StoredEpisode
 from cftokens.runs.opening import PromptRun
 from cftokens.runs.program_plan import ProgramPlan
-from cftokens.server.openai_api.questions import prompt_for, settings_for
+from cftokens.server.api.questions import prompt_for, settings_for
 from cftokens.text.table import TokenTable
 
 

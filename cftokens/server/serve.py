@@ -14,7 +14,7 @@ from cftokens.server.listening import check_installed, listen
 from cftokens.server.loopback import LOOPBACK
 
 if TYPE_CHECKING:
-    from cftokens.server.openai_api.routes import ApiServer
+    from cftokens.server.api.routes import ApiServer
 
 
 def serve(
@@ -48,9 +48,9 @@ def api_server(
     from cftokens.engine.arm import RIVALS
     from cftokens.engine.session import session
     from cftokens.engine.worker import Engine
-    from cftokens.server.openai_api.guard import Guard
-    from cftokens.server.openai_api.routes import ApiServer
-    from cftokens.server.openai_api.served_model import ServedModel
+    from cftokens.server.api.guard import Guard
+    from cftokens.server.api.routes import ApiServer
+    from cftokens.server.api.served_model import ServedModel
     from cftokens.server.service import ModelService
 
     check_count(batch_size, "batch_size")

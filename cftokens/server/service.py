@@ -16,12 +16,12 @@ from cftokens.engine.batcher import Job, Listener
 from cftokens.engine.kept_cache import sharing_one_batch
 from cftokens.engine.worker import Engine
 from cftokens.records.trace import Trace
-from cftokens.server.openai_api.answers import Answer, Finished, Piece
-from cftokens.server.openai_api.calls import Call
-from cftokens.server.openai_api.logprobs import logprobs_of
-from cftokens.server.openai_api.refusals import Refusal
-from cftokens.server.openai_api.routes import chosen_model
-from cftokens.server.openai_api.served_model import ServedModel
+from cftokens.server.api.answers import Answer, Finished, Piece
+from cftokens.server.api.calls import Call
+from cftokens.server.api.logprobs import logprobs_of
+from cftokens.server.api.refusals import Refusal
+from cftokens.server.api.routes import chosen_model
+from cftokens.server.api.served_model import ServedModel
 from cftokens.text import replies
 from cftokens.text.replies import Thought
 

@@ -17,7 +17,7 @@ import cftokens
 from cftokens.base import home
 from cftokens.base.errors import Notice
 from cftokens.server import service
-from cftokens.server.openai_api.routes import MAX_BODY_BYTES
+from cftokens.server.api.routes import MAX_BODY_BYTES
 
 SIZE = {"type": "object", "properties": {"size": {"enum": ["big", "small"]}}, "required": ["size"]}
 TOOLS = [

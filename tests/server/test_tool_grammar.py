@@ -8,8 +8,8 @@ import pytest
 from cftokens.base.errors import InputError
 from cftokens.options.settings import Settings
 from cftokens.records.question import Question
-from cftokens.server.openai_api import tool_grammar
-from cftokens.server.openai_api.refusals import Refusal
+from cftokens.server.api import tool_grammar
+from cftokens.server.api.refusals import Refusal
 from cftokens.text import replies
 from cftokens.text.constraints import Constraint
 from cftokens.text.prompt import Prompt

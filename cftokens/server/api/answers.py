@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from cftokens.records.trace import Trace
-from cftokens.server.openai_api.calls import Call
-from cftokens.server.openai_api.refusals import Refusal
+from cftokens.server.api.calls import Call
+from cftokens.server.api.refusals import Refusal
 
 
 @dataclass(frozen=True)

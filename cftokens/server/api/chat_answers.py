@@ -6,8 +6,8 @@ from typing import Any
 
 from cftokens.records.question import Question
 from cftokens.records.trace import CUT_OFF, NOISE_VERSION, Trace
-from cftokens.server.openai_api.answers import Answer, Finished, Piece
-from cftokens.server.openai_api.calls import Call
+from cftokens.server.api.answers import Answer, Finished, Piece
+from cftokens.server.api.calls import Call
 
 Json = dict[str, Any]
 

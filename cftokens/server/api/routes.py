@@ -14,11 +14,11 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from cftokens.base.errors import Error
-from cftokens.server.openai_api import responses
-from cftokens.server.openai_api.answers import Service
-from cftokens.server.openai_api.calls import Call, as_retry, chat_call, completion_call
-from cftokens.server.openai_api.guard import Guard
-from cftokens.server.openai_api.refusals import Refusal
+from cftokens.server.api import chat_answers
+from cftokens.server.api.answers import Service
+from cftokens.server.api.calls import Call, as_retry, chat_call, completion_call
+from cftokens.server.api.guard import Guard
+from cftokens.server.api.refusals import Refusal
 
 MAX_BODY_BYTES = 4 * 1024 * 1024
 #: Longer than OpenAI's client keeps a connection, so that it never reuses one that we are closing.
@@ -58,7 +58,7 @@ class ApiServer(uvicorn.Server):
 @routes.get("/models")
 async def list_models(request: Request) -> Response:
     service = _service(request)
-    models = [responses.model(name, service.coupling_of(name)) for name in service.model_names()]
+    models = [chat_answers.model(name, service.coupling_of(name)) for name in service.model_names()]
     return _json({"object": "list", "data": models})
 
 
@@ -66,7 +66,7 @@ async def list_models(request: Request) -> Response:
 async def show_model(name: str, request: Request) -> Response:
     service = _service(request)
     name = chosen_model(name, service.model_names())
-    return _json(responses.model(name, service.coupling_of(name)))
+    return _json(chat_answers.model(name, service.coupling_of(name)))
 
 
 @routes.post("/chat/completions")
@@ -119,10 +119,10 @@ class _Answering(Response):
             call = as_retry(self._read_call(data), request.headers.get("x-stainless-retry-count", ""))
             async with self._service.answering(call) as answer:
                 if call.streams:
-                    lines = _event_lines(responses.chunks(call, answer))
+                    lines = _event_lines(chat_answers.chunks(call, answer))
                     await StreamingResponse(lines, media_type="text/event-stream").stream_response(send)
                     return
-                response = _json(await responses.whole(call, answer))
+                response = _json(await chat_answers.whole(call, answer))
         except Exception as error:
             response = self._refusal(Refusal.of(error))
         await response(request.scope, request.receive, send)

@@ -10,8 +10,8 @@ from cftokens.engine.kept_cache import keeping_last_batch
 from cftokens.engine.session import Session, Setup
 from cftokens.options.settings import Settings
 from cftokens.records.question import Question
-from cftokens.server.openai_api.questions import parameters_for, prompt_for, settings_for
-from cftokens.server.openai_api.refusals import Refusal
+from cftokens.server.api.questions import parameters_for, prompt_for, settings_for
+from cftokens.server.api.refusals import Refusal
 from cftokens.text.chat_template import encode_prompt
 from cftokens.text.prompt import Prompt
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from starlette.datastructures import Headers
 
+from cftokens.server.api.refusals import Refusal
 from cftokens.server.loopback import is_from_another_site, names_loopback
-from cftokens.server.openai_api.refusals import Refusal
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from typing import Any
 
 from cftokens.options.settings import Settings
 from cftokens.records.question import Question
-from cftokens.server.openai_api.refusals import Refusal
+from cftokens.server.api.refusals import Refusal
 from cftokens.text.chat_template import call_format
 from cftokens.text.constraints import json_rule, literal, marker
 from cftokens.text.schemas import parse_schema

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cftokens.records.question import Question
-from cftokens.server.openai_api.bodies import (
+from cftokens.server.api.bodies import (
     MAX_CHOICES,
     Body,
     ChatBody,
@@ -15,7 +15,7 @@ from cftokens.server.openai_api.bodies import (
     read_body,
     typed,
 )
-from cftokens.server.openai_api.refusals import Refusal
+from cftokens.server.api.refusals import Refusal
 from cftokens.text.prompt import Prompt
 
 _SAME_NAMES = ("temperature", "top_p", "top_k", "min_p", "presence_penalty", "repetition_penalty", "stop")

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 import orjson
 
-from cftokens.server.openai_api.refusals import Refusal
+from cftokens.server.api.refusals import Refusal
 
 MAX_CHOICES = 128
 MAX_TOP_LOGPROBS = 20

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from cftokens.options.settings import Settings
 from cftokens.records.question import Question
-from cftokens.server.openai_api.tool_grammar import tool_grammar
+from cftokens.server.api.tool_grammar import tool_grammar
 from cftokens.text import other_forms
 from cftokens.text.chat_template import call_format
 from cftokens.text.prompt import Prompt
