@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Installs llama.cpp, vLLM, Triton, two servers and the harnesses in environments of their own, and runs their tests on a CPU.
+# Installs llama.cpp, vLLM, Triton, servers, harnesses and agent frameworks, each apart, and runs their tests on a CPU.
 #
-#     scripts/test-backends.sh [gguf] [gguf-pip] [vllm] [triton] [servers] [harnesses]
+#     scripts/test-backends.sh [gguf] [gguf-pip] [vllm] [triton] [servers] [harnesses] [agents]
 #
 # servers needs micromamba.
 # gguf takes conda-forge's build if micromamba is there. gguf-pip compiles what pip gives users, and is not run by default.
@@ -60,9 +60,14 @@ install_harnesses() {
     add "$1" lm-eval inspect-ai
 }
 
+install_agents() {
+    layer "$1"
+    add "$1" openai-agents 'pydantic-ai-slim[openai]' langchain langchain-openai langgraph smolagents dspy
+}
+
 scripts/install-dev.sh
 unset PYTHONDONTWRITEBYTECODE
-[ $# -gt 0 ] || set -- gguf vllm triton servers harnesses
+[ $# -gt 0 ] || set -- gguf vllm triton servers harnesses agents
 for name in "$@"; do
     environment=$PWD/build/environments/$name
     if ! cmp --silent scripts/test-backends.sh "$environment/installed"; then

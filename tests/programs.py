@@ -39,6 +39,38 @@ for turn in range(3):
 """
 
 
+#: Three shapes of program, each with a clock in its prompts. Four coins are tossed, and it prints toss DECIDING.
+SHAPES = {
+    "conversation": """
+messages, tosses = [user(f"It is {time.time()}. Toss.")], []
+for turn in range(4):
+    tosses.append(ask(messages))
+    messages += [{"role": "assistant", "content": tosses[-1]}, user(f"Again, at {time.time()}.")]
+print(tosses[DECIDING])
+""",
+    "chain": """
+tosses = ["Nothing"]
+for step in ("Plan the work.", "Write a first draft.", "Find its faults.", "Give the last word."):
+    tosses.append(ask(f"It is {time.time()}. You said: {tosses[-1]} {step}"))
+print(tosses[1 + DECIDING])
+""",
+    "sub-agents": """
+from concurrent.futures import ThreadPoolExecutor
+plan = ask(f"It is {time.time()}. Make a plan.")
+with ThreadPoolExecutor() as threads:
+    tosses = [plan, *threads.map(ask, (f"At {time.time()}: {plan} Do task {number}." for number in (1, 2, 3)))]
+print(tosses[DECIDING])
+""",
+}
+
+
+def deciding_call(episode, shape, deciding):
+    """Sub-agents' calls arrive in any order."""
+    if shape != "sub-agents" or not deciding:
+        return deciding
+    return next(at for at, call in enumerate(episode.calls) if f"task {deciding}" in call.prompt.question)
+
+
 def program(body, name="agent.py"):
     Path(name).write_text(HEADER + textwrap.dedent(body))
     return [sys.executable, "-S", name]

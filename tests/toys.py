@@ -136,6 +136,17 @@ def sayer(piece, template=TEMPLATE):
     return model, tokenizer
 
 
+def reacting(*stages):
+    """A model whose reply depends on its prompt. Each stage is a text to look for, and replies to toss a coin between.
+
+    The last stage whose text is in the prompt counts.
+    """
+    tokenizer = byte_tokenizer()
+    replies = list(dict.fromkeys(reply for _, own in stages for reply in own))
+    tokenizer.add_tokens(replies)
+    return Reacting(tokenizer, stages), tokenizer
+
+
 def different_prompts(count):
     """For a chain, which knows two letters and looks only at the last."""
     return [f"{number:b}".replace("0", "a").replace("1", "b") + "b" for number in range(count)]
@@ -162,6 +173,27 @@ class Chain(transformers.PreTrainedModel, transformers.GenerationMixin):
 
     def forward(self, input_ids, position_ids=None, **_):
         return transformers.modeling_outputs.CausalLMOutput(logits=self.table(input_ids))
+
+
+class Reacting(Chain):
+    """It keeps no cache, so each pass gives it the whole text."""
+
+    def __init__(self, tokenizer, stages):
+        super().__init__(torch.zeros(len(tokenizer), 1), [tokenizer.eos_token_id])
+        self.config.vocab_size, self.config.n_positions = len(tokenizer), 2**16
+        self.tokenizer, self.stages = tokenizer, stages
+
+    def forward(self, input_ids, position_ids=None, logits_to_keep=0, **_):
+        ids_of = self.tokenizer.convert_tokens_to_ids
+        every = {ids_of(reply) for _, replies in self.stages for reply in replies}
+        logits = torch.zeros(len(input_ids), logits_to_keep or input_ids.shape[1], len(self.tokenizer))
+        for row, ids in enumerate(input_ids.tolist()):
+            for back in range(1, logits.shape[1] + 1):
+                before = ids[: len(ids) - back + 1]
+                text = self.tokenizer.decode(before)
+                replies = next((own for cue, own in reversed(self.stages) if cue in text), [])
+                logits[row, -back, self.tokenizer.eos_token_id if before[-1] in every else ids_of(list(replies))] = 40
+        return transformers.modeling_outputs.CausalLMOutput(logits=logits)
 
 
 #: Two stop tokens, and two ids for the byte `a`.

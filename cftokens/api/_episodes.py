@@ -92,7 +92,15 @@ def explain_episode(
         name = scorer if isinstance(scorer, str) else getattr(scorer, "__name__", type(scorer).__name__)
         answer_text = None if answer is None else str(answer)
         return EpisodeExplanation(
-            work.score, work.calls(), name, answer_text, samples, work.executions, episode, work.unrepeatable
+            work.score,
+            work.calls(),
+            name,
+            answer_text,
+            samples,
+            work.executions,
+            episode,
+            work.unrepeatable,
+            work.recorded_words,
         )
 
     try:

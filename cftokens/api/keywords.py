@@ -83,6 +83,7 @@ class LimitKeywords(TypedDict, total=False):
     max_calls: int | None
     program_timeout: float | None
     in_place: bool | None
+    upstream: str | None
 
 
 class RecordKeywords(ChatKeywords, LimitKeywords, total=False):

@@ -45,7 +45,7 @@ def record(
     given.program.refuse_jobs()
     overrides = overrides_of(given)
     refuse_replacing([output], [model, program, options])
-    described = describe(given.program, WorkingFolder([output], [session.pool.place(model, setup.load)]))
+    described = describe(given.program, WorkingFolder([output], [session.pool.place(model, setup.load)]), setup.load)
     if output is not None:
         files.check_writable(output)
     session.check(paired(model, tokenizer), setup)

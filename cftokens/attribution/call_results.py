@@ -1,6 +1,7 @@
 """Which call of an episode decided its score."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from cftokens.base.results import Viewable
 from cftokens.base.serialization import TRANSIENT
@@ -20,6 +21,8 @@ class ExplainedCall:
     #: The other reply that moved the score furthest, and what the program then printed. None if no score moved.
     rival_reply: str | None = None
     rival_text: str | None = None
+    #: False if, in some try, a later call could not be matched with a recorded one, and so got fresh noise.
+    kept_noise: bool = True
 
 
 @dataclass(frozen=True)
@@ -35,3 +38,15 @@ class EpisodeExplanation(Viewable):
     executions: int
     episode: Episode = field(repr=False, metadata=TRANSIENT)
     unrepeatable: str | None = None
+    #: As in a counterfactual's episode.
+    recorded_words: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def culprit(self) -> int | None:
+        """The call that did most to decide the score. None if no call moved it, or if something else varied too."""
+        if self.unrepeatable or not (self.calls and self.calls[0].effect and self.calls[0].kept_noise):
+            return None
+        return self.calls[0].call
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"culprit": self.culprit}

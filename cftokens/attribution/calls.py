@@ -17,7 +17,7 @@ from cftokens.episodes.responders import Responders, edited
 from cftokens.episodes.script import CallPlan, Script
 from cftokens.evaluation.intervals import UNLIMITED, Estimate
 from cftokens.records.episode import CallKey, Episode
-from cftokens.records.episode_comparison import said
+from cftokens.records.episode_comparison import EpisodeComparison, said
 from cftokens.records.trace import Trace
 from cftokens.runs.seeds import sample_seed
 
@@ -33,6 +33,7 @@ class _Rival:
     # Once the program has run. One that failed has no score.
     score: float | None = None
     text: str = ""
+    has_lost_noise: bool = False
 
 
 class CallAttribution:
@@ -52,6 +53,7 @@ class CallAttribution:
         self._own_score = score(episode)
         self.executions = 0
         self.unrepeatable: str | None = None
+        self.recorded_words: tuple[tuple[str, str], ...] = ()
 
     @property
     def score(self) -> float:
@@ -84,6 +86,7 @@ class CallAttribution:
             rivals[number].score = self._scorer(episode)
             rivals[number].has_run = True
             rivals[number].text = episode.text
+            rivals[number].has_lost_noise = EpisodeComparison(self._episode, episode).has_lost_noise
             self.executions += 1
             yield self.executions
 
@@ -97,6 +100,12 @@ class CallAttribution:
         if not again.calls:
             raise Error(no_call_message(again))
         self.unrepeatable = unrepeatable(self._episode, again)
+        self.recorded_words = again.recorded_words
+        if not self.unrepeatable and self._scorer(again) != self._own_score:
+            self.unrepeatable = (
+                "The program is not repeatable: with every reply as recorded, its output got another score."
+                " If it prints a log, use a scorer that reads only the answer."
+            )
         if self.unrepeatable:
             warn(self.unrepeatable)
 
@@ -140,6 +149,7 @@ class CallAttribution:
         changed = len(gaps) / self._samples
         estimate = self._estimate(gaps + [0.0] * (self._samples - len(gaps)))
         explained = ExplainedCall(call, float(estimate.mean), estimate.interval(), changed)
+        explained = replace(explained, kept_noise=not any(rival.has_lost_noise for rival in rivals))
         if not any(gaps):
             return explained
         direction = np.sign(estimate.mean) or 1

@@ -11,6 +11,10 @@ class Result:
         """What --json prints."""
         return to_data(self)
 
+    def to_stored(self) -> dict[str, Any]:
+        """What its file holds."""
+        return self.to_dict()
+
 
 class Viewable(Result):
     """A result that a notebook can show. Views lie above results, so the package hands this class its own."""

@@ -100,7 +100,7 @@ def _record_factual(asked: Asked, second_model: str | None, changes: o.Given) ->
     change = Change.parse(second_model, asked.program | asked.loading | changes)
     check_change(session, change, asked.first_model(), overrides_of(OptionSet.parse(both, Settings, ChatOptions)))
     models = [session.pool.place(model, change.options.load) for model in (asked.first_model(), second_model)]
-    describe(change.options.program, WorkingFolder(inputs=models))
+    describe(change.options.program, WorkingFolder(inputs=models), change.options.load)
 
     prompt = _or_piped(asked.prompt)
     with _keeping_partial(None):

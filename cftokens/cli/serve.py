@@ -6,6 +6,7 @@ import typer
 
 from cftokens.cli import options as o
 from cftokens.options.names import DEFAULT_MODEL
+from cftokens.options.program import UPSTREAM_HELP
 from cftokens.options.settings import BATCH_SIZE
 from cftokens.server import serve as server
 from cftokens.server.loopback import LOOPBACK
@@ -23,16 +24,17 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
     api_key: ApiKey = None,
     no_store: Annotated[bool, typer.Option("--no-store", help="Keep no trace of the replies.")] = False,
+    upstream: Annotated[str | None, typer.Option(help=UPSTREAM_HELP)] = None,
     batch_size: o.BatchSize = BATCH_SIZE,
     variant: o.Variant,
     sampling: o.Sampling,
     decoder: o.Decoder,
     loading: o.Loading,
 ) -> None:
-    """Serve models to any OpenAI client. The sampling options are the defaults for its requests.
+    """Serve models to any OpenAI or Anthropic client. The sampling options are the defaults for its requests.
 
     A request without a seed gets a random one, unless --seed is given.
     """
     options = sampling | decoder | variant | loading
     models = list(dict.fromkeys(model or [DEFAULT_MODEL]))
-    server.serve(models, host, port, api_key, stores=not no_store, batch_size=batch_size, **options)
+    server.serve(models, host, port, api_key, stores=not no_store, batch_size=batch_size, upstream=upstream, **options)

@@ -181,6 +181,8 @@ class Request:
         writer.write(steps)
         writer.close(reason)
         parsed = writer.parsed()
+        if writer.stop and len(self.arm.settings.stop) > 1:
+            stats = stats | {"stop": writer.stop}
         if writer.opens_in_thought:
             stats = stats | {"opens_in_thought": True}
         if self._is_incomplete(steps, reason, parsed):

@@ -72,6 +72,8 @@ class Writer:
         self.opens_in_thought = not replies.parse("?", opening).reply
         self.steps: list[Step] = []
         self.text = ""
+        #: The stop string that ended it.
+        self.stop = ""
         self._table = table
         self._stops = stops
         self._tools = tools
@@ -101,8 +103,9 @@ class Writer:
     def close(self, finish_reason: str) -> None:
         if finish_reason == "stop_string":
             last = len(self.text) - len(self.steps[-1].text)
-            found = (self.text.find(stop, max(last - len(stop) + 1, 0)) for stop in self._stops)
-            self._cut(max(min((at for at in found if at >= 0), default=len(self.text)), self._forced_length))
+            found = ((self.text.find(stop, max(last - len(stop) + 1, 0)), stop) for stop in self._stops)
+            at, self.stop = min((one for one in found if one[0] >= 0), default=(len(self.text), ""))
+            self._cut(max(at, self._forced_length))
         elif rest := self._stream.feed(b"", final=True):
             self.steps[-1] = replace(self.steps[-1], text=self.steps[-1].text + rest)
             self.text += rest

@@ -5,6 +5,7 @@ The server's event loop adds calls, the engine's thread answers them, and the ho
 
 import asyncio
 import contextlib
+import datetime
 from collections.abc import AsyncIterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
@@ -59,6 +60,7 @@ class Execution:
     def __init__(self, script: Script, base_url: str, engine: Engine, responders: Responders, is_alone: bool) -> None:
         """`is_alone` says that no other episode shares the batch."""
         self.script = script
+        self.upstream = script.program.upstream
         folder = script.program.folder
         self.copy = folder.copy() if folder else None
         own_folder = self.copy.path if self.copy else None
@@ -119,7 +121,7 @@ class Execution:
         episode = Episode(
             format=FORMAT,
             prompt=script.prompt,
-            text=self.process.output(),
+            text=self._keys.luck.text_as_recorded(self.process.output()),
             exit_status=self.process.exit_status or 0,
             finish_reason=self._finish_reason,
             program=script.program.info,
@@ -129,6 +131,7 @@ class Execution:
             calls=tuple(reply.trace.result() for reply in answered),
             refusals=tuple(self._refusals),
             abandoned=unsent if self._finish_reason == "exit" else (),
+            recorded_words=tuple(self._keys.luck.pairs),
             changes=script.changes,
             id=script.id,
             sample=script.sample,
@@ -177,9 +180,10 @@ class Execution:
             raise
         for reply in exchange.replies:
             reply.was_sent = True
-            if reply.trace.result() is not reply.plan.recorded:
-                self._keys.forget_recording()
-        yield Answer(f"chatcmpl-{finished[0].trace.seed:x}", call.model or _MODEL_NAME, _as_events(finished))
+            self._keys.note_reply(reply.trace.result(), reply.plan.recorded)
+        day = datetime.datetime.fromisoformat(f"{self.script.date}T00:00Z")  # the real time would not repeat
+        id = f"chatcmpl-{finished[0].trace.seed:x}"
+        yield Answer(id, call.model or _MODEL_NAME, _as_events(finished), int(day.timestamp()))
 
     def _retried(self, questions: list[Question]) -> _Exchange | None:
         """Of several requests that are alike, a retry is that of one which the program gave up on, or else the last."""
@@ -188,7 +192,7 @@ class Execution:
         return next(iter(abandoned or alike), None)
 
     def _begin(self, question: Question) -> _Reply:
-        key = self._keys.take(question)
+        key, question = self._keys.take(question)
         reply = _Reply(key, question, self.script.plan_for(key))
         reply.trace.set_running_or_notify_cancel()  # so a hang-up cannot cancel it
         self._unwritten.add(reply.trace)
@@ -202,11 +206,12 @@ class Execution:
 
     async def _finished(self, choice: int, reply: _Reply) -> Finished:
         trace = await asyncio.wrap_future(reply.trace)
+        sent = self._masks.reply(self._keys.luck.as_live(trace))
         if reply.question.top_logprobs is None:
-            return Finished(choice, self._masks.reply(trace))
+            return Finished(choice, sent)
         logprobs = self._engine.call(partial(self._logprobs, reply, trace))
         logprobs.add_done_callback(self._note_error)
-        return Finished(choice, self._masks.reply(trace), await asyncio.wrap_future(logprobs))
+        return Finished(choice, sent, await asyncio.wrap_future(logprobs))
 
     # The engine's thread.
 

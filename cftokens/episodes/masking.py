@@ -57,14 +57,13 @@ class Masks:
 
     def question(self, question: Question) -> Question:
         prompt = question.prompt
-        messages = (Message(one.role, *_each_text([one.content, one.extra], self.masked)) for one in prompt.messages)
-        tools, prefill = _each_text([prompt.tools, prompt.prefill], self.masked)
+        messages = (Message(one.role, *each_text([one.content, one.extra], self.masked)) for one in prompt.messages)
+        tools, prefill = each_text([prompt.tools, prompt.prefill], self.masked)
         return replace(question, prompt=replace(prompt, messages=tuple(messages), tools=tools, prefill=prefill))
 
     def reply(self, trace: Trace) -> Trace:
         """The trace as the program is to get it."""
-        parts = {name: getattr(trace, name) for name in ("text", "reply", "reasoning", "tool_calls")}
-        return replace(trace, **_each_text(parts, self._unmasked))
+        return with_texts_changed(trace, self._unmasked)
 
     def _unmasked(self, text: str) -> str:
         if self._paths:
@@ -89,9 +88,15 @@ def _could_be_a_key(value: str) -> bool:
     return len(value) >= (16 if is_plain else 8) and not os.path.exists(value)  # noqa: PTH110
 
 
-def _each_text(value: Any, change: Callable[[str], str]) -> Any:
+def with_texts_changed(trace: Trace, change: Callable[[str], str]) -> Trace:
+    """Those that a program gets."""
+    parts = {name: getattr(trace, name) for name in ("text", "reply", "reasoning", "tool_calls")}
+    return replace(trace, **each_text(parts, change))
+
+
+def each_text(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
-        return {key: _each_text(part, change) for key, part in value.items()}
+        return {key: each_text(part, change) for key, part in value.items()}
     if isinstance(value, list):
-        return [_each_text(part, change) for part in value]
+        return [each_text(part, change) for part in value]
     return change(value) if isinstance(value, str) else value

@@ -9,8 +9,8 @@ def no_call_message(episode: Episode) -> str:
         return f"Every request of the program was refused. The first got this: {episode.refusals[0]}"
     ending = f", and {episode.failure}" if episode.failure else ""
     return (
-        f"The program made no call to the model{ending}. It has to send chat completions to the address in the"
-        f" environment variable OPENAI_BASE_URL, as openai.OpenAI() does when it is given no base_url."
+        f"The program made no call to the model{ending}. It has to call the address in the environment variable"
+        " OPENAI_BASE_URL or ANTHROPIC_BASE_URL, as their clients do when they are given no base_url."
         f"{last_errors(episode.stderr)}"
     )
 

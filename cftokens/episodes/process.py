@@ -118,10 +118,14 @@ class Process:
         """The user's real key is kept from the program. The random path of the address does a key's job."""
         ours = {"OPENAI_BASE_URL": self._base_url, "OPENAI_API_KEY": "cftokens"}
         ours["OPENAI_API_BASE"] = self._base_url  # some frameworks read this older name first
+        root = self._base_url.removesuffix("/v1")
+        ours |= {"ANTHROPIC_BASE_URL": root, "ANTHROPIC_API_BASE": root, "ANTHROPIC_API_KEY": "cftokens"}
         ours["OPENAI_AGENTS_DISABLE_TRACING"] = "1"  # or any key makes that SDK send the prompts to OpenAI
+        # DSPy keeps replies on disk by default, and would answer a second execution without asking us.
+        ours["DSPY_CACHEDIR"] = self._files.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         if self._folder:
             ours["PWD"] = str(self._folder)
         without_proxy = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
         if without_proxy != "*":
             ours["no_proxy"] = ours["NO_PROXY"] = f"{without_proxy},{LOOPBACK}" if without_proxy else LOOPBACK
-        return {**os.environ, **ours}
+        return {name: value for name, value in os.environ.items() if name != "ANTHROPIC_AUTH_TOKEN"} | ours

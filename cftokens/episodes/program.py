@@ -6,6 +6,7 @@ import shutil
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cftokens.base.errors import Error, InputError
 from cftokens.base.hashes import file_hash
@@ -13,9 +14,14 @@ from cftokens.base.keys import key_of
 from cftokens.episodes.folder import TooLarge, WorkingFolder
 from cftokens.episodes.masking import Masks
 from cftokens.episodes.packages import outside_hashes
+from cftokens.options.names import LoadOptions
 from cftokens.options.program import ProgramOptions
 from cftokens.records.episode import ProgramInfo
 from cftokens.server.listening import check_installed
+from cftokens.server.upstream import upstream_at
+
+if TYPE_CHECKING:
+    from cftokens.backends.remote.connection import Connection
 
 _SHELL_WORDS = ("|", "||", "&&", ";", "&", "<", ">", ">>", "2>", "2>&1")
 _SHELLS = ("sh", "bash", "dash", "zsh")
@@ -36,6 +42,7 @@ class Program:
     others: dict[str, str]
     #: What each execution gets a copy of. None under --in-place.
     folder: WorkingFolder | None
+    upstream: "Connection | None"
 
     def close(self) -> None:
         """Call it after the command's last execution."""
@@ -55,10 +62,10 @@ class Program:
                 )
 
 
-def describe(options: ProgramOptions, folder: WorkingFolder) -> Program:
+def describe(options: ProgramOptions, folder: WorkingFolder, load: LoadOptions) -> Program:
     """Refuse a program that cannot start, before any model is loaded."""
     check_installed("A program's private server", "serve")
-    words = options.words
+    words, upstream = options.words, upstream_at(options.upstream, load)
     if isinstance(options.program, str):
         _refuse_shell_syntax(options.program, words)
     if shutil.which(words[0]) is None:
@@ -77,10 +84,10 @@ def describe(options: ProgramOptions, folder: WorkingFolder) -> Program:
     folder_hash = key_of(others) if others else None
     info = ProgramInfo(command, named | others, options.max_calls, options.program_timeout, folder_hash)
     if options.in_place:
-        return Program(info, words, named, others, None)
+        return Program(info, words, named, others, None, upstream)
     # In a copy, ../agent.py would lead nowhere.
     words = tuple(str(Path(word).absolute()) if word in named and word.startswith("..") else word for word in words)
-    return Program(info, words, named, others, folder)
+    return Program(info, words, named, others, folder, upstream)
 
 
 def _is_outside_copies(name: str) -> bool:

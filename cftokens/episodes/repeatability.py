@@ -8,6 +8,7 @@ from cftokens.records.episode import Episode
 from cftokens.records.episode_comparison import said
 from cftokens.records.question import Question
 from cftokens.records.trace import Trace
+from cftokens.text.numbered_words import without_numbers
 
 
 def unrepeatable(recorded: Episode, again: Episode) -> str | None:
@@ -23,7 +24,7 @@ def unrepeatable(recorded: Episode, again: Episode) -> str | None:
     elif recorded.abandoned:
         cause = f"In the recording it did not wait for the reply to call {recorded.abandoned[0]}"
     else:
-        cause = "Look for a clock, a random id, or a tool whose result varies"
+        cause = "Look for a random choice, or a tool whose result varies"
     return (
         f"The program is not repeatable: before anything had changed, {difference}. {cause}."
         " Later differences may have that cause too."
@@ -53,7 +54,7 @@ def _first_difference(recorded: Episode, again: Episode) -> str | None:
         return f"it {again.failure or 'no longer failed'}"
     if unmatched:
         return f"it left out call {min(unmatched.values())}"
-    if recorded.text != again.text:
+    if without_numbers(recorded.text) != without_numbers(again.text):  # a framework prints how long each step took
         return f"its output differed: {change_in_words(recorded.text, again.text)}"
     return None
 

@@ -171,4 +171,4 @@ def _program_for(episode: Episode, options: OptionSet, folder: WorkingFolder) ->
             ' Give it, as in --program "python agent.py".'
         )
     limits: dict[str, Any] = {"max_calls": episode.program.max_calls, "program_timeout": episode.program.timeout}
-    return describe(ProgramOptions(**limits | options.given(options.program)), folder)
+    return describe(ProgramOptions(**limits | options.given(options.program)), folder, options.load)

@@ -51,6 +51,8 @@ class Script:
     plans: Mapping[CallKey, CallPlan] = field(default_factory=dict)
     #: Whether the program and its prompt are those that `plans` were recorded from.
     is_repeat: bool = False
+    #: Whether its command and its files are as they were too. Only then is a difference in a request its own luck.
+    is_same_program: bool = False
     # These go into the episode as they are.
     changes: tuple[str, ...] = ()
     id: str | int | None = None
@@ -64,7 +66,8 @@ class Script:
             plans[request.key] = CallPlan(trace.model, request.overrides, request.question, trace, reply=trace)
         date = episode.calls[0].prompt.date
         usual = CallPlan(episode.model, episode.overrides)
-        return cls(program, episode.prompt, date, usual, plans, is_repeat=True)
+        is_same = program.info.command == episode.program.command and not episode.program.changed_files(program.info)
+        return cls(program, episode.prompt, date, usual, plans, is_repeat=True, is_same_program=is_same)
 
     def plan_for(self, key: CallKey) -> CallPlan:
         return self.plans.get(key, self.usual)

@@ -30,7 +30,17 @@ _DECLARED = {name: declared for kind in _KINDS for name, declared in kind.declar
 #: The options that have a --to- form.
 VARYING: dict[str, Option] = {name: declared for name, declared in _DECLARED.items() if declared.varies}
 _MERGED = ("chat_options", "backend_options")
-_SHARED = ("id_column", "answer_column", "columns", "limit", "jobs", "max_calls", "program_timeout", "in_place")
+_SHARED = (
+    "id_column",
+    "answer_column",
+    "columns",
+    "limit",
+    "jobs",
+    "max_calls",
+    "program_timeout",
+    "in_place",
+    "upstream",
+)
 
 
 @dataclass(frozen=True)

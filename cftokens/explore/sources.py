@@ -15,6 +15,7 @@ from cftokens.explore.allowed_models import AllowedModels
 from cftokens.explore.branching import describe
 from cftokens.records.episode import Episode, holds_episode
 from cftokens.records.listing import Listed
+from cftokens.records.packing import unpacked
 from cftokens.records.stored import as_stored, as_trace, is_run, is_torn, line_data, read_rows
 from cftokens.records.trace import ModelInfo, Trace
 
@@ -75,9 +76,11 @@ def _listed(row: Any, run: str) -> list[Listed]:
     try:
         name = f"{run}#{row['id']}/{row['sample']}"
         if holds_episode(row):
-            return [Listed.of_data(call, f"{name}#{number}", "", run) for number, call in enumerate(row["calls"])]
+            return [
+                Listed.of_data(call, f"{name}#{number}", "", run) for number, call in enumerate(unpacked(row)["calls"])
+            ]
         return [Listed.of_data(row, name, "", run)]
-    except (LookupError, TypeError):
+    except (LookupError, TypeError, ValueError):
         raise InputError(f"{run} has a line that is no row of a run. Remove it.") from None
 
 

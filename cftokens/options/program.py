@@ -12,6 +12,8 @@ from cftokens.base.spelling import flag
 #: A command line, or its words.
 Command = str | Sequence[str | os.PathLike[str]]
 
+UPSTREAM_HELP = "The base URL of a server that gets the routes that we lack, such as embeddings."
+
 _USUAL_JOBS = 8
 _CALLS = (lambda x: 1 <= x <= 10_000, "a whole number from 1 to 10,000")
 _JOBS = (lambda x: 1 <= x <= 256, "a whole number from 1 to 256")
@@ -24,7 +26,7 @@ class ProgramOptions(Options):
     program: Command | None = option(
         None,
         str,
-        "A command that calls the model at OPENAI_BASE_URL. It really runs each time, with its tools' side effects.",
+        "A command that calls OpenAI's or Anthropic's API. It really runs each time, with its tools' side effects.",
         varies=True,
     )
     max_calls: int = option(200, int, "End a program that asks for more calls.", range=_CALLS)
@@ -32,6 +34,7 @@ class ProgramOptions(Options):
         600.0, float, "End a program after so many seconds, not counting waits for the model.", range=_SECONDS
     )
     in_place: bool | None = option(None, bool, "Run the program in the real working folder, and not in a copy.")
+    upstream: str | None = option(None, str, UPSTREAM_HELP)
     jobs: int | None = option(None, int, f"How many programs run at once: {_USUAL_JOBS} by default.", "many", _JOBS)
 
     def __post_init__(self) -> None:

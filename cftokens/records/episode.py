@@ -11,8 +11,9 @@ from cftokens.base import files
 from cftokens.base.errors import InputError
 from cftokens.base.results import Viewable
 from cftokens.base.serialization import SPARSE
+from cftokens.records.packing import PACKED_FORMAT, packed, unpacked
 from cftokens.records.question import Question
-from cftokens.records.trace import FORMAT, ModelInfo, Trace, parse
+from cftokens.records.trace import ModelInfo, Trace, parse
 from cftokens.text.prompt import Prompt
 
 
@@ -111,6 +112,8 @@ class Episode(Viewable):
     refusals: tuple[str, ...] = field(default=(), metadata=SPARSE)
     #: The numbers of the calls whose reply the program did not wait for.
     abandoned: tuple[int, ...] = field(default=(), metadata=SPARSE)
+    #: Of a counterfactual: each word that varied by itself, such as a time, and the recorded one that the model saw.
+    recorded_words: tuple[tuple[str, str], ...] = field(default=(), metadata=SPARSE)
     #: Of a counterfactual: what was changed, in words.
     changes: tuple[str, ...] = field(default=(), metadata=SPARSE)
     # In a run: which prompt, and which of its samples.
@@ -129,8 +132,11 @@ class Episode(Viewable):
         """How the program failed, as the end of a sentence that begins "The program". None if it did not."""
         return failure_of(self.finish_reason, self.exit_status, self.program)
 
+    def to_stored(self) -> dict[str, Any]:
+        return packed(self.to_dict())
+
     def save(self, path: files.PathLike) -> None:
-        files.write_atomically(path, orjson.dumps(self.to_dict(), option=orjson.OPT_APPEND_NEWLINE))
+        files.write_atomically(path, orjson.dumps(self.to_stored(), option=orjson.OPT_APPEND_NEWLINE))
 
     @classmethod
     def load(cls, path: files.PathLike) -> "Episode":
@@ -162,15 +168,16 @@ def holds_episode(data: Any) -> bool:
 def parse_episode(data: Any, where: str) -> Episode:
     if not holds_episode(data):
         raise InputError(f"{where} is not an episode. `cftokens record -o FILE` writes one.")
-    if type(data.get("format")) is int and data["format"] > FORMAT:
+    if type(data.get("format")) is int and data["format"] > PACKED_FORMAT:
         raise InputError(f"{where} was written by a newer cftokens. Upgrade cftokens to open it.")
     try:
+        data = unpacked(data)
         calls = msgspec.convert(data["calls"], list[Any])
         episode = msgspec.convert(data | {"calls": []}, Episode)
         keys = {request.key for request in episode.requests}
         if not len(keys) == len(episode.requests) == len(calls):
             raise InputError("'requests' does not have one entry for each call")
-    except (msgspec.ValidationError, InputError, RecursionError) as error:
+    except (msgspec.ValidationError, ValueError, RecursionError) as error:
         cause = str(error).rstrip(".")
         raise InputError(f"{where} is damaged: {cause}. Restore the file, or record it again.") from None
     return replace(episode, calls=tuple(parse(call, f"{where}, call {number}") for number, call in enumerate(calls)))

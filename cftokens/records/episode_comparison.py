@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from cftokens.base.results import Viewable
+from cftokens.options.settings import SERVER_NOISE
 from cftokens.records.episode import Episode
 from cftokens.records.trace import CUT_OFF, Trace
 
@@ -39,13 +40,30 @@ class EpisodeComparison(Viewable):
                 return pair.counterfactual if pair.factual is None else pair.factual
         return None
 
+    @property
+    def kept_noise(self) -> list[int]:
+        """The counterfactual's calls that had the noise of one of the factual's."""
+        kept = []
+        for pair in self.pairs:
+            if pair.factual is not None and pair.counterfactual is not None:
+                a, b = self.factual.calls[pair.factual], self.counterfactual.calls[pair.counterfactual]
+                if a is b or (a.seed == b.seed and a.settings.coupling == b.settings.coupling != SERVER_NOISE):
+                    kept.append(pair.counterfactual)
+        return sorted(kept)
+
+    @property
+    def has_lost_noise(self) -> bool:
+        """Whether a call got fresh noise, though one of the factual's, which it may stand for, was left over."""
+        a, b = ({request.key for request in episode.requests} for episode in (self.factual, self.counterfactual))
+        return bool({key.turn for key in a - b} & {key.turn for key in b - a})
+
     def differs(self, pair: CallPair) -> bool:
         if pair.factual is None or pair.counterfactual is None:
             return True
         return said(self.factual.calls[pair.factual]) != said(self.counterfactual.calls[pair.counterfactual])
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"first_call": self.first_call}
+        return super().to_dict() | {"first_call": self.first_call, "kept_noise": self.kept_noise}
 
 
 def said(trace: Trace) -> tuple[str | None, str, bool]:

@@ -12,7 +12,8 @@ import orjson
 
 from cftokens.base.errors import InputError
 from cftokens.options.settings import Settings
-from cftokens.records.episode import CallRequest, Episode, Overrides, ProgramInfo, failure_of
+from cftokens.records.episode import CallRequest, Episode, Overrides, ProgramInfo, failure_of, holds_episode
+from cftokens.records.packing import unpacked
 from cftokens.records.stored import line_data, parse_stored
 from cftokens.records.trace import CUT_OFF, FORMAT, NOISE_VERSION, ModelInfo, Trace
 from cftokens.records.upgrade import upgrade
@@ -179,7 +180,10 @@ def _decoded(line: bytes, where: str) -> StoredCall | StoredEpisode:
             return decoder.decode(line)
         except msgspec.ValidationError:
             continue
-    return _CALL_DECODER.decode(orjson.dumps(upgrade(line_data(line, where))))
+    data = line_data(line, where)
+    if holds_episode(data):
+        return msgspec.convert(unpacked(data), StoredEpisode)
+    return _CALL_DECODER.decode(orjson.dumps(upgrade(data)))
 
 
 def _record_of(row: StoredCall | StoredEpisode, line: bytes, where: str) -> Record:

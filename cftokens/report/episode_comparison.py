@@ -7,6 +7,7 @@ from cftokens.records.episode import Episode
 from cftokens.records.episode_changes import episode_changes
 from cftokens.records.episode_comparison import EpisodeComparison
 from cftokens.report import terminal_transcripts
+from cftokens.report.episode_phrases import recorded_words
 from cftokens.report.outline import (
     AtTerminal,
     Card,
@@ -17,6 +18,9 @@ from cftokens.report.outline import (
     Outline,
     Part,
 )
+from cftokens.text.numbered_words import without_numbers
+
+_LISTED = 12
 
 
 def outline(comparison: EpisodeComparison) -> Outline:
@@ -25,6 +29,7 @@ def outline(comparison: EpisodeComparison) -> Outline:
         Lead(answer(comparison)),
         Changed(changed(comparison)),
         Card("warning", [comparison.unrepeatable]) if comparison.unrepeatable else Note(noise(comparison), "noise"),
+        Note(recorded_words(comparison.counterfactual.recorded_words), "noise"),
         Drawing("transcript.side_by_side", [comparison], [calls]),
     ]
     return Outline("Counterfactual episode", parts)
@@ -36,6 +41,8 @@ def answer(comparison: EpisodeComparison) -> str:
     if comparison.first_call is not None:
         rest = f"and {ending}" if ending else "but the program printed the same"
         return f"The episodes first differ at call {comparison.first_call}, {rest}."
+    if a.text != b.text and a.failure == b.failure and without_numbers(a.text) == without_numbers(b.text):
+        return "Every reply is the same in both episodes, and what the program printed differs only in its numbers."
     if ending:
         return f"Every reply is the same in both episodes, but {ending}."
     return "Every reply is the same in both episodes, and so is what the program printed."
@@ -60,7 +67,18 @@ def noise(comparison: EpisodeComparison) -> str:
         return "Same seed: but a call at temperature 0 uses no random numbers."
     if not all(first.settings.follows_noise and second.settings.follows_noise for first, second in both):
         return "Same seed: but power sampling and rejection use it in their own way, so chance can play a part."
+    fresh = sorted(set(range(len(b.calls))) - set(comparison.kept_noise))
+    if fresh:
+        return (
+            f"Partly the same noise: in the counterfactual, {_calls(comparison.kept_noise)} kept the factual's random"
+            f" numbers. There was no match for {_calls(fresh)}, which got new ones, so chance plays a part there."
+        )
     return "Same noise: each call that both episodes made was sampled with the same random numbers."
+
+
+def _calls(numbers: list[int]) -> str:
+    more = f" and {len(numbers) - _LISTED:,} more" if numbers[_LISTED:] else ""
+    return f"call{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:_LISTED]))}{more}"
 
 
 def _how_endings_differ(a: Episode, b: Episode) -> str | None:

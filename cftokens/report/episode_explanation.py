@@ -5,7 +5,7 @@ from functools import partial
 from cftokens.attribution.call_results import EpisodeExplanation, ExplainedCall
 from cftokens.records.changes import quoted
 from cftokens.report import layout, phrases, terminal_transcripts, transcript
-from cftokens.report.episode_phrases import CALLS, output, printed
+from cftokens.report.episode_phrases import CALLS, output, printed, recorded_words
 from cftokens.report.explanation import average_instead
 from cftokens.report.outline import (
     AtTerminal,
@@ -60,17 +60,21 @@ def _row(call: ExplainedCall, turn: Turn) -> list[str | Cell]:
 
 def decisive(explanation: EpisodeExplanation) -> list[ExplainedCall]:
     """The calls at which another reply changed the score, the most decisive first."""
-    return [call for call in explanation.calls if call.rival_reply is not None]
+    return [call for call in explanation.calls if call.rival_reply is not None and explanation.culprit is not None]
 
 
 def answer(explanation: EpisodeExplanation) -> str:
     if explanation.episode.calls and not explanation.calls:
         return "The tries were stopped before any call had had all of them, so nothing is known yet."
+    if explanation.unrepeatable:
+        return "No call can be named, since the program does not repeat: the effects below may come from that."
     if not any(call.changed for call in explanation.calls):
         return "No other reply turned up at any call, so nothing is known of what decided the score."
     top = explanation.calls[0]
     if not top.effect:
         return "None of the other replies that were tried moved the average score."
+    if explanation.culprit is None:
+        return "No call can be named: where the score moved most, later calls got other random numbers too."
     sentence = f"Call {top.call} did most to decide the score: with other random numbers there,"
     sentence += f" {average_instead(explanation.score, top.effect)}"
     if top.ci is None or top.ci[0] <= 0 <= top.ci[1]:
@@ -93,10 +97,13 @@ def scored(explanation: EpisodeExplanation) -> str:
 def method(explanation: EpisodeExplanation) -> str:
     sentence = (
         f"Each call in the table was tried {phrases.count(explanation.samples, 'time')} with new random numbers."
-        " The calls before it kept their replies, and those after it kept their random numbers."
+        " The calls before it kept their replies, and those after it kept their random numbers"
+        f"{'' if all(call.kept_noise for call in explanation.calls) else ', where they could be matched'}."
         f" The program ran {phrases.count(explanation.executions, 'time')}: once as recorded,"
         " and once for each different new reply."
     )
+    if explanation.recorded_words:
+        sentence += f" {recorded_words(explanation.recorded_words)} One that first came after the new reply was live."
     unfinished = len(explanation.episode.calls) - len(explanation.calls)
     if unfinished:
         sentence += f" It was stopped early, so the table lacks {phrases.count(unfinished, 'call')}."

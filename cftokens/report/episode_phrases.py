@@ -1,12 +1,14 @@
 """The words for the calls of an episode, which every transcript uses."""
 
 import shlex
+from collections.abc import Sequence
 
 from cftokens.records.changes import quoted
 from cftokens.records.episode import Episode
 from cftokens.report import phrases
 from cftokens.report.transcript import Entry, Turn, TurnPair
 
+_WORDS_LISTED = 5
 CALLS = "A call is one request of the program to the model, and calls count from 0."
 #: An output that is longer is not quoted in a sentence.
 _QUOTED_LENGTH = 80
@@ -73,3 +75,11 @@ def output(text: str) -> str:
     if not text:
         return "nothing"
     return quoted(text) if len(text) <= _QUOTED_LENGTH else phrases.count(len(text), "character")
+
+
+def recorded_words(pairs: Sequence[tuple[str, str]]) -> str:
+    if not pairs:
+        return ""
+    listed = ", ".join(f"{quoted(recorded)} for {quoted(live)}" for live, recorded in pairs[:_WORDS_LISTED])
+    more = f", and {len(pairs) - _WORDS_LISTED:,} more" if pairs[_WORDS_LISTED:] else ""
+    return f"Some words varied by themselves, so the model was shown those of the recording: {listed}{more}."

@@ -62,7 +62,7 @@ class ProgramPlan(PromptPlan):
     ) -> None:
         self._overrides = overrides_of(options)
         super().__init__(session, model, items, samples, options)
-        program = describe(options.program, folder)
+        program = describe(options.program, folder, options.load)
         # Every row has the one hash of the folder. The list of its files stands once, beside the run.
         self.program = replace(program, info=replace(program.info, files=program.named))
         self._list_of_files = output.with_name(f".{output.name}.cftokens")

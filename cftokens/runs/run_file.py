@@ -55,7 +55,7 @@ class RunFile:
             self._catch_up()
 
     def append(self, position: int, row: Result) -> None:
-        line = orjson.dumps(row.to_dict(), option=orjson.OPT_APPEND_NEWLINE)
+        line = orjson.dumps(row.to_stored(), option=orjson.OPT_APPEND_NEWLINE)
         with self._locked():
             self._catch_up()
             if self.has(position):  # another worker was quicker

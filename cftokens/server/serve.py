@@ -12,6 +12,7 @@ from cftokens.options.option_set import OptionSet
 from cftokens.options.settings import BATCH_SIZE, Settings
 from cftokens.server.listening import check_installed, listen
 from cftokens.server.loopback import LOOPBACK
+from cftokens.server.upstream import upstream_at
 
 if TYPE_CHECKING:
     from cftokens.server.api.routes import ApiServer
@@ -42,6 +43,7 @@ def api_server(
     *,
     stores: bool = True,
     batch_size: int = BATCH_SIZE,
+    upstream: str | None = None,
     **options: Any,
 ) -> Iterator["ApiServer"]:
     """A server with its models loaded, ready to run. `options` are the defaults for requests."""
@@ -55,6 +57,7 @@ def api_server(
 
     check_count(batch_size, "batch_size")
     setup = session.setup(OptionSet.parse(options, Settings))
+    others = upstream_at(upstream, setup.load)
     for model in models:
         session.check(model, setup)
     served = {}
@@ -64,7 +67,7 @@ def api_server(
         # Only a stored trace has use for the tokens that lost.
         served[loaded.info.unsteered_label] = ServedModel(session, loaded, setup, RIVALS if stores else 1)
     with Engine(batch_size) as engine:
-        service = ModelService(engine, served, options.get("seed"), stores)
+        service = ModelService(engine, served, options.get("seed"), stores, others)
         yield ApiServer(lambda _: service, Guard(is_on_loopback, api_key), engine.close)
 
 

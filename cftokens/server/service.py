@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cftokens.base import home
 from cftokens.base.errors import Error, warn
@@ -25,6 +26,9 @@ from cftokens.server.api.served_model import ServedModel
 from cftokens.text import replies
 from cftokens.text.replies import Thought
 
+if TYPE_CHECKING:
+    from cftokens.backends.remote.connection import Connection
+
 #: The most texts that may be running or waiting.
 MAX_QUEUE = 1024
 
@@ -33,8 +37,16 @@ News = tuple[int, str | Future[Trace]]
 
 
 class ModelService:
-    def __init__(self, engine: Engine, models: dict[str, ServedModel], seed: int | None, stores: bool) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        models: dict[str, ServedModel],
+        seed: int | None,
+        stores: bool,
+        upstream: "Connection | None" = None,
+    ) -> None:
         """`seed` is for requests that have none. Without it, each gets a random one."""
+        self.upstream = upstream
         self._engine = engine
         self._models = models
         self._seed = seed

@@ -72,12 +72,30 @@ class Connection:
         finally:
             self._spare_clients.append(client)
 
-    def _new_client(self) -> openai.OpenAI:
-        http = openai.DefaultHttpxClient(
+    def forward(self, method: str, route: str, query: str, kind: str, data: bytes) -> tuple[int, str | None, bytes]:
+        """Another program's request, as it is and only once. Returns the status, the content's type and the content."""
+        address = f"{self.url}{route}?{query}".removesuffix("?")
+        try:
+            with self._new_http() as http:
+                answer = http.request(
+                    method, address, content=data, headers={"content-type": kind}, timeout=self._timeout
+                )
+        except Exception as error:  # which library's it is depends on the client's release
+            raise self._explained(error) from None
+        content = answer.content
+        if self._key and len(self._key) >= _SHORTEST_SECRET:
+            content = content.replace(self._key.encode(), b"[masked key]")
+        return answer.status_code, answer.headers.get("content-type"), content
+
+    def _new_http(self) -> Any:
+        return openai.DefaultHttpxClient(
             event_hooks={"request": [self._set_headers], "response": [_mark_refusal]},
             trust_env=self._origin[1] not in _LOOPBACK,
             verify=_certificates(),
         )
+
+    def _new_client(self) -> openai.OpenAI:
+        http = self._new_http()
         timeout = openai.Timeout(self._timeout, connect=min(self._timeout, _CONNECT_TIMEOUT))
         return openai.OpenAI(
             base_url=self.url, api_key="unused", http_client=http, max_retries=self._retries, timeout=timeout

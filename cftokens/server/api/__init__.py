@@ -1,5 +1,4 @@
-"""OpenAI's HTTP interface, for `cftokens serve` and for episodes.
+"""The routes of OpenAI's and Anthropic's APIs. `cftokens serve` and episodes each put a `Service` behind them.
 
-`routes` reads a request into a `Call`, and hands it to a `Service`. The service has a `ServedModel` turn the call into
-the engine's requests, and reports their progress as an `Answer`. `responses` writes that in OpenAI's form.
+The Responses API and the Messages API are translations: of a request into a chat completion's, and of its answer back.
 """

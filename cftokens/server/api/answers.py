@@ -1,13 +1,17 @@
 """What lies between the routes and whoever answers their calls."""
 
+import time
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
 
 from cftokens.records.trace import Trace
 from cftokens.server.api.calls import Call
 from cftokens.server.api.refusals import Refusal
+
+if TYPE_CHECKING:
+    from cftokens.backends.remote.connection import Connection
 
 
 @dataclass(frozen=True)
@@ -33,9 +37,14 @@ class Answer:
     model: str
     #: It ends once every choice has finished. Whatever a choice's pieces leave out is taken from its trace.
     events: AsyncIterator[Piece | Finished]
+    #: In seconds since 1970.
+    created: int = field(default_factory=lambda: int(time.time()))
 
 
 class Service(Protocol):
+    #: The server that gets the routes that we lack.
+    upstream: "Connection | None"
+
     def model_names(self) -> list[str]: ...
 
     def coupling_of(self, name: str) -> str | None:

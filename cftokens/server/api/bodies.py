@@ -126,11 +126,14 @@ B = TypeVar("B", bound=Body)
 T = TypeVar("T")
 
 
-def read_body(data: bytes, kind: type[B]) -> B:
+def json_object(data: bytes) -> dict[str, Any]:
     try:
-        given = orjson.loads(data)
+        return typed(orjson.loads(data), dict[str, Any])
     except orjson.JSONDecodeError as error:
         raise Refusal(400, f"The request is not valid JSON ({error}). Send a JSON object, in UTF-8.") from None
+
+
+def read_body(given: dict[str, Any], kind: type[B]) -> B:
     body = typed(given, kind)
     for name, value in given.items():
         is_taken = name in kind.__struct_fields__ or name in _HARMLESS
@@ -138,6 +141,11 @@ def read_body(data: bytes, kind: type[B]) -> B:
             message = f"`{name[:80]}` may change the text, and this server does not have it. Leave it out."
             raise Refusal(400, message, name, "unsupported_parameter")
     return body
+
+
+def lacking(what: str, param: str) -> Refusal:
+    message = f"This server has no {what[:80]}: it handles text, and tools that your program runs. Leave that out."
+    return Refusal(400, message, param, "unsupported_parameter")
 
 
 def typed(value: Any, kind: type[T], place: str = "") -> T:

@@ -37,8 +37,8 @@ class Call:
     is_retry: bool = False
 
 
-def chat_call(data: bytes) -> Call:
-    body = read_body(data, ChatBody)
+def chat_call(given: dict[str, Any]) -> Call:
+    body = read_body(given, ChatBody)
     if body.top_logprobs and not body.logprobs:
         raise Refusal(400, "`top_logprobs` needs `logprobs`. Set that to true.", "top_logprobs")
     tools, must_call_tool = _usable_tools(body)
@@ -55,8 +55,8 @@ def chat_call(data: bytes) -> Call:
     return _call(body, [question])
 
 
-def completion_call(data: bytes) -> Call:
-    body = read_body(data, CompletionBody)
+def completion_call(given: dict[str, Any]) -> Call:
+    body = read_body(given, CompletionBody)
     texts = [body.prompt] if isinstance(body.prompt, str) else body.prompt
     if len(texts) * (body.n or 1) > MAX_CHOICES:
         raise Refusal(400, f"A request may ask for {MAX_CHOICES} texts. Send fewer prompts, or lower `n`.", "prompt")

@@ -1,8 +1,7 @@
-"""An `Answer` in OpenAI's forms: as one object, or as the chunks of a stream."""
+"""An `Answer` in the forms of chat completions: as one object, or as the chunks of a stream."""
 
-import time
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from cftokens.records.question import Question
 from cftokens.records.trace import CUT_OFF, NOISE_VERSION, Trace
@@ -46,6 +45,33 @@ async def chunks(call: Call, answer: Answer) -> AsyncIterator[Json]:
             yield head | {"choices": [choice]}
     if call.streams_usage:
         yield head | {"choices": [], "usage": _usage(call, finished)}
+
+
+class Delta(NamedTuple):
+    """More of a reply's thinking or of its text."""
+
+    is_reasoning: bool
+    text: str
+
+
+class Ending(NamedTuple):
+    trace: Trace
+    tool_calls: list[Json]
+    #: As in a chat completion.
+    finish_reason: str
+
+
+async def deltas(call: Call, answer: Answer) -> AsyncIterator[Delta | Ending]:
+    """The one choice of a call, for another protocol to put in its own form."""
+    stream = _ChoiceStream(call, 0)
+    async for event in answer.events:
+        choices = [stream.piece(event.reasoning, event.content)] if isinstance(event, Piece) else stream.closing(event)
+        for choice in choices:
+            for name in ("reasoning_content", "content"):
+                if choice["delta"].get(name):
+                    yield Delta(name != "content", choice["delta"][name])
+        if isinstance(event, Finished):
+            yield Ending(event.trace, _tool_calls(event.trace, call.questions[0]), choices[-1]["finish_reason"])
 
 
 def message_of(trace: Trace, question: Question) -> Json:
@@ -105,7 +131,7 @@ def _rest(text: str | None, sent: str) -> str:
 
 
 def _head(answer: Answer, kind: str) -> Json:
-    return {"id": answer.id, "object": kind, "created": int(time.time()), "model": answer.model}
+    return {"id": answer.id, "object": kind, "created": answer.created, "model": answer.model}
 
 
 def _tool_calls(trace: Trace, question: Question) -> list[Json]:

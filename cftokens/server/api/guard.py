@@ -25,5 +25,7 @@ class Guard:
 
     def _has_key(self, headers: Headers) -> bool:
         scheme, _, key = headers.get("authorization", "").partition(" ")
+        if "x-api-key" in headers:  # where Anthropic's clients put it
+            scheme, key = "bearer", headers["x-api-key"]
         is_right = hmac.compare_digest(key.strip().encode("latin-1"), (self.api_key or "").encode())
         return scheme.lower() == "bearer" and is_right

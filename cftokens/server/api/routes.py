@@ -1,8 +1,12 @@
 """The routes, and the HTTP server that runs them."""
 
 import asyncio
+import re
 import socket
-from collections.abc import AsyncIterator, Callable
+import weakref
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import orjson
@@ -13,16 +17,23 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
+from cftokens.base.background import in_background
 from cftokens.base.errors import Error
-from cftokens.server.api import chat_answers
+from cftokens.server.api import chat_answers, messages_answers
 from cftokens.server.api.answers import Service
-from cftokens.server.api.calls import Call, as_retry, chat_call, completion_call
+from cftokens.server.api.bodies import json_object
+from cftokens.server.api.calls import as_retry
 from cftokens.server.api.guard import Guard
+from cftokens.server.api.protocols import Completions, Conversations, Exchange, Messages, Responses
 from cftokens.server.api.refusals import Refusal
 
 MAX_BODY_BYTES = 4 * 1024 * 1024
 #: Longer than OpenAI's client keeps a connection, so that it never reuses one that we are closing.
 _KEEP_ALIVE_SECONDS = 120
+
+_OWN_ROUTES = ("chat/completions", "completions", "responses", "messages")
+#: No part of it leads out of the upstream's base URL.
+_PLAIN_ROUTE = re.compile(r"(?:\w[\w.:-]*/)*\w[\w.:-]*")
 
 routes = APIRouter()
 
@@ -37,6 +48,7 @@ class ApiServer(uvicorn.Server):
         app = FastAPI(openapi_url=None, exception_handlers={Error: _refuse, HTTPException: _refuse_route})
         app.state.service_for = service_for
         app.state.guard = guard
+        app.state.conversations = weakref.WeakKeyDictionary()
         app.include_router(routes, prefix=f"{prefix}/v1")
         config = uvicorn.Config(
             app,
@@ -71,12 +83,37 @@ async def show_model(name: str, request: Request) -> Response:
 
 @routes.post("/chat/completions")
 async def complete_chat(request: Request) -> Response:
-    return _Answering(_service(request), chat_call)
+    return _Answering(_service(request), partial(Completions, is_chat=True))
 
 
 @routes.post("/completions")
 async def complete_text(request: Request) -> Response:
-    return _Answering(_service(request), completion_call)
+    return _Answering(_service(request), partial(Completions, is_chat=False))
+
+
+@routes.post("/responses")
+async def respond(request: Request) -> Response:
+    return _remembering(request, Responses)
+
+
+@routes.post("/messages")
+async def write_message(request: Request) -> Response:
+    return _remembering(request, Messages)
+
+
+@routes.api_route("/{route:path}", methods=["GET", "POST", "DELETE"])
+async def pass_upstream(route: str, request: Request) -> Response:
+    service = _service(request)
+    if service.upstream is None or route.strip("/") in _OWN_ROUTES or not _PLAIN_ROUTE.fullmatch(route):
+        refusal = _no_route(f"{request.method} /v1/{route}")
+        if request.method == "POST":  # a client may look around with GET, and do without
+            service.note_refusal(refusal)
+        raise refusal
+    content = request.headers.get("content-type", "application/json"), await _body(request)
+    status, kind, data = await asyncio.wrap_future(
+        in_background(partial(service.upstream.forward, request.method, f"/{route}", request.url.query, *content))
+    )
+    return Response(data, status, media_type=kind)
 
 
 def chosen_model(name: str | None, names: list[str]) -> str:
@@ -92,10 +129,10 @@ def chosen_model(name: str | None, names: list[str]) -> str:
 class _Answering(Response):
     """A response that reads its call and answers it, unless the client hangs up first."""
 
-    def __init__(self, service: Service, read_call: Callable[[bytes], Call]) -> None:
+    def __init__(self, service: Service, read: Callable[[dict[str, Any]], Exchange]) -> None:
         super().__init__()
         self._service = service
-        self._read_call = read_call
+        self._read = read
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
@@ -104,7 +141,7 @@ class _Answering(Response):
         except ClientDisconnect:
             return
         except Refusal as refusal:
-            await self._refusal(refusal)(scope, receive, send)
+            await self._refusal(request, refusal)(scope, receive, send)
             return
         answering = asyncio.ensure_future(self._answer(request, data, send))
         hang_up = asyncio.ensure_future(receive())  # the body has been read, so nothing else can come
@@ -116,20 +153,28 @@ class _Answering(Response):
 
     async def _answer(self, request: Request, data: bytes, send: Send) -> None:
         try:
-            call = as_retry(self._read_call(data), request.headers.get("x-stainless-retry-count", ""))
+            exchange = self._read(json_object(data))
+            call = as_retry(exchange.call, request.headers.get("x-stainless-retry-count", ""))
             async with self._service.answering(call) as answer:
                 if call.streams:
-                    lines = _event_lines(chat_answers.chunks(call, answer))
-                    await StreamingResponse(lines, media_type="text/event-stream").stream_response(send)
+                    stream = StreamingResponse(exchange.lines(answer), media_type="text/event-stream")
+                    await stream.stream_response(send)
                     return
-                response = _json(await chat_answers.whole(call, answer))
+                response = _json(await exchange.whole(answer))
         except Exception as error:
-            response = self._refusal(Refusal.of(error))
+            response = self._refusal(request, Refusal.of(error))
         await response(request.scope, request.receive, send)
 
-    def _refusal(self, refusal: Refusal) -> Response:
+    def _refusal(self, request: Request, refusal: Refusal) -> Response:
         self._service.note_refusal(refusal)
-        return _json(refusal.body(), refusal.status)
+        return _error(request, refusal)
+
+
+def _remembering(request: Request, protocol: type[Responses] | type[Messages]) -> Response:
+    """Each service has conversations of its own in each protocol. They go when it does."""
+    service = _service(request)
+    conversations = request.app.state.conversations.setdefault(service, defaultdict(Conversations))
+    return _Answering(service, partial(protocol, conversations=conversations[protocol]))
 
 
 def _service(request: Request) -> Service:
@@ -146,28 +191,27 @@ async def _body(request: Request) -> bytes:
     return bytes(data)
 
 
-async def _event_lines(chunks: AsyncIterator[dict[str, Any]]) -> AsyncIterator[bytes]:
-    """The status has been sent by now, so an error becomes an event."""
-    try:
-        async for chunk in chunks:
-            yield b"data: " + orjson.dumps(chunk) + b"\n\n"
-    except Exception as error:
-        yield b"data: " + orjson.dumps(Refusal.of(error).body()) + b"\n\n"
-    yield b"data: [DONE]\n\n"
-
-
 def _json(data: Any, status: int = 200) -> Response:
     return Response(orjson.dumps(data), status, media_type="application/json")
 
 
-async def _refuse(_: Request, error: Exception) -> Response:
-    refusal = Refusal.of(error)
-    return _json(refusal.body(), refusal.status)
+def _error(request: Request, refusal: Refusal) -> Response:
+    is_anthropics = "/v1/messages" in request.url.path
+    return _json(messages_answers.error_body(refusal) if is_anthropics else refusal.body(), refusal.status)
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    return _error(request, Refusal.of(error))
 
 
 async def _refuse_route(request: Request, error: HTTPException) -> Response:
-    message = (
-        "There is no such route. The server has POST /v1/chat/completions, POST /v1/completions and GET /v1/models."
-        " If your client uses the Responses API, set it to use chat completions."
+    return _error(request, _no_route(f"{request.method} {request.url.path}"))
+
+
+def _no_route(route: str) -> Refusal:
+    own = ", ".join(f"POST /v1/{name}" for name in _OWN_ROUTES)
+    return Refusal(
+        404,
+        f"There is no route {route[:100]}. The server has {own} and GET /v1/models. To pass others on, such as"
+        " embeddings, start cftokens with --upstream URL.",
     )
-    return await _refuse(request, Refusal(error.status_code, message))
