@@ -111,5 +111,5 @@ def test_an_answer_of_any_size_is_scored_and_stored(cli):
 
 def test_backend_options_for_a_model_object_get_a_warning(model):
     for given in (toys.tiny(), model):
-        with pytest.warns(UserWarning, match="`backend_options` is for vLLM and llama.cpp"):
+        with pytest.warns(UserWarning, match="`backend_options` is for vLLM, llama.cpp and servers"):
             cftokens.generate("Hi", given, backend_options={"n_ctx": 8}, max_new_tokens=1)
