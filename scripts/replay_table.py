@@ -13,7 +13,8 @@ import torch
 
 import cftokens
 from cftokens.backends.protocol import common_length
-from cftokens.backends.transformers import attention, cpu_kernels, network, tuning
+from cftokens.backends.transformers import attention
+from cftokens.backends.transformers.cpu import linear, tuning
 from cftokens.engine import rounding
 
 PROMPTS = [json.loads(line) for line in (Path(__file__).parent / "data/coupling-prompts.jsonl").open(encoding="utf-8")]
@@ -38,21 +39,15 @@ def emulate_gpu() -> None:
 
     A GPU's own order of summation is not modelled. 4-bit layers are rounded too, which on a GPU they are not.
     """
-    packed = cpu_kernels._product
+    product = linear.Linear.__call__
 
-    def two_terms(*layer: object) -> object:
-        product = packed(*layer)
+    def two_terms(layer: linear.Linear, x: torch.Tensor) -> torch.Tensor:
+        high = x.bfloat16().float()
+        return product(layer, high + (x - high).bfloat16())
 
-        def forward(x: torch.Tensor) -> torch.Tensor:
-            high = x.bfloat16().float()
-            return product(high + (x - high).bfloat16())
-
-        return forward
-
-    cpu_kernels._product = two_terms
+    linear.Linear.__call__ = two_terms
+    tuning.FAMILIES = ()
     attention.install = lambda config: False
-    network._PASSES_BEFORE_PACKING = 0
-    tuning._WEIGHTS_A_STEP = 2**62
     rounding._ROUNDING["float32"] = rounding._SPLIT
 
 

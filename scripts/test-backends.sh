@@ -9,7 +9,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 VLLM=0.36.0
-TRITON=3.9.0
+TRITON=3.9.0  # for vLLM
+TORCHS_TRITON=3.7.1  # what torch 2.13 brings
 
 layer() {  # the environment sees .venv's packages behind its own, so torch is installed once
     local site='import sysconfig; print(sysconfig.get_path("purelib"))'
@@ -46,7 +47,7 @@ install_vllm() {  # the makers' CUDA wheel, without the packages that need a GPU
 
 install_triton() {
     layer "$1"
-    add "$1" "triton==$TRITON"
+    add "$1" "triton==$TORCHS_TRITON"
 }
 
 install_servers() {  # apart, since each brings its own build of ggml

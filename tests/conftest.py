@@ -14,6 +14,7 @@ import toys
 import transformers
 
 import cftokens
+from cftokens.backends.transformers.cpu.machine_code import entry_address
 from cftokens.base import hashes
 from cftokens.cli import main
 
@@ -25,6 +26,7 @@ transformers.utils.logging.disable_progress_bar()
 def pytest_collection_finish():
     """Each change of model collects garbage. That is quick if it skips the libraries' million lasting objects."""
     toys.tiny()  # it imports the parts of transformers that are left until a model is built
+    entry_address()  # or the first test to load a model would be told of the compilation
     gc.collect()
     gc.freeze()
 

@@ -24,6 +24,7 @@ _READING = ("_local_scalar", "item", "is_nonzero", "nonzero", "equal", "allclose
 
 #: Operators that allocate or describe a tensor, and start no kernel.
 _NO_KERNEL = ("empty", "new_empty", "_unsafe_view", "is_", "sym_", "_local_scalar")
+_TWO_KERNELS = ("fused_linear.default", "step_attention.default")
 
 
 class Counts:
@@ -113,7 +114,7 @@ def _run(operator, arguments, keywords):
     else:
         output = stand_ins.get(name, operator)(*plain, **named)
     if _launches(operator, plain, output):
-        counts.launches[name] += 1
+        counts.launches[name] += 2 if name in _TWO_KERNELS else 1
     if operator._schema.is_mutable and (changed := [tensor for tensor in tensors if _held(tensor) is output]):
         return changed[0]
     stays = asked is None or asked.type == "cuda"
@@ -186,6 +187,7 @@ def device():
     with (
         _device_guard(),
         mock.patch("torch.cuda._lazy_init"),
+        mock.patch("torch.cuda.get_device_capability", lambda *_: (8, 0)),
         mock.patch("torch.Generator", lambda *_: generator()),
         mock.patch("torch.cuda.is_current_stream_capturing", lambda: False),
         mock.patch.object(weights, "load_weights", load_there),

@@ -9,7 +9,8 @@ import torch
 from cftokens.backends import machine
 from cftokens.backends.diagnosis import Check, Diagnosis
 from cftokens.backends.protocol import Model, Tokens
-from cftokens.backends.transformers import cpu_kernels, tiny_model
+from cftokens.backends.transformers import tiny_model
+from cftokens.backends.transformers.cpu import linear
 from cftokens.backends.transformers.cuda import checks as cuda_checks
 from cftokens.base.errors import Notice, brief
 from cftokens.engine.generation import generate
@@ -18,7 +19,7 @@ from cftokens.options.names import LoadOptions
 from cftokens.options.settings import Settings
 from cftokens.text.prompt import Prompt
 
-_KERNEL_CHECKS = {"cpu": [cpu_kernels.CHECK], "cuda": cuda_checks.ALL, "mps": [tiny_model.FORWARD_PASS]}
+_KERNEL_CHECKS = {"cpu": [linear.CHECK], "cuda": cuda_checks.ALL, "mps": [tiny_model.FORWARD_PASS]}
 #: Their lengths differ, so that a batch of them is padded.
 _PROMPTS = ("a", "one", "two of", "three and", "4", "five more to go", "six or so", "seven, and then the last")
 _TOKENS = 8
@@ -54,7 +55,6 @@ def _token_checks(session: Session, folder: str, device: str, expected: list[Tok
         try:
             with warnings.catch_warnings(action="ignore", category=Notice):  # the kernels' checks have said it
                 model = session.pool.get(folder, LoadOptions(device=device))
-            model.prepare()
             texts = _texts(session, model, batch_size)
         except Exception as error:  # whatever breaks is a finding, and the other devices are still to be checked
             yield Check(device, name, False, f"It fails ({brief(error)}).")

@@ -140,10 +140,8 @@ def evaluate(
 def _warn_of_cut_outputs(evaluation: Evaluation) -> None:
     shares = [f"{share(model.truncated)} for {model.name}" for model in evaluation.models if model.truncated]
     if shares:
-        warn(
-            f"Outputs were cut off: {', '.join(shares)}. The means score them as they stand."
-            " --max-new-tokens sets the limit."
-        )
+        scored = " The means score them as they stand." if evaluation.ranked_by == "scorer" else ""
+        warn(f"Outputs were cut off: {', '.join(shares)}.{scored} --max-new-tokens sets the limit.")
 
 
 def _with_history(study: Study, evaluation: Evaluation) -> Evaluation:

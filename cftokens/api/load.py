@@ -11,6 +11,4 @@ from cftokens.options.names import LoadOptions
 
 def load(model: ModelLike, tokenizer: Any = None, **options: Unpack[LoadKeywords]) -> Model:
     """Load a model, to pass to many calls. It stays in memory for as long as you hold it."""
-    loaded = session.pool.get(paired(model, tokenizer), LoadOptions.of(options), role=None)
-    loaded.prepare()
-    return loaded
+    return session.pool.get(paired(model, tokenizer), LoadOptions.of(options), role=None)

@@ -11,7 +11,6 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 import psutil
 import torch
@@ -94,15 +93,6 @@ def dismiss_idle_threads() -> None:
     """
     with contextlib.suppress(OSError, AttributeError, TypeError):
         ctypes.CDLL(None).omp_pause_resource_all(1)
-
-
-def use_no_helpers() -> None:
-    """Have torch do the calling thread's work in that thread alone. Other threads keep their helpers."""
-    torch.get_num_threads()  # torch sets a thread up on first use, which would undo what follows
-    with contextlib.suppress(OSError, AttributeError, TypeError):
-        ctypes.CDLL(None).omp_set_num_threads(1)
-    with contextlib.suppress(OSError, AttributeError):
-        ctypes.CDLL(str(Path(torch.__file__).parent / "lib/libtorch_cpu.so")).MKL_Set_Num_Threads_Local(1)
 
 
 def _use_threads(count: int) -> None:

@@ -55,6 +55,13 @@ class Batch(Protocol):
         """
 
 
+class ReadsAhead(Protocol):
+    """A `Batch` of a model that has a `prompt_chunk`."""
+
+    def read_ahead(self, prompt: Tokens, most: int) -> bool:
+        """Read up to `most` more tokens for a row that is yet to join, or say that no more than that are left."""
+
+
 class LoopRequest(NamedTuple):
     """A whole text, for a backend that owns its loop. The noise is that of `step`."""
 
@@ -147,6 +154,8 @@ class Model(abc.ABC):
     batch_invariant: bool
     #: Whether its tokens at least are the same, near-ties apart.
     keeps_tokens: bool
+    #: If its batches can read ahead: how many tokens of a prompt they should read between two steps.
+    prompt_chunk: int = 0
     #: If the backend owns its loop: how many rows keep it busy.
     own_loop_rows: int = 0
     #: If the backend reserves memory ahead: its share of the device's.
@@ -189,9 +198,6 @@ class Model(abc.ABC):
     def weights_hash(self) -> str:
         """Of its weights and its chat template, as they are now. Only for a caller's own object, which has no files."""
         raise NotImplementedError
-
-    def prepare(self) -> None:  # noqa: B027
-        """Take note that much work is coming, so that whatever speeds it up will pay."""
 
     def with_batch(self, batch: Callable[[], Batch]) -> Self:
         """This model, with its batches made in another way."""

@@ -127,13 +127,18 @@ def _show_log() -> None:
     logger.propagate = False
 
 
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # it would report every object that is left as a leak
+        gc.freeze()
+
+
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if arguments is None:  # the process is ours
         # torch and transformers make a million objects that live to the end. Looking through them for garbage again
         # and again, and once more at exit, takes longer than a short text.
         gc.set_threshold(100_000)
-        atexit.register(gc.freeze)
+        atexit.register(_skip_last_collection)
         _show_log()
     for stream in (sys.stdout, sys.stderr):  # a narrow locale must not lose a result
         if hasattr(stream, "reconfigure"):

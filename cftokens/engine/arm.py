@@ -1,8 +1,5 @@
 """An arm is a model and its settings. It turns a request into a row, and the finished row into a trace."""
 
-import contextlib
-import functools
-import importlib.metadata
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,6 +10,7 @@ import llguidance
 from cftokens.backends.protocol import Model, Reply, Tokens
 from cftokens.base.errors import InputError, warn
 from cftokens.base.spelling import flag
+from cftokens.base.versions import versions
 from cftokens.engine.conversation import next_prompt, turn_seed
 from cftokens.engine.drafts.lookup import FactualDraft
 from cftokens.engine.drafts.sampled import make_draft
@@ -207,7 +205,7 @@ class Request:
         reason: str,
         stats: dict[str, Any],
     ) -> Trace:
-        versions = dict(_versions())
+        versions = dict(versions())
         if self.arm.settings.constraint:
             versions["llguidance"] = llguidance.__version__
         return Trace(
@@ -245,12 +243,3 @@ def stats_of(row: Row) -> dict[str, Any]:
     if "rounds" in stats:
         stats["tokens_per_round"] = round(sum(not step.forced for step in row.steps) / stats["rounds"], 3)
     return stats
-
-
-@functools.cache
-def _versions() -> dict[str, str]:
-    versions = {}
-    for name in ("cftokens", "torch", "transformers", "tokenizers", "bitsandbytes"):
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[name] = importlib.metadata.version(name)
-    return versions

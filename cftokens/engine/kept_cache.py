@@ -3,11 +3,11 @@
 import functools
 import weakref
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import torch
 
-from cftokens.backends.protocol import Batch, Model, Texts, common_length
+from cftokens.backends.protocol import Batch, Model, ReadsAhead, Texts, Tokens, common_length
 
 #: A prompt with more new tokens than this is better read in chunks, as a batch reads any newcomer.
 _ONE_PASS = 256
@@ -73,6 +73,10 @@ class _Lent:
         self._cache.is_sound = False
         for key, block in self._cache.batch.read({key: texts[row] for key, row in rows.items()}, stepwise):
             yield rows[key], block
+
+    def read_ahead(self, prompt: Tokens, most: int) -> bool:
+        self._cache.is_sound = False  # until the next step
+        return cast(ReadsAhead, self._cache.batch).read_ahead(prompt, most)
 
     def _take_over(self, texts: Texts) -> None:
         """A lone row goes on from the old row that began most like it."""

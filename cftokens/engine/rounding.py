@@ -5,6 +5,7 @@ import math
 import torch
 
 from cftokens.backends.protocol import Model
+from cftokens.base.versions import versions
 from cftokens.engine.teacher_forcing import teacher_force
 from cftokens.options.names import LLAMA_CPP, SERVER
 from cftokens.records.trace import Step, Trace
@@ -30,7 +31,11 @@ def rounding(model: Model, trace: Trace) -> float:
             return _REQUANTIZED
     if model.info.kv_cache and not model.keeps_tokens:
         return _COARSE
-    if model.info.quantization == "8bit" and not (model.keeps_tokens and model.info.device == trace.model.device):
+    # Each release may sum in another order.
+    is_as_then = model.info.device == trace.model.device and trace.versions.get("cftokens") == versions().get(
+        "cftokens"
+    )
+    if model.info.quantization == "8bit" and not (model.keeps_tokens and is_as_then):
         return _REQUANTIZED
     infos = (model.info, trace.model)
     return max(_SPLIT if info.arithmetic == "split" else _ROUNDING.get(info.dtype, _COARSE) for info in infos)

@@ -69,11 +69,13 @@ class _Group:
     def __init__(self, model: Model, decoder: str) -> None:
         module = importlib.import_module(f"cftokens.engine.decoders.{decoder}")
         self.rows: list[Row] = []
+        #: Those of the rows that the decoder has. The others wait for their prompt to be read.
+        self._decoding: list[Row] = []
         self._model = model
         self._batch = ProcessedBatch(model, lambda row: row.processors)
         self._has_begun = False
         self._one_at_a_time = getattr(module, "ONE_AT_A_TIME", False)
-        self._rounds: Iterator[list[Row]] = module.decode(self._batch, self.rows)
+        self._rounds: Iterator[list[Row]] = module.decode(self._batch, self._decoding)
 
     @property
     def is_open(self) -> bool:
@@ -82,9 +84,27 @@ class _Group:
 
     def step(self) -> list[Row]:
         self._has_begun = True
-        newcomers = [row for row in self.rows if row.forced and not row.steps]
+        self._decoding[:] = self._ready_rows()
+        newcomers = [row for row in self._decoding if row.forced and not row.steps]
         self._force(newcomers)
         return [row for row in newcomers if row.finish_reason] or next(self._rounds)
+
+    def _ready_rows(self) -> list[Row]:
+        """While some rows are under way, a long prompt is read one chunk a round, so that they do not stall."""
+        chunk, under_way = self._model.prompt_chunk, set(self._decoding)
+        if not chunk or under_way.isdisjoint(self.rows):
+            return self.rows
+        ready, has_read = [], False
+        for row in self.rows:
+            if (
+                row in under_way
+                or len(row.prompt_ids) <= chunk
+                or (not has_read and self._batch.read_ahead(row.prompt_ids, chunk))
+            ):
+                ready.append(row)
+            else:
+                has_read = True
+        return ready
 
     def _force(self, rows: list[Row]) -> None:
         texts = {row: forced_text(self._model, row.prompt_ids, [token for token, _ in row.forced]) for row in rows}

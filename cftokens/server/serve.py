@@ -63,7 +63,6 @@ def api_server(
     served = {}
     for model in models:
         loaded = session.pool.get(model, setup.load, role=None)
-        loaded.prepare()
         # Only a stored trace has use for the tokens that lost.
         served[loaded.info.unsteered_label] = ServedModel(session, loaded, setup, RIVALS if stores else 1)
     with Engine(batch_size) as engine:

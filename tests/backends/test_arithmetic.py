@@ -10,7 +10,9 @@ import toys
 from backends.conformance import PROMPTS
 
 import cftokens
-from cftokens.backends.transformers import arithmetic, cpu_kernels
+from cftokens.backends.transformers import arithmetic
+from cftokens.backends.transformers.cpu.linear import Linear
+from cftokens.engine.rounding import rounding
 from cftokens.engine.teacher_forcing import scan
 
 SHORT = {"max_new_tokens": 12, "device": "cpu"}
@@ -63,7 +65,7 @@ def test_8_bit_is_bitsandbytes_in_a_pass_of_one_token(stock, kind, threshold):
     layers = [layer for layer in model.network.core.modules() if type(layer).__name__ == "Linear8bitLt"]
     for layer in layers[:4]:
         x = torch.randn(2, 4, layer.in_features) * torch.tensor([1e-4, 1, 3, 30])[:, None]
-        ours = [layer(x), cpu_kernels.Packer().kernels([[layer]], threshold)[0](x)]
+        ours = [layer(x), Linear(layer, threshold)(x)]
         expected = torch.cat([type(layer).forward(layer, token) for token in x.view(8, 1, -1)]).view(2, 4, -1)
         for one in ours:
             assert torch.allclose(one, expected, rtol=1e-5, atol=1e-4) if threshold else torch.equal(one, expected)
@@ -91,6 +93,13 @@ def test_a_stored_run_keeps_its_coupling_threshold_and_outlier_rule(folders):
     assert cftokens.counterfactual(rows[0], int8_threshold=6).counterfactual.model.int8_threshold == 6
     with pytest.raises(cftokens.InputError, match="threshold differs"):
         cftokens.run(PROMPTS[:2], name, int8_threshold=6, **job)
+
+
+def test_an_8_bit_trace_of_another_release_may_have_been_summed_in_another_order(folders):
+    model = cftokens.load(folders["a"] + ":8bit", device="cpu")
+    trace = cftokens.generate("Hi", model, **SHORT)
+    older = dataclasses.replace(trace, versions=trace.versions | {"cftokens": "0.3.0"})
+    assert rounding(model, trace) < 0.01 < 0.5 < rounding(model, older)
 
 
 def test_a_stored_study_keeps_its_coupling(folders):

@@ -18,6 +18,7 @@ import toys
 from steering_files import directions, hooked, save
 
 import cftokens
+from cftokens.backends.transformers.cpu.batch import StepBatch
 from cftokens.backends.transformers.loading import Checkpoint
 from cftokens.options.layers import parse_layers, spell_layers
 from cftokens.options.names import parse_name
@@ -67,7 +68,7 @@ def test_steering_works_on_the_tuned_path_and_shares_the_weights(folders, model,
     file = save("one.gguf", {1: VECTORS[1]})
     steered = cftokens.load(folders["a"], steer=file, device="cpu")
     assert steered.network.core is model.network.core
-    assert not up_projections(model)[0].weight.numel(), "it is packed"
+    assert isinstance(steered.batch(), StepBatch)
     network, tokenizer = toys.tiny()
     with hooked(network.model.layers, {1: VECTORS[1]}):
         expected = cftokens.generate("Hi", network, tokenizer, coupling=coupling, **SHORT)
@@ -184,7 +185,7 @@ def test_keep_leaves_just_those_layers_unquantized(bits):
     wide = [number for number, module in enumerate(up_projections(model)) if type(module) is torch.nn.Linear]
     assert wide == [1, 3, 4], "layer 1 does not stand for 10 and 11"
     assert type(model.network.core.lm_head) is torch.nn.Linear
-    assert not up_projections(model)[1].weight.numel(), "a kept layer is packed too"
+    assert isinstance(model.batch(), StepBatch)
     trace = cftokens.generate("Hi", model, **SHORT)
     assert trace.model.keep == (1, 3, 4)
     assert cftokens.replay(trace).agreement == 1

@@ -41,7 +41,8 @@ def test_a_single_row_that_does_not_fit_gets_a_remedy(model, monkeypatch):
         cftokens.generate("Hi", model)
 
 
-def test_the_first_copy_is_freed_before_a_model_is_loaded_again_with_offloading(monkeypatch):
+@pytest.mark.parametrize(("free", "loads"), [(1000, 1), (10**9, 2)])
+def test_a_model_that_is_offloaded_is_loaded_again_only_if_its_size_did_not_tell(monkeypatch, free, loads):
     network, tokenizer = toys.tiny()
     folder = toys.saved((network.bfloat16(), tokenizer), "m")
     load = transformers.AutoModelForCausalLM.from_pretrained
@@ -56,11 +57,13 @@ def test_the_first_copy_is_freed_before_a_model_is_loaded_again_with_offloading(
         return model, report
 
     monkeypatch.setattr(devices, "placement", lambda _: {"device_map": "auto"})
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free, free))
     monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", offloading)
     gc.disable()
     try:
-        with pytest.warns(UserWarning, match="offloaded"):
+        with pytest.warns(UserWarning, match="offloaded.*m:4bit"):
             model, _ = weights.load_weights(parse_name(folder), LoadOptions(), {"cache_dir": None})
     finally:
         gc.enable()
-    assert len(loaded) == 2 and model.dtype == torch.float32
+    assert len(loaded) == loads and model.dtype == torch.float32

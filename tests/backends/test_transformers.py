@@ -13,7 +13,8 @@ from backends.conformance import PROMPTS, Conformance
 
 import cftokens
 from cftokens.backends.protocol import Text
-from cftokens.backends.transformers import cpu_kernels
+from cftokens.backends.transformers.cpu.linear import Linear
+from cftokens.backends.transformers.cpu.step import TextCache
 from cftokens.backends.transformers.lane import Lane
 from cftokens.engine.session import session
 from cftokens.engine.teacher_forcing import scan
@@ -42,10 +43,11 @@ class TestTransformers(Conformance):
         return functools.partial(uncached, pair[0])
 
 
+@pytest.mark.parametrize("by_modules", [False, True])
 @torch.inference_mode()
-def test_rows_of_very_different_lengths_get_their_own_logits(folders):
+def test_rows_of_very_different_lengths_get_their_own_logits(model, by_modules):
     """Lanes split and merge, and attention skips padding."""
-    network, batch, chance = toys.tiny()[0], cftokens.load(folders["a"], device="cpu").batch(), random.Random(0)
+    network, batch, chance = toys.tiny()[0], (model.by_modules() if by_modules else model).batch(), random.Random(0)
     texts = {}
     for turn, length in enumerate([1400, 5, 300, 20, 800, 1, 150, 1300]):
         texts[turn] = Text(chance.choices(range(3, 300), k=length), [])
@@ -125,23 +127,19 @@ def all_logits(model, stepwise=False):
     [(kind, "", torch.bfloat16) for kind in ("llama", "qwen2", "gemma2", "gpt2", "opt", "t5")]
     + [(kind, variant, torch.float32) for kind in ("llama", "gpt2", "t5") for variant in ("fp32", "4bit")],
 )
-@pytest.mark.parametrize("amd", [False, True])
-def test_tuned_kernels_give_the_stock_logits(kind, variant, stored, amd, tmp_path, monkeypatch):
-    monkeypatch.setattr(cpu_kernels, "_is_amd", lambda: amd)
+def test_tuned_kernels_give_the_stock_logits(kind, variant, stored, tmp_path, monkeypatch):
     network, tokenizer = toys.tiny(kind)
     name = f"{toys.saved((network.to(stored), tokenizer), tmp_path / 'm')}:{variant}".rstrip(":")
     tuned = cftokens.load(name, device="cpu")
     session.pool._alive.clear()
     monkeypatch.setenv("CFTOKENS_STOCK", "1")
     stock = cftokens.load(name, device="cpu")
-    assert tuned.network.core.num_parameters() < stock.network.core.num_parameters()
+    assert [isinstance(one.network.core.lm_head.forward, Linear) for one in (tuned, stock)] == [True, False]
     assert torch.allclose(all_logits(tuned), all_logits(stock), atol=1e-3)
 
 
-@pytest.mark.parametrize("amd", [False, True])
-def test_repacking_leaves_the_checkpoint_and_the_other_weights_whole(amd, tmp_path, monkeypatch):
+def test_turning_gpt2s_weights_leaves_the_checkpoint_and_the_other_weights_whole(tmp_path):
     """These layers span many pages of the mapped file, and their pages are given up."""
-    monkeypatch.setattr(cpu_kernels, "_is_amd", lambda: amd)
     pair = toys.tiny("gpt2", n_embd=128)
     folder = toys.saved(pair, tmp_path / "m")
     before = (tmp_path / "m/model.safetensors").read_bytes()
@@ -202,14 +200,5 @@ def test_a_model_too_large_for_memory_is_refused_before_loading(tmp_path):
         cftokens.load(toys.saved((network.config, tokenizer), tmp_path / "huge"), device="cpu")
 
 
-def test_weights_are_packed_only_once_that_pays():
-    folder = toys.saved(toys.tiny(), "m")
-    short = cftokens.generate("Hi", folder, max_new_tokens=8, device="cpu")
-    network = session.pool.get(folder, LoadOptions(device="cpu")).network
-    assert network.tuning
-    long = cftokens.generate("Hi", folder, max_new_tokens=150, device="cpu")
-    assert not network.tuning and long.token_ids[:8] == short.token_ids
-
-
 def test_a_finished_batch_frees_its_cache_without_the_garbage_collector(model):
-    assert toys.left_behind(Lane, model) == 0
+    assert toys.left_behind(Lane, model.by_modules()) == toys.left_behind(TextCache, model) == 0

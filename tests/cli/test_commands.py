@@ -14,7 +14,7 @@ import typer
 from huggingface_hub import errors as hub_errors
 
 import cftokens
-from cftokens.backends.transformers.network import Network
+from cftokens.backends.transformers.cpu.step import Step
 from cftokens.base import home
 from cftokens.cli import app
 from cftokens.cli.options import spread_models
@@ -254,9 +254,9 @@ def test_an_unknown_key_in_the_models_file_is_named(cli, folders):
 
 @pytest.mark.parametrize("more", ["--to b", "--coupling clock --observed Lyra --replace y e --to-temperature 1"])
 def test_samples_are_one_batch_and_each_is_its_seeds_own(cli, monkeypatch, more):
-    line, heights, forward = f"counterfactual Hi --from a --max-new-tokens 8 --json {more}", [], Network.forward
+    line, heights, forward = f"counterfactual Hi --from a --max-new-tokens 8 --json {more}", [], Step.logits
     alone = [cli(f"{line} --seed {seed}").json[0] for seed in (42, 43, 44)]
-    monkeypatch.setattr(Network, "forward", lambda *a, **k: heights.append(len(k["input_ids"])) or forward(*a, **k))
+    monkeypatch.setattr(Step, "logits", lambda *given: heights.append(len(given[1])) or forward(*given))
     for one, other in zip(cli(f"{line} --samples 3").json, alone, strict=True):
         assert all(one[side]["token_ids"] == other[side]["token_ids"] for side in ("factual", "counterfactual"))
     assert heights[-1] == 3

@@ -17,7 +17,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 
 import cftokens
-from cftokens.backends.transformers.cuda import checks, kernels, operators
+from cftokens.backends.transformers.cuda import attention_kernels, checks, kernels, operators
 
 
 @pytest.fixture(autouse=True)
@@ -43,6 +43,7 @@ def interpreted(monkeypatch):
     """The pretend device runs the kernels themselves, and not their references."""
     monkeypatch.setitem(pretend_cuda.stand_ins, "fused_linear.default", kernels.linear)
     monkeypatch.setitem(pretend_cuda.stand_ins, "fused_int8_linear.default", kernels.int8_linear)
+    monkeypatch.setitem(pretend_cuda.stand_ins, "step_attention.default", attention_kernels.step_attention)
 
 
 def error(found, expected):
@@ -113,6 +114,19 @@ def test_the_kernels_pass_the_check_at_load(interpreted, monkeypatch, dtype):
         assert checks.FUSED[dtype].fault(pretend_cuda.GPU) is None
 
 
+@pytest.mark.parametrize(("size", "length"), [(16, 1), (80, 129), (512, 40)])
+def test_a_steps_attention_is_the_references(size, length):
+    torch.manual_seed(size)
+    query, (key, value) = torch.randn(2, 4, size), torch.randn(2, 2, 2, length + 9, size)[:, :, :, :length]
+    inputs = query, key, value, torch.randn(2, length), size**-0.5
+    assert torch.allclose(attention_kernels.step_attention(*inputs), operators.step_attention(*inputs), atol=1e-5)
+
+
+def test_a_steps_attention_keeps_a_rows_bits_under_padding(interpreted):
+    with pretend_cuda.device():
+        assert checks.STEP_ATTENTION.fault(pretend_cuda.GPU) is None
+
+
 @pytest.mark.parametrize(("kind", "variant"), [("qwen2", ""), ("gpt2", ""), ("llama", ":8bit")])
 def test_a_model_writes_the_cpus_tokens(interpreted, monkeypatch, kind, variant):
     monkeypatch.setattr(checks, "_INPUTS", 16)
@@ -130,18 +144,21 @@ def test_a_model_writes_the_cpus_tokens(interpreted, monkeypatch, kind, variant)
         assert written() == ("fused", expected)
 
 
-def test_every_variant_compiles_to_one_kernel_with_one_kind_of_product(tmp_path):
+def test_every_variant_compiles_with_one_kind_of_product_and_is_launched_again_as_it_was(tmp_path):
     command = [sys.executable, str(Path(__file__).with_name("compile_kernels.py")), "80", "90"]
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     compiled = [json.loads(line) for line in done.stdout.splitlines()]
-    assert len(compiled) == 14
+    assert len(compiled) == 2 * (7 + 4 + 4)  # for each GPU: the layers, their splits, and attention's kernels
     for kernel in compiled:
         ptx, name = kernel["ptx"], kernel["name"]
         assert f".target sm_{kernel['capability']}" in ptx and ptx.count(".entry") == 1, name
         # With one instruction, both tiles sum alike. An atomic addition would make the order a matter of timing.
         products = set(re.findall(r"\b(?:wg)?mma\.\S+", ptx))
-        assert products == {"mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"}, name
-        assert not re.search(r"\b(?:atom|red|fma)\.", ptx), name
+        if kernel["kernel"].endswith("linear"):
+            assert products == {"mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"}, name
+            assert not re.search(r"\bfma\.", ptx), name
+        assert not re.search(r"\b(?:atom|red)\.", ptx), name
+        assert kernel["launches_alike"], name
         assert kernel["shared"] <= 99 * 1024, name  # what the smaller GPUs of these generations have

@@ -13,7 +13,7 @@ import toys
 
 import cftokens
 from cftokens.backends.transformers import weights
-from cftokens.backends.transformers.network import Network
+from cftokens.backends.transformers.cpu.step import Step
 from cftokens.base import progress
 from cftokens.engine.arm import Arm
 from cftokens.runs import plan
@@ -134,14 +134,14 @@ def test_a_second_writer_neither_corrupts_nor_repeats(folders, whole, monkeypatc
 
 
 def test_out_of_memory_shrinks_the_batch(folders, whole, monkeypatch):
-    forward = Network.forward
+    logits = Step.logits
 
-    def cramped(self, cache, **inputs):
-        if len(inputs["input_ids"]) > 4:
+    def cramped(self, stretches, directions):
+        if len(stretches) > 4:
             raise RuntimeError("DefaultCPUAllocator: can't allocate memory")
-        return forward(self, cache, **inputs)
+        return logits(self, stretches, directions)
 
-    monkeypatch.setattr(Network, "forward", cramped)
+    monkeypatch.setattr(Step, "logits", cramped)
     with pytest.warns(UserWarning, match="Out of memory"):
         cftokens.run(PROMPTS, folders["a"], output="r.jsonl", **JOB)
     assert rows("r.jsonl") == whole

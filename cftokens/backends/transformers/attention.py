@@ -1,6 +1,6 @@
-"""Attention for the models that we tune: it skips padding, and can keep a row's bits whatever else is in the pass.
+"""Attention under transformers' code on a CPU: it skips padding, and can keep a row's bits in any pass.
 
-Two sums depend on a pass's shape: matrix products, for which `cpu_kernels` has invariant forms, and
+Two sums depend on a pass's shape: matrix products, which `cpu/` sums in a fixed order, and
 attention. That is done in float64, so that its order is lost in the rounding back to float32.
 """
 

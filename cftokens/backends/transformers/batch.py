@@ -20,6 +20,7 @@ from cftokens.sampling.logit_columns import LogitColumns
 _CPU_CHUNK, _GPU_CHUNK = 256, 2048  # tokens in a pass that reads prompts
 _PASS = 16  # what a pass costs by itself, in tokens
 _PADDING = 512  # positions of padding a row that are cheaper than a second lane
+_ADVICE = "Try a shorter text, or a smaller or :4bit model."
 
 Rows = dict[Hashable, Tokens]
 _first, _tokens = itemgetter(0), attrgetter("tokens")
@@ -30,6 +31,8 @@ class LaneBatch:
         self._network, self._columns, self._rules = network, columns, rules
         self._chunk = _CPU_CHUNK if network.device.type == "cpu" else _GPU_CHUNK
         self._slots: dict[Hashable, Slot] = {}
+        #: A prompt that is being read ahead. No other row may take its lane.
+        self._ahead: Slot | None = None
 
     def logits(self, texts: Texts) -> torch.Tensor:
         rows = self._rows(texts)
@@ -62,6 +65,20 @@ class LaneBatch:
             ends = list(range(len(row) - wanted[key] + 1, len(row) + 1))
             yield from self._read_alone(self._new_lane(texts, [key]), key, row, wanted[key], ends)
 
+    def read_ahead(self, prompt: Tokens, most: int) -> bool:
+        cached = sorted(filter(None, [self._ahead, *self._slots.values()]), key=_tokens)
+        slot, shared = _closest(cached, prompt[:-1])
+        is_own = slot is not None and slot is self._ahead
+        if len(prompt) - shared <= most:
+            if slot and is_own:
+                self._slots[object()], self._ahead = slot, None
+            return True
+        lane = slot.lane if slot and is_own else Lane(self._network, self._rules)
+        with explaining_memory(_ADVICE):
+            lane.read([prompt[: shared + most]], [slot], 1)
+        (self._ahead,) = lane.slots
+        return False
+
     def clear(self) -> None:
         self._slots = {}
 
@@ -74,7 +91,7 @@ class LaneBatch:
         return (Lane if self._network.rewinds else StateLane)(self._network, self._rules)
 
     def _pass(self, lane: Lane, rows: Rows, last: int) -> torch.Tensor:
-        with explaining_memory("Try a shorter text, or a smaller or :4bit model."):
+        with explaining_memory(_ADVICE):
             logits = lane.read(list(rows.values()), [self._slots.get(key) for key in rows], last)
         self._slots |= dict(zip(rows, lane.slots, strict=True))
         logits = logits.to(self._columns.device)

@@ -52,6 +52,14 @@ def _mps_fault() -> str | None:
     return FORWARD_PASS.fault(torch.device("mps"))
 
 
+def would_offload(place: dict[str, Any], needed: float) -> bool:
+    """Whether so many bytes of weights are more than the GPUs have free. accelerate keeps about a tenth in reserve."""
+    if place["device_map"] != "auto":
+        return False
+    gpus = place.get("max_memory") or range(torch.cuda.device_count())
+    return needed > 0.9 * sum(torch.cuda.mem_get_info(gpu)[0] for gpu in gpus)
+
+
 def check_fits(label: str, needed: float, remedy: str) -> None:
     """The system kills a process that outgrows memory, and then nobody can say why."""
     if needed > (free := psutil.virtual_memory().available):

@@ -12,11 +12,11 @@ import transformers
 from cftokens.backends.cores import sharing_cores
 from cftokens.backends.transformers import adapters, arithmetic, hub, quantization, weights
 from cftokens.backends.transformers.blocks import layers_and_width
+from cftokens.backends.transformers.cpu.tuning import tune
 from cftokens.backends.transformers.cuda.checks import best_product
 from cftokens.backends.transformers.cuda.fusions import fuse
 from cftokens.backends.transformers.model import TransformersModel
 from cftokens.backends.transformers.network import Network, context_of, unwrapped
-from cftokens.backends.transformers.tuning import tune
 from cftokens.base.errors import InputError, warn
 from cftokens.base.keys import key_of
 from cftokens.options.names import LoadOptions, ModelName
@@ -89,9 +89,9 @@ class Checkpoint:
             base=f"{base.name.name}@{base.revision}" if base else None,
             keep=name.keep,
         )
-        tune(network, info)
+        step = tune(network, info)
         fuse(core, info)
-        return TransformersModel(network, table, info)
+        return TransformersModel(network, table, info, step)
 
     def _adapted(self, base: "Checkpoint", load: LoadOptions) -> tuple[Any, bool]:
         name = replace(self.name, name=base.name.name, revision=base.name.revision)

@@ -18,10 +18,6 @@ from cftokens.base.errors import InputError
 # Their decoders see relative positions only, so left padding moves nothing.
 _RELATIVE = ("t5", "mt5", "umt5")
 _TRAINING_OUTPUTS = ("output_router_logits", "output_attentions", "output_hidden_states")
-#: Packing the weights takes time and memory, which a very short text would not win back. So it begins after this many
-#: passes. A pass of several rows loses more to unpacked weights, and counts once for each row, up to the second number.
-_PASSES_BEFORE_PACKING = 8
-_MOST_PASSES_A_PASS = 8
 
 
 class Network:
@@ -66,9 +62,6 @@ class Network:
         self.size: int = core.num_parameters()
         #: Set by tuning: whether a pass can give a row's logits the same bits in any batch.
         self.can_be_batch_invariant = False
-        #: The tuning that is left to do. Each step of it is short.
-        self.tuning: Iterator[None] | None = None
-        self._passes = 0
 
     @functools.cached_property
     def continues_states(self) -> bool:
@@ -82,24 +75,9 @@ class Network:
             return False
         return rest.shape == whole[:, 2:].shape and bool((rest - whole[:, 2:]).abs().max() < 1e-3)
 
-    def tune(self, steps: int | None = None) -> None:
-        """Take so many steps of the tuning, or all that are left."""
-        taken = 0
-        while self.tuning and taken != steps:
-            fit_threads()
-            try:
-                next(self.tuning)
-            except StopIteration:
-                self.tuning = None
-            taken += 1
-
     def running(self, invariant: bool, lengths: list[int]) -> contextlib.AbstractContextManager:
-        """The context of one pass, whose rows have these lengths. Tuning goes by passes, and never by the clock."""
+        """The context of one pass, whose rows have these lengths."""
         fit_threads()
-        worth = min(len(lengths), _MOST_PASSES_A_PASS)
-        self._passes += worth
-        if self._passes > _PASSES_BEFORE_PACKING:
-            self.tune(steps=worth)
         return attention.describing(invariant, lengths)
 
     def forward(self, cache: Any, **inputs: Any) -> tuple[torch.Tensor, Any]:

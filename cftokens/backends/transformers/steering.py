@@ -13,10 +13,7 @@ from cftokens.base.errors import InputError
 
 
 class SteeredNetwork:
-    """It stands in for a `Network`. Its hooks are there only during its own passes, so the weights can be shared.
-
-    Tuning lets a layer call its parts without hooks, but the layer itself is always called with them.
-    """
+    """It stands in for a `Network`. Its hooks are there only during its own passes, so the weights can be shared."""
 
     def __init__(self, network: Network, directions: Directions, label: str) -> None:
         if hasattr(network.module, "_orig_mod"):

@@ -43,13 +43,10 @@ class ModelPair:
         assert isinstance(first, TransformersModel)
         assert isinstance(second, TransformersModel)
         check_alike(first, second)
-        self.first = first
-        self.second = second
+        self.first = first.by_modules()
+        self.second = second.by_modules()
         self._path, self._blocks = blocks_of(first.network.core, first.info.label)
         self.layers = len(self._blocks)
-        # Tuning replaces modules, so it must be over before any is swapped.
-        first.prepare()
-        second.prepare()
         self._can_skip = first.network.rewinds and self._skipping_changes_nothing()
 
     def parts(self, by_module: bool) -> list[Part]:
@@ -92,7 +89,7 @@ class ModelPair:
         embeddings = self.second.network.core.get_input_embeddings()  # they are never quantized
         wide_bytes = stored(embeddings.weight).element_size()
         added = 0.0
-        for module in _module_at(self.second.network.core, f"{self._path}.{layer}").modules():
+        for module in self.second.network.core.get_submodule(f"{self._path}.{layer}").modules():
             if bits := bits_of(module):
                 weights = module.in_features * module.out_features
                 added += weights * (wide_bytes - _QUANTIZED_BYTES[bits])
@@ -100,7 +97,7 @@ class ModelPair:
 
     def _is_same(self, part: Part) -> bool:
         cores = self.first.network.core, self.second.network.core
-        pairs = ([_module_at(core, path) for core in cores] for path in part.paths)
+        pairs = ([core.get_submodule(path) for core in cores] for path in part.paths)
         return not part.steers and all(_are_same(own, other) for own, other in pairs)
 
     def _with_second_steering(self, layer: int | None) -> Model:
@@ -111,22 +108,19 @@ class ModelPair:
     @contextlib.contextmanager
     def _module_swapped(self, path: str) -> Iterator[None]:
         parent_path, _, name = path.rpartition(".")
-        parent = _module_at(self.first.network.core, parent_path)
+        parent = self.first.network.core.get_submodule(parent_path)
         own = parent._modules[name]
-        other = _module_at(self.second.network.core, path)
-        shortcut = vars(parent).pop(name, None)  # a tuned module calls its child's `forward` through this
+        other = self.second.network.core.get_submodule(path)
         parent._modules[name] = other
         try:
             yield
         finally:
             parent._modules[name] = own
-            if shortcut is not None:
-                vars(parent)[name] = shortcut
 
     def _smallest_modules(self, path: str) -> Iterator[str]:
         """The paths of the modules under `path` that hold weights and cannot be taken apart any further."""
-        own = _module_at(self.first.network.core, path)
-        other = _module_at(self.second.network.core, path)
+        own = self.first.network.core.get_submodule(path)
+        other = self.second.network.core.get_submodule(path)
         holds_weights = any(tensor is not None for tensor in (*own._parameters.values(), *own._buffers.values()))
         # An adapter wraps a linear layer in a module with children of its own.
         is_adapted = hasattr(own, "base_layer") or hasattr(other, "base_layer")
@@ -153,7 +147,7 @@ class ModelPair:
         first_block = f"{self._path}.0"
         with contextlib.ExitStack() as stack:
             for path in (*self._smallest_modules(""), first_block):
-                module = _module_at(self.first.network.core, path)
+                module = self.first.network.core.get_submodule(path)
                 stack.enter_context(forward_replaced(module, noting(path, module.forward)))
             self._probe()
         paths = list(dict.fromkeys(called))
@@ -179,14 +173,6 @@ class ModelPair:
         return batch.logits({0: Text([0, 1, 2], [3])})
 
 
-def _module_at(core: nn.Module, path: str) -> Any:
-    """Unlike `get_submodule`, this is not misled by a tuned module's shortcuts."""
-    module: Any = core
-    for name in filter(None, path.split(".")):
-        module = module._modules[name]
-    return module
-
-
 def _are_same(own: nn.Module, other: nn.Module) -> bool:
     """False when in doubt. Only a plain module with no parts, such as a norm or the embeddings, can be compared."""
     if own is other:
@@ -203,6 +189,5 @@ def _is_plain(module: nn.Module) -> bool:
 
 
 def _are_equal(a: torch.Tensor, b: torch.Tensor) -> bool:
-    """Tuning empties a weight that it has packed, and a quantized weight has its scales elsewhere."""
-    is_readable = a.numel() > 0 and a.is_floating_point()
-    return is_readable and (a.dtype, a.device) == (b.dtype, b.device) and torch.equal(a, b)
+    """A quantized weight has its scales elsewhere."""
+    return a.is_floating_point() and (a.dtype, a.device) == (b.dtype, b.device) and torch.equal(a, b)

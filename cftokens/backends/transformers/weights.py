@@ -39,20 +39,22 @@ def load_weights(name: ModelName, load: LoadOptions, source: dict[str, Any], nar
                 quantization.check_experts(name, skeleton)
             if name.keep:
                 options["quantization_config"].llm_int8_skip_modules = quantization.modules_to_keep(name, skeleton)
+            needed = skeleton.num_parameters() * _BYTES.get(name.quantization or "", (width or dtype).itemsize)
             if on_cpu:
-                size = _BYTES.get(name.quantization or "", (width or dtype).itemsize)
-                devices.check_fits(name.label, skeleton.num_parameters() * size, smaller)
+                devices.check_fits(name.label, needed, smaller)
+            elif devices.would_offload(place, needed):
+                width = None  # accelerate brings offloaded weights back as they were loaded
         with arithmetic.narrowing(width, wider_sizes), _passing_on_warnings(name):
             model, report = kind.from_pretrained(
                 name.name, dtype=dtype, output_loading_info=True, **place, **options, **source
             )
     offloaded = set(getattr(model, "hf_device_map", {}).values()) & {"cpu", "disk"} if not on_cpu else set()
-    if offloaded and width:  # accelerate brings offloaded weights back as they were loaded
+    if offloaded and width:  # it only just missed, or memory was taken meanwhile
         del model, report
         release_memory()
         return load_weights(name, load, source, narrow=False)
     if offloaded:
-        warn(f"{name.label} does not fit the GPUs. Part of it is offloaded ({', '.join(offloaded)}), which is slow.")
+        warn(f"{name.label} does not fit the GPUs, so part of it is offloaded, which is slow. {smaller}")
     _check_report(name, report)
     return model.eval().requires_grad_(False), is_exact
 

@@ -1,11 +1,11 @@
 """Which processors a row gets, and a batch whose logits have been through them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 
-from cftokens.backends.protocol import Model, Text, Texts, Tokens
+from cftokens.backends.protocol import Model, ReadsAhead, Text, Texts, Tokens
 from cftokens.engine.processors.base import Processor, Stretch, process
 from cftokens.engine.processors.first_token import FirstToken
 from cftokens.engine.processors.masks import Masks
@@ -55,6 +55,9 @@ class ProcessedBatch:
             stretch = Stretch(self._processors_of(key), texts[key].tokens, to_come[key][: len(block)])
             to_come[key] = to_come[key][len(block) :]
             yield key, process(block, [stretch], self._columns)
+
+    def read_ahead(self, prompt: Tokens, most: int) -> bool:
+        return cast(ReadsAhead, self._batch).read_ahead(prompt, most)
 
 
 def batch_for(model: Model, settings: Settings, texts: Texts, prompts: Mapping[Any, Prompt]) -> ProcessedBatch:

@@ -13,7 +13,8 @@ from cftokens.backends.transformers.arithmetic import Product, split, widened
 from cftokens.backends.transformers.attention import without_cudnn
 from cftokens.backends.transformers.checks import KernelCheck, Mismatch, compare, sample
 from cftokens.backends.transformers.cuda.attention import attend
-from cftokens.backends.transformers.cuda.operators import fused, fused_int8
+from cftokens.backends.transformers.cuda.operators import fused, fused_int8, step_attention
+from cftokens.base.errors import warn
 from cftokens.options.names import ModelName
 
 # Like a real layer's sizes, these are multiples of 16. Unlike most, they leave the last tile partly empty.
@@ -31,6 +32,12 @@ def best_product(model: Any, name: ModelName) -> Product:
     """The fastest product that passes its check on all of the model's devices, for the weights that the model has."""
     devices = {weight.device for weight in model.parameters()}
     if any(device.type != "cuda" for device in devices):
+        return widened
+    if any(torch.cuda.get_device_capability(device) < (8, 0) for device in devices):
+        warn(
+            f"This GPU has no bf16, so {name.label} is slow in the default arithmetic."
+            f" {name.label}:fp16 is faster, but its tokens can change with the batch."
+        )
         return widened
     if name.arithmetic != "split" and not os.environ.get("CFTOKENS_STOCK"):
         dtypes = {weight.dtype for weight in model.parameters()}
@@ -94,16 +101,29 @@ def _check_attention(device: torch.device) -> None:
             compare(found, expected[:, -tokens:], _TOLERANCE)
 
 
-_IN_SEVERAL = "Each layer takes several kernels instead, which is slower."
+def _check_step_attention(device: torch.device) -> None:
+    """A row must have the same bits alone as under padding that spans several parts."""
+    query, (key, value), mask = sample(2, 8, 64), sample(2, 2, 2, 300, 64), torch.zeros(2, 300)
+    mask[1, :160] = -torch.inf
+    inputs = [tensor.to(device) for tensor in (query, key, value, mask)]
+    found = step_attention(*inputs, 0.125)
+    compare(found, step_attention(query, key, value, mask, 0.125), _FUSED_TOLERANCE)
+    alone = step_attention(inputs[0][1:], inputs[1][1:, :, 160:], inputs[2][1:, :, 160:], None, 0.125)
+    if not torch.equal(alone.cpu(), found[1:].cpu()):
+        raise Mismatch("gives a row other results in another batch")
+
+
+_IN_SEVERAL = "Each layer takes more kernels instead, which is slower."
 _STOCK = "That of transformers is used instead, which is slower."
 
 #: By the dtype of the weights.
 FUSED = {
-    torch.bfloat16: KernelCheck("one-kernel bf16 layer", functools.partial(_check_fused, torch.bfloat16), _IN_SEVERAL),
-    torch.float16: KernelCheck("one-kernel fp16 layer", functools.partial(_check_fused, torch.float16), _IN_SEVERAL),
-    torch.int8: KernelCheck("one-kernel 8-bit layer", _check_fused_int8, _IN_SEVERAL),
+    torch.bfloat16: KernelCheck("fused bf16 layer", functools.partial(_check_fused, torch.bfloat16), _IN_SEVERAL),
+    torch.float16: KernelCheck("fused fp16 layer", functools.partial(_check_fused, torch.float16), _IN_SEVERAL),
+    torch.int8: KernelCheck("fused 8-bit layer", _check_fused_int8, _IN_SEVERAL),
 }
 SPLIT = KernelCheck("split 16-bit product", _check_split, "Each layer is widened instead, which is slower.")
 NORM = KernelCheck("one-operator norm", _check_norm, _STOCK)
 ATTENTION = KernelCheck("memory-efficient attention", _check_attention, _STOCK)
-ALL = (*FUSED.values(), SPLIT, NORM, ATTENTION)
+STEP_ATTENTION = KernelCheck("attention of a step", _check_step_attention, "That of torch is used instead.")
+ALL = (*FUSED.values(), SPLIT, NORM, ATTENTION, STEP_ATTENTION)

@@ -32,7 +32,7 @@ def fuse(model: Any, info: ModelInfo) -> None:
     devices = {weight.device for weight in model.parameters() if weight.is_cuda}
     attentions = attention.attention_modules(model)
     if attentions and checks.ATTENTION.passes(devices):
-        attention.install(attentions)
+        attention.install(attentions, info.arithmetic == "fused" and checks.STEP_ATTENTION.passes(devices))
     norms = [module for module in model.modules() if _is_norm(module)]
     if norms and checks.NORM.passes(devices):
         for norm in norms:

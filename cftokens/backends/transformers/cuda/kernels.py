@@ -1,4 +1,4 @@
-"""A linear layer as one Triton kernel. This is the only module that imports Triton.
+"""A linear layer in Triton.
 
 Each program computes a tile of the output, and walks along the inputs in the same blocks and the same order whatever
 the tile's size. So a row's result has the same bits in any batch. Nothing is chosen by timing.
@@ -10,6 +10,7 @@ import torch
 import triton
 import triton.language as tl
 
+from cftokens.backends.transformers.cuda.launching import launch
 from cftokens.backends.transformers.quantization import INT8_UNIT, OUTLIER_UNIT
 
 #: The order of summation follows from this number, so it is part of what a trace's `fused` means.
@@ -29,48 +30,52 @@ _ROUNDER = tl.constexpr(1.5 * 2**23)
 
 def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
     """x [rows, inputs] in float32, times the transpose of a bf16 or fp16 weight [outputs, inputs]."""
-    return _launch(_linear, x, weight, bias)
+    rows, inputs = x.shape
+    terms = x.new_empty((rows, 3, inputs), dtype=torch.bfloat16)
+    grid = rows, triton.cdiv(inputs, _INPUTS_SCANNED_AT_ONCE.value), 1
+    launch(_split, grid, (terms, x), (inputs, *x.stride()))
+    return _launch(_linear, (terms, weight, bias), ())
 
 
 def int8_linear(
     x: torch.Tensor, weight: torch.Tensor, scales: torch.Tensor, bias: torch.Tensor | None, threshold: float
 ) -> torch.Tensor:
     """What `quantization.int8_kernel` computes."""
-    return _launch(_int8_linear, x, weight, bias, scales, threshold, threshold > 0)
+    return _launch(_int8_linear, (x, weight, bias, scales), (*x.stride(), threshold, threshold > 0))
 
 
-def _launch(kernel: Any, x: torch.Tensor, weight: torch.Tensor, *more: Any) -> torch.Tensor:
-    rows, inputs = x.shape
-    outputs = weight.shape[0]
+def _launch(kernel: Any, tensors: tuple, more: tuple) -> torch.Tensor:
+    x, weight = tensors[:2]
+    rows, (outputs, inputs) = len(x), weight.shape
     output = x.new_empty((rows, outputs), dtype=torch.float32)
-    tile_rows, tile_outputs = _STEP_TILE if rows <= _MOST_ROWS_OF_A_STEP else _PROMPT_TILE
-    grid = triton.cdiv(rows, tile_rows), triton.cdiv(outputs, tile_outputs)
-    with torch.cuda.device_of(x):
-        kernel[grid](
-            *(output, rows, inputs, outputs),
-            *(x, *x.stride()),
-            *(weight, *weight.stride()),
-            *more,
-            TILE_ROWS=tile_rows,
-            TILE_OUTPUTS=tile_outputs,
-            enable_fp_fusion=False,  # a fused multiply-add rounds once where the reference rounds twice
-        )
+    tile = _STEP_TILE if rows <= _MOST_ROWS_OF_A_STEP else _PROMPT_TILE
+    grid = triton.cdiv(rows, tile[0]), triton.cdiv(outputs, tile[1]), 1
+    launch(kernel, grid, (output, rows, *tensors), (inputs, outputs, *weight.stride(), *more, *tile))
     return output
+
+
+@triton.jit
+def _split(terms: tl.tensor, x: tl.tensor, inputs: tl.tensor, row_stride: tl.tensor, input_stride: tl.tensor) -> None:
+    """Once for the whole layer, and not in each of its tiles."""
+    row, k = tl.program_id(0).to(tl.int64), _own_range(1, _INPUTS_SCANNED_AT_ONCE)
+    high, middle, low = _terms(tl.load(x + row * row_stride + k * input_stride, k < inputs).to(tl.float32))
+    own = terms + 3 * row * inputs + k
+    tl.store(own, high, k < inputs)
+    tl.store(own + inputs, middle, k < inputs)
+    tl.store(own + 2 * inputs, low, k < inputs)
 
 
 @triton.jit(do_not_specialize=["rows"])
 def _linear(
     output: tl.tensor,
     rows: tl.tensor,
+    terms: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
     inputs: tl.tensor,
     outputs: tl.tensor,
-    x: tl.tensor,
-    x_row_stride: tl.tensor,
-    x_input_stride: tl.tensor,
-    weight: tl.tensor,
     weight_output_stride: tl.tensor,
     weight_input_stride: tl.tensor,
-    bias: tl.tensor,
     TILE_ROWS: tl.constexpr,
     TILE_OUTPUTS: tl.constexpr,
 ) -> None:
@@ -79,7 +84,11 @@ def _linear(
     total = tl.zeros((TILE_ROWS, TILE_OUTPUTS), tl.float32)
     for start in range(0, inputs, _INPUTS_AT_ONCE):
         k = start + tl.arange(0, _INPUTS_AT_ONCE)
-        values = _load(x, m, rows, x_row_stride, k, inputs, x_input_stride).to(tl.float32)
+        values = (
+            _load(terms, m, rows, 3 * inputs, k, inputs, 1),
+            _load(terms + inputs, m, rows, 3 * inputs, k, inputs, 1),
+            _load(terms + 2 * inputs, m, rows, 3 * inputs, k, inputs, 1),
+        )
         weights = _load(weight, k, inputs, weight_input_stride, n, outputs, weight_output_stride)
         if weights.dtype == tl.float16:  # it has 11 bits, and two bf16 terms hold them all
             high, rest = _leading_term(weights.to(tl.float32))
@@ -95,16 +104,16 @@ def _linear(
 def _int8_linear(
     output: tl.tensor,
     rows: tl.tensor,
-    inputs: tl.tensor,
-    outputs: tl.tensor,
     x: tl.tensor,
-    x_row_stride: tl.tensor,
-    x_input_stride: tl.tensor,
     weight: tl.tensor,
-    weight_output_stride: tl.tensor,
-    weight_input_stride: tl.tensor,
     bias: tl.tensor,
     scales: tl.tensor,
+    inputs: tl.tensor,
+    outputs: tl.tensor,
+    weight_output_stride: tl.tensor,
+    weight_input_stride: tl.tensor,
+    x_row_stride: tl.tensor,
+    x_input_stride: tl.tensor,
     threshold: tl.tensor,
     HAS_OUTLIERS: tl.constexpr,
     TILE_ROWS: tl.constexpr,
@@ -133,7 +142,7 @@ def _int8_linear(
         integers = (ordinary * to_integers[:, None] + _ROUNDER) - _ROUNDER
         total += tl.dot(integers.to(tl.bfloat16), weights)
         if HAS_OUTLIERS:
-            outlier_total += _times(outliers, weights)
+            outlier_total += _times(_terms(outliers), weights)
 
     weight_scales = tl.load(scales + n, n < outputs)[None, :]
     total = total * (largest[:, None] * weight_scales) * _INT8_UNIT
@@ -145,14 +154,18 @@ def _int8_linear(
 
 
 @triton.jit
-def _times(values: tl.tensor, weights: tl.tensor) -> tl.tensor:
-    """float32 times bf16, on tensor cores. Three bf16 terms hold all 24 bits of a value, so nothing is rounded away.
-
-    The caller adds up the blocks, since tensor cores cut their sums off where they should round them.
-    """
+def _terms(values: tl.tensor) -> tuple:
+    """Three bf16 terms hold all 24 bits of a float32, so nothing is rounded away."""
     high, rest = _leading_term(values)
     middle, low = _leading_term(rest)
-    product = tl.dot(low.to(tl.bfloat16), weights)
+    return high, middle, low.to(tl.bfloat16)
+
+
+@triton.jit
+def _times(terms: tuple, weights: tl.tensor) -> tl.tensor:
+    """On tensor cores. The caller adds up the blocks, since those cut their sums off where they should round them."""
+    high, middle, low = terms
+    product = tl.dot(low, weights)
     product = tl.dot(middle, weights, product)
     return tl.dot(high, weights, product)
 
