@@ -205,9 +205,9 @@ class Request:
         reason: str,
         stats: dict[str, Any],
     ) -> Trace:
-        versions = dict(versions())
+        libraries = dict(versions())
         if self.arm.settings.constraint:
-            versions["llguidance"] = llguidance.__version__
+            libraries["llguidance"] = llguidance.__version__
         return Trace(
             format=FORMAT,
             text=text,
@@ -217,7 +217,7 @@ class Request:
             prompt=self.prompt,
             settings=replace(self.arm.settings, seed=self.seed, max_new_tokens=self.limit),
             noise_version=NOISE_VERSION,
-            versions=versions,
+            versions=libraries,
             stats=stats,
             prompt_token_ids=list(self.prompt_ids),
             token_ids=[step.token_id for step in steps],

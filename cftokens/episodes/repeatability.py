@@ -54,7 +54,8 @@ def _first_difference(recorded: Episode, again: Episode) -> str | None:
         return f"it {again.failure or 'no longer failed'}"
     if unmatched:
         return f"it left out call {min(unmatched.values())}"
-    if without_numbers(recorded.text) != without_numbers(again.text):  # a framework prints how long each step took
+    is_log = "\n" in recorded.text.strip()  # in which a framework prints how long each step took
+    if recorded.text != again.text and not (is_log and without_numbers(recorded.text) == without_numbers(again.text)):
         return f"its output differed: {change_in_words(recorded.text, again.text)}"
     return None
 

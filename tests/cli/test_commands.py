@@ -155,7 +155,7 @@ def test_ctrl_c_keeps_the_partial_trace(cli, monkeypatch):
         ("counterfactual Hi --from a --max-new-tokens 3 --replace Zebra Yak", "not in the generated text"),
         ("run missing.csv -o r.jsonl", "Cannot read"),
         ("run - -o r.jsonl --shard 3/2", "--shard"),
-        ("eval - --models a b -o e", "--scorer"),
+        ("eval - --models a b -o e --max-drop 0.1", "--scorer"),
     ],
 )
 def test_bad_input_gets_one_line_and_status_2(cli, line, message):

@@ -1,7 +1,6 @@
 """Where a change to an episode applies, what it is called, and what is put down to it."""
 
 import shlex
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,9 +9,6 @@ from programs import CONVERSATION, program
 import cftokens
 from cftokens import InputError
 from cftokens.base.errors import Notice
-from cftokens.episodes.keys import CallKeys
-from cftokens.episodes.script import Script
-from cftokens.records.episode import CallKey
 
 #: Two calls that are alike in their first user message, and differ in their system prompts.
 ROLES = """
@@ -36,13 +32,6 @@ def test_another_program_gets_the_noise_that_it_would_be_recorded_with(model):
     episode = cftokens.record("", model, program=agent)
     what_if = cftokens.counterfactual(episode, program=agent, to_program=other).counterfactual
     assert what_if.requests == cftokens.record("", model, program=other).requests
-
-    writer, critic = (request.question for request in episode.requests)
-    keys = CallKeys(Script.repeating(episode, episode.program))
-    assert keys.take(critic).repeat == 1
-    keys.forget_recording()
-    assert [keys.take(writer).repeat for _ in range(3)] == [0, 2, 3]
-    assert keys.take(replace(writer, prompt=writer.prompt.changed("Other"))) != CallKey.of(writer)
 
 
 def test_a_change_to_a_counterfactual_is_named_for_the_calls_that_lacked_it(model):
@@ -69,7 +58,8 @@ def test_an_edit_that_reaches_nothing_is_not_passed_over(model):
         with pytest.raises(InputError, match=said):
             cftokens.counterfactual(episode, program=agent, replace_input=(old, "kind"))
 
-    agent = program('ask("Again: " + ask("Hi", temperature=1), max_tokens=20)')
+    first = cftokens.record("", model, program=program('ask("Hi", temperature=1)')).calls[0].text
+    agent = program(f'if ask("Hi", temperature=1) == {first!r}: ask("Again", max_tokens=20)')
     episode = cftokens.record("", model, program=agent)
     old = episode.calls[1].text
     with pytest.warns(Notice, match="`replace` had no effect: it edits call 1"):

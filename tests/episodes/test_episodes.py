@@ -173,14 +173,15 @@ print(call.id, ascii("".join(chunk.choices[0].delta.content or "" for chunk in s
 @pytest.mark.parametrize(
     ("body", "said"),
     [
-        ('ask([user("Hi"), user(f"It is {n} now")])', r"call 0 differed in message 1 \(user\): “0” → “1”"),
-        ('ask(f"Job {n}")', "call 0 differed in message 0"),
+        ('ask([user("Hi"), user(f"It is {chr(88 + n)} now")])', r"differed in message 1 \(user\): “X” → “Y”"),
+        ('ask(f"Job {chr(88 + n)}")', "call 0 differed in message 0"),
         ('ask("Hi", top_p=0.5 + n / 4)', "the request of call 0 differed"),
         ('ask("Hi"); print(n)', "its output differed"),
         ('ask("Hi"); n and ask("More")', "it made a further call"),
     ],
 )
 def test_a_program_that_is_not_repeatable_is_named(model, body, said):
+    """A digit in a request would count as a clock."""
     agent = program(f'n = int(os.path.exists("later"))\n{body}')
     episode = cftokens.record("", model, program=agent)
     Path("later").touch()

@@ -12,6 +12,7 @@ from cftokens import InputError
 from cftokens.base.errors import Notice
 from cftokens.episodes.folder import WorkingFolder
 from cftokens.episodes.program import describe
+from cftokens.options.names import LoadOptions
 from cftokens.options.program import ProgramOptions
 
 PROMPTS = [{"id": "p", "prompt": "Lyra", "answer": "secret"}, {"id": "q", "prompt": "Maeve", "answer": "secret"}]
@@ -131,7 +132,7 @@ def test_the_files_of_a_shell_command_are_checked_apart_from_its_outputs():
     for name in ("agent.py", "in.txt", "errors.txt", "log.txt"):
         Path(name).touch()
     command = "sh -c 'cat in.txt|python agent.py 2>>errors.txt | tee -a log.txt'"
-    assert set(describe(ProgramOptions(command), WorkingFolder()).named) == {"agent.py", "in.txt"}
+    assert set(describe(ProgramOptions(command), WorkingFolder(), LoadOptions()).named) == {"agent.py", "in.txt"}
 
 
 def test_shards_make_the_rows_of_the_whole_run(folders):
