@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs llama.cpp, vLLM, Triton, servers, harnesses and agent frameworks, each apart, and runs their tests on a CPU.
 #
-#     scripts/test-backends.sh [gguf] [gguf-pip] [vllm] [triton] [servers] [harnesses] [agents]
+#     scripts/test-backends.sh [gguf] [gguf-pip] [vllm] [triton] [servers] [harnesses] [agents] [floors]
 #
 # servers needs micromamba.
 # gguf takes conda-forge's build if micromamba is there. gguf-pip compiles what pip gives users, and is not run by default.
@@ -66,9 +66,14 @@ install_agents() {
     add "$1" openai-agents 'pydantic-ai-slim[openai]' langchain langchain-openai langgraph smolagents dspy
 }
 
+install_floors() {
+    layer "$1"
+    add "$1" 'transformers==5.17.*' 'numba==0.65.*'
+}
+
 scripts/install-dev.sh
 unset PYTHONDONTWRITEBYTECODE
-[ $# -gt 0 ] || set -- gguf vllm triton servers harnesses agents
+[ $# -gt 0 ] || set -- gguf vllm triton servers harnesses agents floors
 for name in "$@"; do
     environment=$PWD/build/environments/$name
     if ! cmp --silent scripts/test-backends.sh "$environment/installed"; then

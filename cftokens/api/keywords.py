@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 
 from cftokens.base.files import PathLike
 from cftokens.options.program import Command
-from cftokens.text.prompt import Tools
+from cftokens.text.prompt import PromptLike, Tools
 
 #: A dict, the path of a file, or a pydantic class.
 Schema = Mapping[str, Any] | PathLike | type
@@ -71,7 +71,28 @@ class ChatKeywords(RawKeywords, total=False):
     system: str | None
 
 
-class CounterfactualKeywords(GenerateKeywords, total=False):
+class SecondTextKeywords(TypedDict, total=False):
+    to_system: str | None
+    to_prefill: str | None
+    to_tools: Tools | None
+    to_chat_options: Mapping[str, Any] | None
+    to_seed: int | None
+    to_temperature: float | None
+    to_top_k: int | None
+    to_top_p: float | None
+    to_min_p: float | None
+    to_repetition_penalty: float | None
+    to_presence_penalty: float | None
+    to_decoder: str | None
+    to_draft: Any
+    to_steer: PathLike | None
+    to_schema: Schema | None
+    to_pattern: str | None
+    to_one_of: str | Sequence[str] | None
+
+
+class CounterfactualKeywords(GenerateKeywords, SecondTextKeywords, total=False):
+    to_prompt: PromptLike | None
     whole_word: bool | None
     regex: bool | None
     replace_token: tuple[int, int] | str | None
@@ -121,27 +142,10 @@ class RunKeywords(PromptFileKeywords, LimitKeywords, total=False):
     jobs: int | None
 
 
-class SecondArmKeywords(TypedDict, total=False):
+class SecondArmKeywords(SecondTextKeywords, total=False):
     to_program: Command | None
     to_template: str | None
     to_shots: int | None
-    to_system: str | None
-    to_prefill: str | None
-    to_tools: Tools | None
-    to_chat_options: Mapping[str, Any] | None
-    to_seed: int | None
-    to_temperature: float | None
-    to_top_k: int | None
-    to_top_p: float | None
-    to_min_p: float | None
-    to_repetition_penalty: float | None
-    to_presence_penalty: float | None
-    to_decoder: str | None
-    to_draft: Any
-    to_steer: PathLike | None
-    to_schema: Schema | None
-    to_pattern: str | None
-    to_one_of: str | Sequence[str] | None
 
 
 class GateKeywords(TypedDict, total=False):

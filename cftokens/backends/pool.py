@@ -172,7 +172,7 @@ class ModelPool:
             return self._transformers(name, load)
         key = (name.name, name.revision, load.cache_dir)
         if name.is_folder or key not in self._gguf_files:
-            with announced_if_slow(name.label):  # this downloads the file
+            with announced_if_slow(name.label, downloads=not name.is_folder):
                 self._gguf_files[key] = GgufFile.locate(name, load)
         path, revision = self._gguf_files[key]
         if name.is_folder:
@@ -336,7 +336,8 @@ class ModelPool:
                 self._residents.make_room(key(name))
             if role and self._latest.pop(role, None):
                 release_memory()
-            with announced_if_slow(name.label):
+            downloads = name.backend not in (LLAMA_CPP, SERVER) and not hub.is_downloaded(name, load)
+            with announced_if_slow(name.label, downloads):
                 content_hash = checkpoint.content_hash()
                 model = checkpoint.load(load)
             model.info = replace(model.info, content_hash=content_hash)

@@ -11,13 +11,13 @@ _LATER_SECONDS = 60.0
 
 
 @contextlib.contextmanager
-def announced_if_slow(label: str) -> Iterator[None]:
+def announced_if_slow(label: str, downloads: bool) -> Iterator[None]:
     """The lines go to the logger `cftokens` at the level INFO. The command line prints them."""
     logger, finished, started = logging.getLogger("cftokens"), threading.Event(), time.monotonic()
 
     def announce() -> None:
         if not finished.wait(_FIRST_SECONDS):
-            logger.info("Loading %s. The first time, a model from the Hub is downloaded too.", label)
+            logger.info("Downloading %s." if downloads else "Loading %s.", label)
         while not finished.wait(_LATER_SECONDS):
             logger.info("Still loading %s, after %.0f s.", label, time.monotonic() - started)
 

@@ -73,4 +73,6 @@ def warn(message: str, kind: type[Notice] = Notice) -> None:
 def brief(error: BaseException) -> str:
     """The first line of another library's error, to quote inside one of ours."""
     lines = (error.message if isinstance(error, Error) else str(error)).strip().splitlines()
+    if lines and lines[0].rstrip().endswith(":"):  # a list follows
+        lines = [" ".join(" ".join(lines).split())]
     return lines[0][:300].rstrip(". ") if lines else type(error).__name__

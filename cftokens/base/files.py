@@ -27,6 +27,9 @@ def opened(path: PathLike) -> BinaryIO:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
+_BINARY = {b"PK": "a zip file, such as Inspect's logs and workbooks are", b"PAR1": "a Parquet file", b"GGUF": "a model"}
+
+
 def read_bytes(path: PathLike) -> bytes:
     with opened(path) as file:
         return file.read()
@@ -40,6 +43,8 @@ def decode(data: bytes, name: PathLike) -> str:
     except UnicodeDecodeError:
         text = _in_code_page(data, name)
     if text is None or "\0" in text:
+        if kind := next((kind for start, kind in _BINARY.items() if data.startswith(start)), None):
+            raise InputError(f"{name} is {kind}, which cannot be used here. Check that it is the file that you mean.")
         raise InputError(f"{name} is not a text file. Save it as UTF-8.")
     return text.replace("\r\n", "\n")
 
@@ -71,9 +76,14 @@ def read_text(path: PathLike) -> str:
 
 
 def read_json(path: PathLike) -> Any:
+    text = read_text(path)
     try:
-        return orjson.loads(read_text(path))
+        return orjson.loads(text)
     except orjson.JSONDecodeError as error:
+        if Path(path).suffix.lower() != ".json" and not text.lstrip().startswith(("{", "[")):
+            raise InputError(f"{path} is not a JSON file. Check that it is the file that you mean.") from None
+        if "content after document" in error.msg and error.colno == 1:
+            raise InputError(f"{path} holds JSON Lines, and one JSON value is needed here. Check the file.") from None
         raise InputError(
             f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Mend or replace the file."
         ) from None

@@ -62,6 +62,11 @@ def stored() -> list[Path]:
     return sorted(folder().glob("[0-9]*-*-*-*.json"), key=lambda path: path.name, reverse=True)
 
 
+def stored_before(time: datetime.datetime) -> list[Path]:
+    """`time` is in UTC, as the names are."""
+    return [path for path in stored() if path.name < f"{time.year:04}{time:%m%d-%H%M%S}"]
+
+
 def newest() -> Path | None:
     """A server may be at work in the background, so its traces do not count."""
     return next((path for path in stored() if not _SERVED.fullmatch(path.stem)), None)

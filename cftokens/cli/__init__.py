@@ -31,11 +31,11 @@ from cftokens.cli import (
     traces,
     vocabulary,
 )
-from cftokens.cli.options import refuse_repeats, spread_models, with_groups
+from cftokens.cli.options import ShortHelp, refuse_repeats, spread_models, with_groups
 from cftokens.cli.output import note, warning_printer
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-#: Each command, the options that its help begins with, and its example. It also needs a place in `_HEADINGS`.
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+#: Each command, the options that its --help shows, and its example. It also needs a place in `_HEADINGS`.
 _COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
     "generate": (
         generate.generate,
@@ -44,17 +44,17 @@ _COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
     ),
     "counterfactual": (
         counterfactual.counterfactual,
-        "first to trace replace output html",
+        "first to trace replace program max_new_tokens output html",
         '"Why is the sky blue?" --from smol --to smol:4bit',
     ),
     "replay": (stored.replay, "model json", "last --model smol:8bit"),
-    "explain": (explain.explain, "of scorer answer budget html json", "last --scorer number --answer 42"),
+    "explain": (explain.explain, "of scorer answer program budget html json", "last --scorer number --answer 42"),
     "locate": (
         locate.locate,
         "first to by limit max_new_tokens html json",
         "prompts.jsonl --from smol --to smol:4bit --limit 16 --max-new-tokens 64",
     ),
-    "traces": (traces.traces, "search limit html json", "list --search sky"),
+    "traces": (traces.traces, "search limit before html json", "list --search sky"),
     "compare": (stored.compare, "scorer prompts max_drop score_column html json", "a.jsonl b.jsonl --html page.html"),
     "run": (run.run, "output model samples limit max_new_tokens dry_run", "prompts.jsonl --samples 4 -o run.jsonl"),
     "eval": (
@@ -89,12 +89,9 @@ _HEADINGS = {
 
 
 def _add_command(name: str, heading: str) -> None:
-    """A long help scrolls past, so its example stands at both ends."""
     command, common, arguments = _COMMANDS[name]
-    example = f"Example: cftokens {name} {arguments}"
-    described = app.command(
-        name, help=f"{inspect.getdoc(command)}\n\n{example}", epilog=example, rich_help_panel=heading
-    )
+    about = f"{inspect.getdoc(command)}\n\nExample: cftokens {name} {arguments}"
+    described = app.command(name, cls=ShortHelp, help=about, rich_help_panel=heading)
     described(with_groups(command, common.split()))
 
 

@@ -13,6 +13,7 @@ from typing import Annotated, Any, cast, get_args
 
 import orjson
 import typer
+import typer.core
 
 from cftokens.base.errors import InputError, warn
 from cftokens.base.option import Option, Options, option
@@ -162,6 +163,32 @@ Output = Annotated[Path | None, typer.Option("--output", "-o", help="Also write 
 TraceArgument = Annotated[str, typer.Argument(help="A trace's file or id, `last`, or RUN.jsonl#ID/SAMPLE.")]
 
 
+class ShortHelp(typer.core.TyperCommand):
+    """Its --help shows only the common options, which are those without a panel."""
+
+    def format_help(self, context: Any, formatter: Any) -> None:
+        for one in cast(Any, self.params):
+            one.hidden = bool(one.rich_help_panel) and "help_all" not in context.meta
+        super().format_help(context, formatter)
+
+
+def _show_all(context: typer.Context, asked: bool) -> None:
+    if asked:
+        context.meta["help_all"] = True
+        typer.echo(context.get_help())
+        raise typer.Exit
+
+
+_HELP_ALL = inspect.Parameter(
+    "help_all",
+    inspect.Parameter.KEYWORD_ONLY,
+    default=False,
+    annotation=Annotated[
+        bool, typer.Option("--help-all", help="Show every option.", metavar="", callback=_show_all, is_eager=True)
+    ],
+)
+
+
 def with_groups(command: Callable[..., None], common: Sequence[str]) -> Callable[..., None]:
     """The command as typer should see it, with each group spelled out, and the `common` options first."""
     own = []
@@ -174,7 +201,7 @@ def with_groups(command: Callable[..., None], common: Sequence[str]) -> Callable
             own.append(parameter)
 
     @functools.wraps(command)
-    def gather(**values: Any) -> None:
+    def gather(help_all: bool, **values: Any) -> None:
         inputs = [value for name, value in values.items() if name not in _OUTPUTS]
         refuse_replacing(map(values.get, _OUTPUTS), inputs)
         given = {name: group.given(values) for name, group in groups.items()}
@@ -183,7 +210,7 @@ def with_groups(command: Callable[..., None], common: Sequence[str]) -> Callable
     parameters = own + [parameter for group in groups.values() for parameter in group.parameters()]
     named = {parameter.name: _placed(parameter, parameter.name in common) for parameter in parameters}
     arguments = [named.pop(one.name) for one in own if one.kind is not one.KEYWORD_ONLY]
-    parameters = [*arguments, *map(named.pop, common), *named.values()]
+    parameters = [*arguments, *map(named.pop, common), _HELP_ALL, *named.values()]
     vars(gather)["__signature__"] = inspect.Signature(parameters)
     gather.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return gather

@@ -15,6 +15,9 @@ from cftokens.options.program import CallOptions, ProgramOptions, refuse_without
 from cftokens.options.settings import Settings
 from cftokens.text.prompt import PromptLike
 
+_DECLARED = Settings.declared() | ChatOptions.declared()
+_VARYING = ("prompt", "seed", "steer", *(name for name, one in _DECLARED.items() if one.varies))
+
 
 @dataclass(frozen=True)
 class Change:
@@ -30,6 +33,9 @@ class Change:
     def parse(cls, model: ModelLike, keywords: Mapping[str, Any]) -> Self:
         """`keywords` are those of `counterfactual`, with its `prompt` and `to_program`."""
         rest = dict(keywords)
+        for name in _VARYING:  # the factual exists, so an option and its `to_` form mean the same
+            if (value := rest.pop(f"to_{name}", None)) is not None:
+                rest[name] = value
         prompt, other_program = rest.pop("prompt", None), rest.pop("to_program", None)
         if other_program is not None:
             rest["program"] = other_program

@@ -67,7 +67,8 @@ class Breakdown:
         answers = self._answers(study, selection, outcomes)
         by_metric = {name: self._outcomes_by(name, outcomes, answers, study, selection) for name in self._metrics}
 
-        groups = self._groups(study, selection)
+        every_group = self._groups(study, selection)
+        groups = {value: prompts for value, prompts in every_group.items() if prompts}
 
         group_metrics = {name: figures_by_group(own, groups, evaluation.alpha) for name, own in by_metric.items()}
         found_groups = {}
@@ -78,6 +79,8 @@ class Breakdown:
             evaluation,
             by=self._by,
             groups=found_groups,
+            planned_prompts=len(study.whole.prompts),
+            groups_not_run=tuple(value for value in every_group if value not in groups),
             metrics={name: figures([own], evaluation.alpha)[0] for name, own in by_metric.items()},
             table=_table(outcomes, answers, by_metric),
         )
@@ -115,15 +118,12 @@ class Breakdown:
         return replace(outcomes, scores=values, scale=Scale(values), finds_answers=False, likelihoods=reasons)
 
     def _groups(self, study: Study, selection: Selection) -> dict[str, list[int]]:
-        """Prompts count within the selection. A group that has none there is left out."""
+        """Prompts count within the selection, so a group may have none."""
         if self._by is None:
             return {}
         places = {number: place for place, number in enumerate(selection.prompts)}
-        groups = {}
-        for value, numbers in groups_of(study.whole.items(study.runs[0]), self._by).items():
-            if selected := [places[number] for number in numbers if number in places]:
-                groups[value] = selected
-        return groups
+        groups = groups_of(study.whole.items(study.runs[0]), self._by)
+        return {value: [places[number] for number in numbers if number in places] for value, numbers in groups.items()}
 
 
 def _listed(metrics: Metrics | None) -> Sequence[Function]:

@@ -250,6 +250,9 @@ class Evaluation(Viewable):
     #: The column whose values `groups` goes by.
     by: str | None = None
     groups: dict[str, Group] = field(default_factory=dict, hash=False)
+    #: For a study that stopped early: how many prompts the file has, and the groups of which none was run.
+    planned_prompts: int = field(default=0, metadata=TRANSIENT, repr=False, compare=False)
+    groups_not_run: tuple[str, ...] = field(default=(), metadata=TRANSIENT, repr=False, compare=False)
     metrics: dict[str, Figures] = field(default_factory=dict, hash=False)
     table: TextTable | None = field(default=None, metadata=TRANSIENT, repr=False, compare=False)
     #: For a page: the folder's finished evaluations, this one last.

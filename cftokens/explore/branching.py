@@ -1,10 +1,12 @@
 """From what the page asks for to a stored branch."""
 
 import re
+import statistics
 from collections.abc import Callable
 from typing import Any
 
 from pydantic import BaseModel
+from rapidfuzz.distance import Levenshtein
 
 import cftokens
 from cftokens.base.errors import InputError, Interrupted
@@ -108,9 +110,12 @@ def _changed_text(typed: str | None, original: str) -> str | None:
     """None if the user left it alone. A browser's text field turns every line end into \\n, so that is no change."""
     if typed is None or typed in (original, _LINE_END.sub("\n", original)):
         return None
-    if set(_LINE_END.findall(original)) == {"\r\n"}:
-        return _LINE_END.sub("\r\n", typed)
-    return typed
+    old, ends, new = _LINE_END.split(original), _LINE_END.findall(original), _LINE_END.split(typed)
+    kept: dict[int, str] = {}  # a line that is still there keeps its end, and a new one gets the commonest
+    for edit in Levenshtein.opcodes(old, new):
+        kept |= dict(zip(range(edit.dest_start, edit.dest_end), ends[edit.src_start : edit.src_end], strict=False))
+    usual = statistics.mode(ends or ["\n"])
+    return "".join(line + kept.get(number, usual) for number, line in enumerate(new[:-1])) + new[-1]
 
 
 def describe(
@@ -125,6 +130,7 @@ def describe(
         excerpt=excerpt(trace, parent),
         not_text=sorted(not_text),
         strips_space=bool(table and strips_space(table, trace.prompt)),
+        knows_tokens=table is not None,
         interrupted=trace.finish_reason == "interrupted",
         token=asked.token if asked else None,
     )

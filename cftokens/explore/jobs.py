@@ -4,11 +4,12 @@ import asyncio
 import logging
 import threading
 import uuid
+import warnings
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from cftokens.base.errors import Error, brief
+from cftokens.base.errors import Error, Notice, brief
 from cftokens.explore.messages import in_the_pages_words
 from cftokens.text.replies import Thought
 
@@ -36,7 +37,11 @@ class Job:
     def _run(self, work: Work) -> Event:
         self._tell({"type": "started"})
         try:
-            return {"type": "done", **work(self._on_text)}
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", Notice)
+                done = {"type": "done", **work(self._on_text)}
+            told = list(dict.fromkeys(str(one.message) for one in caught if issubclass(one.category, Notice)))
+            return done | {"warnings": told} if told else done
         except KeyboardInterrupt:
             return {"type": "cancelled"}
         except Error as error:

@@ -56,6 +56,8 @@ class Sources:
         if not tree.has(id):
             branch = describe(tree.trace(id), allowed)
             tree.link(id, _with_source(branch, name) if is_from_file else branch)
+        elif not (known := tree.branch(id)).knows_tokens and (now := describe(tree.trace(id), allowed)).knows_tokens:
+            tree.link(id, replace(known, not_text=now.not_text, strips_space=now.strips_space, knows_tokens=True))
         return id
 
     def _calls(self) -> Iterator[Listed]:

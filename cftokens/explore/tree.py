@@ -42,6 +42,8 @@ class Branch:
     not_text: list[int]
     #: Whether the space before the first word is the tokenizer's.
     strips_space: bool
+    #: False if the trace's model was not among the explorer's, so that those two are still to be worked out.
+    knows_tokens: bool = False
     interrupted: bool = False
     #: Of a branch that a rival of Explain opened: the parent's step, and the id of the token that was put there.
     token: tuple[int, int] | None = None

@@ -7,6 +7,7 @@ from cftokens.report import evaluation_tables as tables
 from cftokens.report.outline import (
     Card,
     Drawing,
+    Glossary,
     Heading,
     Lead,
     Note,
@@ -21,7 +22,8 @@ def outline(evaluation: Evaluation) -> Outline:
         parts.append(Card("standings", distances.standings(evaluation)))
     else:
         arms: list[Part] = [Heading(words.size(evaluation)), tables.arms(evaluation)]
-        arms += [Note(" ".join(words.arm_notes(evaluation))), *map(Note, words.differences(evaluation))]
+        arms += [Glossary(" ".join(words.arm_terms(evaluation))), Note(" ".join(words.arm_notes(evaluation)))]
+        arms += map(Note, words.differences(evaluation))
         parts += [Card("standings", arms), *(_difference(evaluation, pair) for pair in evaluation.leading_pairs)]
     if evaluation.metrics:
         notes = Note(" ".join(words.metric_notes(evaluation)))

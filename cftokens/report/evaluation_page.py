@@ -47,6 +47,11 @@ def prompt_parts(model: ModelScore, baseline: ModelScore) -> list[tuple[str, lis
     return layout.prompt_parts(prompt, baseline.first_trace.prompt)
 
 
+def prompts_differ(evaluation: Evaluation, pair: Pair) -> bool:
+    traces = [model.first_trace for model in evaluation.models if model.name in (pair.a, pair.b)]
+    return len({trace.prompt.question for trace in traces if trace}) > 1
+
+
 def outputs(example: Example) -> list[replies.Parsed]:
     """Both texts, each split into its thinking and its reply."""
     found = []

@@ -104,6 +104,8 @@ def size(evaluation: Evaluation) -> str:
     if evaluation.ranked_by == "kl":
         measure = f"measured against {_name(evaluation.models[0].name)}"
     prompts, samples = phrases.count(evaluation.prompts, "prompt"), phrases.count(evaluation.samples, "sample")
+    if evaluation.planned_prompts > evaluation.prompts:
+        prompts = f"{evaluation.prompts:,} of the {evaluation.planned_prompts:,} prompts"
     return f"{prompts} with {samples} each, {measure}."
 
 
@@ -117,7 +119,7 @@ def standing(evaluation: Evaluation, model: ModelScore) -> float:
     return model.win_rate if evaluation.ranked_by == "judge" and model.win_rate is not None else model.mean
 
 
-def arm_notes(evaluation: Evaluation) -> list[str]:
+def arm_terms(evaluation: Evaluation) -> list[str]:
     """What the table of arms needs explained."""
     models = evaluation.models
     notes = ["An arm is one of the things compared: a model, with its prompt and settings."]
@@ -131,7 +133,13 @@ def arm_notes(evaluation: Evaluation) -> list[str]:
         notes.append("A text in which the scorer found no answer scores 0.")
     if any(model.failed for model in models):
         notes.append("Failed is the share of episodes whose program failed or was stopped. They get the lowest score.")
-    if any(model.unknown for model in models):
+    return notes
+
+
+def arm_notes(evaluation: Evaluation) -> list[str]:
+    """What limits the table's figures."""
+    notes = []
+    if any(model.unknown for model in evaluation.models):
         notes.append("Unknown is the share of rows that are no fair measurement. A gate counts them against a pass.")
     if not evaluation.has_known_range:
         notes.append("The scores have no known range. The intervals go by the range seen, and guarantee nothing.")
@@ -262,7 +270,9 @@ def metric_notes(evaluation: Evaluation) -> list[str]:
 def groups_answer(evaluation: Evaluation) -> str:
     """Where the arms differ."""
     clear = [
-        value for value, group in evaluation.groups.items() if any(pair.clear for pair in shown(evaluation, group))
+        value
+        for value, group in evaluation.groups.items()
+        if any(pair.clear for figures in (group, *group.metrics.values()) for pair in shown(evaluation, figures))
     ]
     groups = phrases.count(len(evaluation.groups), "group")
     if not clear:
@@ -273,6 +283,9 @@ def groups_answer(evaluation: Evaluation) -> str:
 def group_notes(evaluation: Evaluation) -> list[str]:
     groups = list(evaluation.groups.values())
     notes = _table_notes([*groups, *(metric for group in groups for metric in group.metrics.values())])
+    if evaluation.groups_not_run:
+        names = _listed(list(map(quoted, evaluation.groups_not_run)))
+        notes.insert(0, f"The study stopped before it came to any prompt of {names}.")
     if len(groups) > 1:
         notes.append(
             "Each interval is for its own group, so one may leave out 0 by chance. What is clear allows for that."

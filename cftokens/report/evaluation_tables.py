@@ -116,14 +116,15 @@ def _cells(evaluation: Evaluation, figures: Figures, number: int, is_judged: boo
         means = {model.name: model.mean for model in figures.models}
         largest = _largest(figures.models)
         standings = [wording.mean_and_interval(means[name], None, largest)[0] for name in (pair.a, pair.b)]
-    change, interval = evaluation_phrases.change(evaluation, pair)
+    # A star goes by the interval for prompts like these, whichever the gates go by.
+    change, interval = wording.change_and_interval(pair.estimate.mean, pair.estimate.interval(evaluation.alpha))
     mark = evaluation_phrases.CLEAR_MARK if pair.clear else ""
     return [*standings, f"{change}{mark} ({interval})"]
 
 
 def _change_name(evaluation: Evaluation, is_judged: bool = False) -> str:
     name = "Wins minus losses" if is_judged else "Change"
-    where = " on these prompts" if evaluation.fixed_prompts else ""
+    where = " on prompts like these" if evaluation.fixed_prompts else ""
     return f"{name} ({evaluation_phrases.interval_name(evaluation)}{where})"
 
 

@@ -17,6 +17,8 @@ _GITHUB_FINDS = re.compile(
     """,
     re.VERBOSE,
 )
+# A number would join the right-to-left words before it, and its sign would move.
+_RIGHT_TO_LEFT_BEFORE_NUMBER = re.compile(r"[\u0590-\u08ff\ufb1d-\ufefc](?=\W{2,9}\d)")
 
 
 def to_markdown(outline: Outline) -> str:
@@ -47,4 +49,4 @@ def _paragraph(text: str) -> str:
 def _text(text: str) -> str:
     """One line that shows as this very text."""
     escaped = _MARKUP.sub(r"\\\g<0>", harmless(" ".join(text.split())))
-    return _GITHUB_FINDS.sub(r"\g<0><!---->", escaped)
+    return _RIGHT_TO_LEFT_BEFORE_NUMBER.sub(r"\g<0>&lrm;", _GITHUB_FINDS.sub(r"\g<0><!---->", escaped))

@@ -31,6 +31,13 @@ class Note:
 
 
 @dataclass(frozen=True)
+class Glossary:
+    """What the words above it mean. Only a page shows it, since a terminal would repeat it after every command."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Changed:
     """What a counterfactual changed, in words."""
 
@@ -112,7 +119,7 @@ class Drawing:
     otherwise: Sequence["Part"] = ()
 
 
-Part = str | Lead | Heading | Note | Changed | Quote | Terms | Table | Card | AtTerminal | Drawing
+Part = str | Lead | Heading | Note | Glossary | Changed | Quote | Terms | Table | Card | AtTerminal | Drawing
 
 
 @dataclass(frozen=True)
@@ -136,7 +143,7 @@ def without_page(parts: Sequence[Part]) -> Iterator[Part]:
             yield f"What was changed: {part.words}"
         elif isinstance(part, Note):
             yield from without_page([part.text])
-        elif part:
+        elif part and not isinstance(part, Glossary):
             yield part
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import re
 import textwrap
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 COLUMNS = 3
 PANEL_INCHES = (3.9, 3.4)
 TITLE_WIDTH = 38
+#: Latin, Greek, Cyrillic and punctuation, which matplotlib's own font has.
+_DRAWABLE = re.compile(r"[ -\u04ff\u2010-\u2027\u2190-\u2212]*")
 
 
 def error_plot(evaluation: Evaluation, format: Literal["png", "svg"]) -> bytes:
@@ -24,15 +27,19 @@ def error_plot(evaluation: Evaluation, format: Literal["png", "svg"]) -> bytes:
     panels = max(len(evaluation.shown_pairs), 1)
     columns, rows = min(panels, COLUMNS), math.ceil(panels / COLUMNS)
     figure = Figure(figsize=(PANEL_INCHES[0] * columns, PANEL_INCHES[1] * rows), layout="constrained")
+    names = {
+        model.name: model.name if _DRAWABLE.fullmatch(model.name) else f"arm {number}"
+        for number, model in enumerate(evaluation.models, start=1)
+    }
     for number, pair in enumerate(evaluation.shown_pairs, start=1):
-        _draw(figure.add_subplot(rows, columns, number), pair)
+        _draw(figure.add_subplot(rows, columns, number), pair, names[pair.a], names[pair.b])
     image = io.BytesIO()
     figure.savefig(image, format=format, dpi=150)
     return image.getvalue()
 
 
-def _draw(axes: Axes, pair: Pair) -> None:
-    title = "\n".join(textwrap.fill(line, TITLE_WIDTH) for line in (f"Change from {pair.a}", f"to {pair.b}"))
+def _draw(axes: Axes, pair: Pair, a: str, b: str) -> None:
+    title = "\n".join(textwrap.fill(line, TITLE_WIDTH) for line in (f"Change from {a}", f"to {b}"))
     axes.set_title(title, fontsize=10, parse_math=False, usetex=False)
     if pair.variance_ratio is None:
         axes.text(0.5, 0.5, textwrap.fill(pair.verdict, TITLE_WIDTH), ha="center", va="center")

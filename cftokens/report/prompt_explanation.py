@@ -13,7 +13,7 @@ from cftokens.report.outline import Bar, Cell, Drawing, Heading, Lead, Note, Out
 _SLIGHT_DROP = 0.1
 #: Without a part that has this drop, the text is nearly three times less likely.
 _CLEAR_DROP = 1.0
-_QUESTION = re.compile(r"[^.!?。\n]*[?？؟]")
+_QUESTION = re.compile(r"(?:[^.!?。\n]|\.(?=\S))*[?？؟]")
 _LONGEST_QUOTATION = 100
 _LISTED = 10
 _CELL = 60  # characters of a text in the table
@@ -81,6 +81,9 @@ def answer(explanation: PromptExplanation) -> str:
     if not explanation.parts:
         return "No part of the prompt was measured."
     part = leading(explanation)
+    if part.effect and explanation.score is not None:
+        without_it, own = phrases.number(explanation.score - part.effect, 3), phrases.number(explanation.score, 3)
+        return f"The score depends most on {excerpt(part.text)}, without which it is {without_it} and not {own}."
     if part.logprob_drop < _SLIGHT_DROP:
         return "No one part of the prompt decided this text: it is about as likely, or likelier, without any of them."
     opening = "The text" if part is explanation.parts[0] else "Apart from the question, the text"
@@ -91,6 +94,8 @@ def answer(explanation: PromptExplanation) -> str:
 
 def leading(explanation: PromptExplanation) -> ExplainedPart:
     """The part to tell of first. That a reply depends on its question is no news, if another part matters too."""
+    if moving := [part for part in explanation.parts if part.effect]:
+        return max(moving, key=lambda part: (not _QUESTION.fullmatch(part.text), abs(part.effect or 0)))
     first, *others = explanation.parts
     if _QUESTION.fullmatch(first.text) and others and others[0].logprob_drop >= _CLEAR_DROP:
         return others[0]

@@ -125,7 +125,7 @@ def enumerated(trace, pair, at, score):
 
 @pytest.mark.parametrize("coupling", ["step", "clock"])
 def test_the_planted_step_leads_and_its_figures_are_exact(coupling):
-    pair = planted()
+    pair, leaders = planted(), []
     for seed in range(8):
         trace = cftokens.generate("Q", pair, temperature=1, seed=seed, coupling=coupling)
         result = cftokens.explain(trace, scorer="contains", answer="!")
@@ -133,8 +133,10 @@ def test_the_planted_step_leads_and_its_figures_are_exact(coupling):
             *figures, texts = enumerated(trace, pair, step.step, lambda text: "!" in text)
             assert [step.doubt, step.necessity, step.effect] == pytest.approx(figures, abs=1e-6)
             assert step.ci == (step.effect, step.effect) and step.rival_text == texts[step.rival_id]
-        assert result.steps[0].step == 1 or not result.steps[0].effect or "n" in trace.text
+        if result.steps[0].effect and "n" not in trace.text:
+            leaders.append(result.steps[0].step)
         assert (result.steps[-1].effect, result.steps[-1].necessity, result.steps[-1].rival) == (None, None, None)
+    assert set(leaders) == {1}
 
 
 def test_sampled_rivals_give_an_unbiased_mean_and_the_likeliest_alone_do_not():

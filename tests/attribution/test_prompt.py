@@ -178,6 +178,7 @@ def test_ctrl_c_keeps_the_drops(model):
     ("first", "second_drop", "opening"),
     [
         ("Who won?", 5, "Apart from the question, the text depends most on “Ana won.”, without which it is 148 times"),
+        ("Who won by 2.5 points?", 5, "Apart from the question, the text depends most on “Ana won.”"),
         ("Who won?", 0.2, "The text depends most on “Who won?”"),
         ("Ben lost. Who won?", 5, "The text depends most on “Ben lost. Who won?”"),
     ],

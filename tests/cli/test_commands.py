@@ -294,10 +294,55 @@ def test_listing_traces_needs_no_torch():
 
 
 @pytest.mark.parametrize("command", typer.main.get_command(app).commands)
-def test_help_begins_with_the_common_options_and_ends_with_an_example(cli, monkeypatch, command):
+def test_help_fits_two_screens_and_help_all_has_the_rest(cli, monkeypatch, command):
     monkeypatch.setenv("COLUMNS", "100")
     lines = [line for line in cli(f"{command} --help").out.splitlines() if line.strip()]
-    assert next(at for at, line in enumerate(lines) if "Show this message" in line) < 28
-    assert any(f"Example: cftokens {command}" in line for line in lines[:6])
-    assert lines[-1].strip().startswith(f"Example: cftokens {command}")
+    assert len(lines) <= 48 and any(f"Example: cftokens {command}" in line for line in lines[:6])
+    monkeypatch.setattr("typer.rich_utils.MAX_WIDTH", 200)
+    every, options = cli(f"{command} --help-all").out, typer.main.get_command(app).commands[command].params
+    assert all(one.opts[0] in every for one in options if one.opts[0].startswith("--"))
     assert not [line for line in lines if "<bool>" in line and "--help" not in line]
+
+
+def test_the_shell_completes_the_options_that_help_leaves_out(cli, monkeypatch):
+    asked = {"_CFTOKENS_COMPLETE": "complete_bash", "COMP_WORDS": "cftokens eval --max-k", "COMP_CWORD": "2"}
+    for name, value in asked.items():
+        monkeypatch.setenv(name, value)
+    assert cli("").out.split() == ["--max-kl"]
+
+
+def test_traces_are_deleted_by_their_age(cli):
+    cli(f"{GENERATE} Hi")
+    (new,) = home.stored()
+    old = new.with_name("20200101" + new.name[8:])
+    old.write_bytes(new.read_bytes())
+    assert "as in 2026" in cli("traces delete --before yesterday", status=2).err
+    assert "--search" in cli("traces delete --before 2021-01-01 --search Hi", status=2).err
+    assert cli("traces delete --before 2021-01-01 --json").json == [{"deleted": [old.stem]}]
+    assert home.stored() == [new]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "said"),
+    [
+        ("log.json", b'{"a": 1}\n{"a": 2}\n', "holds JSON Lines"),
+        ("scores.csv", b"id,score\n1,1\n", "not a JSON file"),
+        ("log.eval", b"PK\x03\x04\0\0\xff", "zip file"),
+    ],
+)
+def test_a_sound_file_of_another_kind_is_not_called_damaged(cli, name, content, said):
+    Path(name).write_bytes(content)
+    assert said in cli("traces show", name, status=2).err
+
+
+def test_half_an_adapter_is_named(cli, folders):
+    import peft
+
+    peft.LoraConfig(base_model_name_or_path=folders["a"], target_modules=["q_proj"]).save_pretrained("half")
+    assert "lacks adapter_model" in cli("generate Hi --model ./half", status=2).err
+
+
+def test_pythons_counterfactual_takes_the_commands_names(model):
+    trace = cftokens.generate("Hi", model, max_new_tokens=2)
+    other = cftokens.counterfactual(trace, to_seed=7, to_temperature=1, to_prompt="Ho").counterfactual
+    assert (other.seed, other.settings.temperature, other.prompt.question) == (7, 1, "Ho")

@@ -92,7 +92,7 @@ def test_explain_stops_at_a_program_that_makes_no_call(model):
 
 def test_the_help_of_record_says_that_the_programs_own_settings_hold(cli, monkeypatch):
     monkeypatch.setenv("COLUMNS", "300")
-    words = " ".join(cli("record --help").out.replace("│", " ").split())
+    words = " ".join(cli("record --help-all").out.replace("│", " ").split())
     assert "the program's own, or else 0.7" in words
 
 

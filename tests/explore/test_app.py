@@ -14,6 +14,7 @@ from cftokens.base import home
 from cftokens.explore import tree
 from cftokens.explore.allowed_models import AllowedModels
 from cftokens.explore.app import ExplorerServer
+from cftokens.explore.branching import _changed_text
 from cftokens.explore.choices import choice_at
 from cftokens.explore.guard import MAX_REQUEST_BYTES
 from cftokens.explore.server import listen, serve
@@ -278,3 +279,15 @@ def test_only_the_printed_address_reaches_the_traces(folders):
                 assert stranger.get("/api/traces").status_code == 403
                 assert stranger.delete(f"/api/branches/{root}").status_code == 403
         assert client.get("/api/traces").json()["traces"]
+
+
+def test_an_edited_prompt_keeps_each_lines_own_end():
+    assert _changed_text("a\nB\nc\nnew\nd", "a\r\nb\nc\r\nd") == "a\r\nB\nc\r\nnew\r\nd"
+
+
+def test_which_rivals_are_no_text_is_worked_out_once_the_model_is_there(folders):
+    path = home.new_path()
+    cftokens.generate("Hi", folders["a"], max_new_tokens=30).save(path)
+    for name in "ca":
+        Sources().open(path.stem, AllowedModels([folders[name]], {}))
+        assert bool(tree.branch(path.stem).not_text) == (name == "a")

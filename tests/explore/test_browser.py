@@ -11,6 +11,7 @@ from report.test_html import MARKUP, written
 
 import cftokens
 from cftokens.base import home
+from cftokens.base.errors import warn
 from cftokens.explore import tree
 
 
@@ -406,3 +407,24 @@ def test_the_calls_of_an_episode_open_and_branch(page, folders, model):
         press(page, "Open a trace")
         page.locator("#traces li button", has_text=names[3]).click()
         expect(page.locator("#tree [aria-current]")).to_contain_text("Call 0: Hi")
+
+
+def test_back_works_after_the_explorer_began_with_its_list(explorer):
+    start(explorer)
+    settled(explorer, 1)
+    explorer.goto(explorer.url.replace("#", "&open#"))
+    settled(explorer, 1)
+    press(explorer, "Fresh noise")
+    assert len(settled(explorer, 2)) == 2
+    explorer.go_back()
+    expect(explorer.locator("#view .text")).to_have_count(1)
+
+
+def test_a_warning_reaches_the_page_and_a_stored_text_is_not_called_lost(explorer, monkeypatch):
+    generate = cftokens.generate
+    monkeypatch.setattr(cftokens, "generate", lambda *given, **named: warn("Mind this.") or generate(*given, **named))
+    start(explorer)
+    expect(explorer.locator("#status")).to_have_text("Warning: Mind this.")
+    explorer.route(re.compile("/api/branches/"), lambda route: route.abort())
+    press(explorer, "Fresh noise")
+    expect(explorer.locator("#status")).to_have_text("The result was stored.")

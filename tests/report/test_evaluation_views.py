@@ -17,11 +17,13 @@ import cftokens
 from cftokens.evaluation.estimators import Likelihoods
 from cftokens.evaluation.gates import GateOptions
 from cftokens.evaluation.intervals import ALPHA
-from cftokens.evaluation.results import Group
+from cftokens.evaluation.results import Example, Group
 from cftokens.evaluation.summary import figures
 from cftokens.report.evaluation_page import outputs
 from cftokens.report.markdown import to_markdown
+from cftokens.report.outline import Outline
 from cftokens.report.outlines import outline_of
+from cftokens.report.plot import error_plot
 from cftokens.report.terminal import to_terminal
 
 NOISE = np.random.default_rng(0).random((200, 4))
@@ -185,3 +187,51 @@ def test_an_examples_thinking_is_told_from_its_reply_where_its_text_has_no_marke
     texts, replies = np.array([[["Hmm.Yes"]], [["No"]]], dtype=object), np.array([[["Yes"]], [[None]]])
     (example,) = evaluation_of([[1]], [[0]], texts=texts, replies=replies).pairs[0].most_different
     assert [(one.reasoning, one.reply) for one in outputs(example)] == [("Hmm.", "Yes"), (None, "No")]
+
+
+def test_the_sentence_on_groups_counts_a_star_in_a_metric():
+    flat, fallen = with_groups([GOOD, GOOD], "xy"), with_groups([GOOD, BAD], "xy")
+    groups = {value: replace(group, metrics=fallen.groups[value].metrics) for value, group in flat.groups.items()}
+    assert all("A change is clear in 2 of" in view for view in every_view(replace(flat, groups=groups)))
+
+
+def test_a_study_that_stopped_early_says_what_it_did_not_run():
+    stopped = replace(with_groups([GOOD, BAD], "xy"), planned_prompts=900, groups_not_run=("z",))
+    assert all("200 of the 900 prompts" in view and "any prompt of “z”" in view for view in every_view(stopped))
+
+
+def test_terms_are_explained_on_the_page_alone():
+    assert ["An arm is one" in view for view in every_view(evaluation_of(GOOD, BAD))] == [False, False, True]
+
+
+def test_in_markdown_a_right_to_left_name_leaves_a_sign_in_its_place(page):
+    outline = Outline("", [f"From a to {HEBREW}: −0.4"])
+    page.set_content(MarkdownIt("commonmark").render(to_markdown(outline)))
+    sign, digit = page.evaluate("""() => ["−", "0"].map((one) => {
+      const text = document.querySelector("p").firstChild, range = new Range(), at = text.data.indexOf(one);
+      range.setStart(text, at), range.setEnd(text, at + 1);
+      return range.getBoundingClientRect().left;
+    })""")
+    assert sign < digit
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_a_plot_numbers_an_arm_whose_name_its_font_lacks():
+    evaluation = evaluation_of(GOOD, BAD)
+    models = (evaluation.models[0], replace(evaluation.models[1], name="模型 🦜"))
+    named = replace(evaluation, models=models, pairs=(replace(evaluation.pairs[0], b="模型 🦜"),))
+    assert b"to arm 2" in error_plot(named, "svg")
+
+
+def test_a_page_tells_of_a_cut_prompt_another_template_and_an_empty_text(page, model):
+    options = {"template": "{q}", "to_template": "Say: {q}", "samples": 1, "max_new_tokens": 3, "no_cross": True}
+    study = cftokens.evaluate([{"q": "Hi"}], [model], scorer="length", output="e", **options)
+    example = Example(0, "Hi\n" * 40, 1, 0, 0, "Yes", "")
+    open_report(page, replace(study, pairs=(replace(study.pairs[0], most_different=(example,)),)))
+
+    def style(selector, part):
+        return page.locator(selector).last.evaluate(f"(one) => ({{ ...getComputedStyle(one, '{part}') }})")
+
+    assert [style(dd, "::after")["visibility"] for dd in (".examples dd", ".arm dd")] == ["visible", "hidden"]
+    assert style(".examples .line", "::before")["content"] == '"(no text)"'
+    assert "given each prompt in other words" in page.locator(".examples").inner_text()

@@ -21,6 +21,7 @@ from cftokens.text.table import TokenTable
 
 _HUB_SECONDS = 30
 ADAPTER = "adapter_config.json"
+_CONFIGS = ("config.json", ADAPTER)
 _WEIGHTS = ("*.safetensors", "*.bin", "config.json")
 _ALL_FILES: tuple[str, ...] = (
     *_WEIGHTS,
@@ -41,7 +42,7 @@ def locate(name: ModelName, load: LoadOptions) -> dict[str, Any]:
         if not Path(name.name).is_dir():
             raise InputError(f"The model folder {name.name} is gone. Name the model's new place.")
         return source
-    for needed in ("config.json", ADAPTER):
+    for needed in _CONFIGS:
         try:
             path = huggingface_hub.hf_hub_download(name.name, needed, revision=name.revision, cache_dir=load.cache_dir)
             return source | {"revision": Path(path).parent.name}
@@ -52,6 +53,15 @@ def locate(name: ModelName, load: LoadOptions) -> dict[str, Any]:
     if isinstance(failure, hub_errors.LocalEntryNotFoundError):
         raise _explain(name, failure)
     raise InputError(f"{name.name} has no config.json, so it is no transformers model or adapter. Name one that is.")
+
+
+def is_downloaded(name: ModelName, load: LoadOptions) -> bool:
+    """Whether some of its weights are on this machine."""
+    if name.is_folder:
+        return True
+    cached = (huggingface_hub.try_to_load_from_cache(name.name, one, load.cache_dir, name.revision) for one in _CONFIGS)
+    folders = [Path(path).parent for path in cached if isinstance(path, str)]
+    return any(any(folder.glob(pattern)) for folder in folders for pattern in ("*.safetensors", "*.bin"))
 
 
 def check_reachable(name: ModelName) -> None:
@@ -209,6 +219,8 @@ def _explain(name: ModelName, error: BaseException) -> Error:
         return InputError(f"{name.name} is gated: {access}.")
     if caused_by(hub_errors.RevisionNotFoundError):
         return InputError(f"{name.name} has no revision {name.revision}. Check the name after the @.")
+    if caused_by(hub_errors.HFValidationError) and Path(name.name, ADAPTER).is_file():
+        return InputError(f"The adapter {name.label} lacks adapter_model.safetensors. Put that beside its config.")
     if caused_by(hub_errors.HFValidationError):
         return InputError(f"{name.name!r} is no folder, Hub id or alias ({', '.join(ALIASES)}). Check the name.")
     if statuses & {401, 403, 404}:

@@ -46,10 +46,13 @@ async function showSelected() {
 }
 
 async function start() {
+  const beginsWithList = new URLSearchParams(location.search).has("open");
+  // Addresses must differ only after the #, or Back would not be heard.
+  if (beginsWithList) history.replaceState(null, "", api.pageFor(selected()));
   await showSelected();
   const edit = unfinishedEdit();
   if (edit) await editStep(edit.branch, edit.step);
-  else if (new URLSearchParams(location.search).has("open") && !selected()) await browse();
+  else if (beginsWithList && !selected()) await browse();
 }
 
 // Leaving a branch ends what was going on there. A generation keeps its text so far.

@@ -45,7 +45,10 @@ async function follow(events, doing) {
     if (event.type === "text" && event.text) append(event);
     if (event.type === "done") return event;
     if (event.type === "cancelled") return null;
-    if (event.type === "error") throw new Error(event.message);
+    if (event.type === "error") {
+      say("Nothing was stored.");
+      throw new Error(event.message);
+    }
   }
 }
 
@@ -57,10 +60,14 @@ export async function run(path, order, doing, finish) {
   say("Starting…");
   // Cancel is the next tab stop. If it had the focus itself, a second press of Enter would cancel the job.
   $("#status").focus();
+  let done = null;
   try {
-    await finish(await follow(api.job(path, order), doing));
+    done = await follow(api.job(path, order), doing);
+    await finish(done);
+    if (done?.warnings) say(`Warning: ${done.warnings.join(" ")}`);
   } catch (error) {
-    say("Nothing was stored.");
+    if (done) say("The result was stored.");
+    else if ($("#status").textContent !== "Nothing was stored.") say("");
     throw error;
   } finally {
     job = null;
