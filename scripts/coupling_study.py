@@ -2,7 +2,7 @@
 
     python scripts/coupling_study.py [--samples 8] [--out DIR]
 
-It prints the table of docs/couplings.md. Runs are kept in DIR, so it can be stopped and started again.
+It prints the table of docs/causal-model.md. Runs are kept in DIR, so it can be stopped and started again.
 The prompts and their keywords are model-written.
 """
 

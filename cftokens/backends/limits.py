@@ -1,4 +1,4 @@
-"""What a backend cannot do, which is refused before any work. docs/backends.md has the table."""
+"""What a backend cannot do, which is refused before any work. docs/models.md has the table."""
 
 from collections.abc import Collection
 

@@ -28,7 +28,7 @@ from cftokens.runs.provenance import Difference
 from cftokens.runs.run import CannotResume, Run
 from cftokens.sampling.coupling import coupling_named
 
-#: The coupling that measures best, in docs/couplings.md.
+#: The coupling that measures best, in docs/causal-model.md.
 COUPLING = "clock"
 
 

@@ -1,6 +1,6 @@
 """Noise as a pure function of (seed, stream, index, entry). Version 1: it must never change.
 
-docs/noise.md is its specification. Torch has no unsigned 64-bit arithmetic, so the words here are
+docs/causal-model.md is its specification. Torch has no unsigned 64-bit arithmetic, so the words here are
 signed: sums and products wrap alike, and a mask turns the arithmetic shift into a logical one.
 """
 

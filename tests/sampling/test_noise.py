@@ -39,7 +39,7 @@ def test_golden_row_and_sample_seed():
 
 
 def test_the_documented_specification_is_the_function():
-    page = (Path(__file__).parents[2] / "docs/noise.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/causal-model.md").read_text(encoding="utf-8")
     specification = {}
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], specification)
     chance = random.Random(0)
