@@ -3,7 +3,7 @@
     python scripts/benchmark.py [SECTION ...] [--repeats 3]
 
 It prints the tables of docs/performance.md. Some sections run only when named: `shapes` is meant for a GPU, and
-`stopping-real`, `keep`, `passages` and those of `audit` take long.
+`stopping-real`, `drafts`, `keep`, `passages` and those of `audit` take long.
 """
 
 import argparse
@@ -38,6 +38,9 @@ SECTIONS = {
     "uneven": scheduler.uneven,
     "long-prompt": scheduler.long_prompt,
     "release": scheduler.against_release,
+    "release-prompts": scheduler.prompts_against_release,
+    "pause": scheduler.longest_pause,
+    "same-bits": scheduler.same_bits,
     "first-text": first_text.stream,
     "busy-core": first_text.busy_core,
     "run-edit": scheduler.run_edit,
@@ -47,6 +50,7 @@ SECTIONS = {
     "memory": memory.peaks,
     "run-memory": memory.long_run,
     "speculative": decoders.speculative,
+    "drafts": decoders.drafts,
     "lookup": decoders.lookup,
     "power": decoders.power,
     "schema": constraints.schema,
@@ -73,7 +77,16 @@ SECTIONS = {
     "passages": inside.passages,
     "shapes": shapes.llamas,
 }
-ON_REQUEST = ("shapes", "stopping-real", "keep", "passages", "audit-false-alarms", "audit-long", "audit-catches")
+ON_REQUEST = (
+    "shapes",
+    "stopping-real",
+    "keep",
+    "passages",
+    "audit-false-alarms",
+    "audit-long",
+    "audit-catches",
+    "drafts",
+)
 
 
 def main() -> None:

@@ -367,7 +367,7 @@ def _edits(model: ModelName | ModelInfo, steering: Steering | None) -> tuple:
 
 
 def _arithmetic_of(info: ModelInfo) -> str | None:
-    """A trace that a GPU wrote without the one-kernel layer goes on without it."""
+    """A trace that a GPU wrote without the fused layer goes on without it."""
     if info.device == "cuda" and info.arithmetic in ("split", "widened"):
         return "split"
     return info.arithmetic and "new"

@@ -35,6 +35,15 @@ def speculative(repeats: int) -> None:
     _pair("google/flan-t5-base", "google/flan-t5-small", GERMAN, repeats)
 
 
+def drafts(repeats: int) -> None:
+    """The smallest SmolLM2 as the draft of the other two."""
+    small = cftokens.load("smol-135m")
+    for target in ("smol", "HuggingFaceTB/SmolLM2-1.7B-Instruct"):
+        model, notes = cftokens.load(target), {}
+        ways = {target: {}, "with the draft": {"draft": small}}
+        report({name: _noting(notes, name, model, CHAT, 48, **o) for name, o in ways.items()}, repeats, notes)
+
+
 def _pair(target: str, draft: str, prompts: Sequence[str], repeats: int, extras: bool = False) -> None:
     print(f"{draft} for {target}")
     model, small, network, assistant = cftokens.load(target), cftokens.load(draft), stock(target), stock(draft)

@@ -12,7 +12,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.scheduler import RELEASE_2, ROOT, checked_out
+from benchmarks.scheduler import RELEASE_3, ROOT, checked_out
 from benchmarks.timing import STORY
 from cftokens.options.names import ALIASES
 
@@ -43,10 +43,10 @@ class Measured(NamedTuple):
 
 
 def stream(repeats: int) -> None:
-    with checked_out(RELEASE_2) as release:
+    with checked_out(RELEASE_3) as release:
         rivals = {
             "a bare script in bf16": (["-c", _BARE, ALIASES["smol"], STORY], ROOT),
-            "release 2": (_GENERATE, release),
+            "release 3": (_GENERATE, release),
             "cftokens generate": (_GENERATE, ROOT),
         }
         rounds = [[_measure(*rival) for rival in rivals.values()] for _ in range(repeats)]

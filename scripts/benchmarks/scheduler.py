@@ -15,10 +15,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 import cftokens
 from benchmarks.shapes import random_llama
 from benchmarks.timing import STORY
+from cftokens.backends.protocol import Text
 from cftokens.engine.arm import Arm
 from cftokens.engine.batcher import Batcher, Job
 from cftokens.options.settings import Settings
@@ -131,6 +133,7 @@ def against_release(repeats: int) -> None:
         works = {
             "one sequence": lambda side: side.call("generate", STORY, max_new_tokens=64),
             "32 equal rows": lambda side: side.run(numbered(32), max_new_tokens=32),
+            "32 rows under clock": lambda side: side.run(numbered(32), max_new_tokens=32, coupling="clock"),
             "replay of 256 rows": lambda side: side.call("replay", stored),
         }
         for name, work in works.items():
@@ -153,3 +156,58 @@ def run_edit(repeats: int) -> None:
         sum(a.token_ids == b.token_ids for a, b in zip(made, alone, strict=True)),
     )
     print(f"| {summary.rows} rows, {same} the same | a loop {seconds:.0f} s | the run {summary.seconds:.0f} s |")
+
+
+def prompts_against_release(repeats: int) -> None:
+    """Reading a prompt, and then 32 tokens more."""
+    with sides(RELEASE_3, None) as both:
+        for words in (500, 2000):
+            prompt = " ".join(["the"] * words)
+            options = {"raw": True, "pattern": "(a )+a{99}"}  # the text cannot end early
+            rounds = [
+                [
+                    [side.call("generate", prompt, max_new_tokens=count, **options)[0] for count in (1, 33)]
+                    for side in both
+                ]
+                for _ in range(repeats)
+            ]
+            (old_read, old_all), (read, whole) = np.median(rounds, axis=0)
+            print(f"| reading {words} tokens | {old_read:.1f} s | {read:.1f} s | {old_read / read:.2f}x |")
+            print(
+                f"| with 32 tokens after them | {old_all:.1f} s | {whole:.1f} s | {old_all / whole:.2f}x |", flush=True
+            )
+
+
+def longest_pause(repeats: int) -> None:
+    """That of a text under way, while another's prompt of 2,000 tokens is read."""
+    arm, batcher = Arm(cftokens.load(MODEL), Settings(max_new_tokens=100)), Batcher(2)
+    for prompt in (Prompt.of(STORY), Prompt.of(" ".join(["the"] * 2000), raw=True)):
+        batcher.add(job := Job(arm.request(prompt, 0)))
+        batcher.start_waiting()
+        pauses = []
+        while not job.row.steps:
+            started = time.perf_counter()
+            batcher.step()
+            pauses.append(time.perf_counter() - started)
+    print(f"| {max(pauses):.2f} s | of {sum(pauses):.1f} s | {max(pauses) / sum(pauses):.2f} |")
+
+
+def same_bits(repeats: int) -> None:
+    """A million tokens of a tiny model are read whole, and then again in a batch's steps and a draft's."""
+    network, tokenizer = random_llama("tiny", vocabulary=256)
+    chance, differing, tokens = np.random.default_rng(0), 0, 0
+    with tempfile.TemporaryDirectory() as folder, torch.inference_mode():
+        network.bfloat16().save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        model = cftokens.load(folder, device="cpu")
+        while tokens < 10**6:
+            texts = chance.integers(3, 256, (chance.choice([1, 7, 32, 128]), 240)).tolist()
+            whole = torch.stack([model.batch().logits({0: Text(text, [], len(text))}) for text in texts])
+            batch, done = model.batch(), 0
+            while done < 240:
+                more = min(int(chance.choice([1, 1, 3, 8])), 240 - done)
+                found = batch.logits({row: Text(text[: done + more], [], more) for row, text in enumerate(texts)})
+                differing += int((found != whole[:, done : done + more].flatten(0, 1)).any(1).sum())
+                done += more
+            tokens += 240 * len(texts)
+    print(f"| {differing} of {tokens:,} tokens have a logit that differs |")

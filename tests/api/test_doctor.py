@@ -60,7 +60,7 @@ def test_a_sound_gpu_passes(pretend_gpu):
 def test_a_faulty_kernel_is_named_though_the_fallback_writes_the_right_tokens(cli, pretend_gpu, monkeypatch):
     monkeypatch.setitem(pretend_cuda.stand_ins, "fused_linear.default", lambda *given: 1.01 * operators.fused(*given))
     (diagnosis,) = cli("doctor --json", status=1).json
-    assert failed(diagnosis) == ["one-kernel bf16 layer", "one-kernel fp16 layer"] and not diagnosis["passed"]
+    assert failed(diagnosis) == ["fused bf16 layer", "fused fp16 layer"] and not diagnosis["passed"]
     assert "split arithmetic" in diagnosis["checks"][-1]["detail"]
 
 
@@ -68,7 +68,7 @@ def test_a_faulty_kernel_is_named_though_the_fallback_writes_the_right_tokens(cl
 def test_wrong_tokens_are_found_where_every_kernel_of_ours_is_right(cli, pretend_gpu, monkeypatch):
     monkeypatch.setitem(pretend_cuda.stand_ins, "silu.default", torch.sigmoid)
     done = cli("doctor", status=1)
-    assert done.out.startswith("2 of 8 checks failed, on cuda:0.")
+    assert done.out.startswith("2 of 9 checks failed, on cuda:0.")
     assert all("tokens at batch" in line for line in done.out.splitlines() if "FAILED" in line)
 
 

@@ -58,8 +58,8 @@ def test_an_edit_that_reaches_nothing_is_not_passed_over(model):
         with pytest.raises(InputError, match=said):
             cftokens.counterfactual(episode, program=agent, replace_input=(old, "kind"))
 
-    first = cftokens.record("", model, program=program('ask("Hi", temperature=1)')).calls[0].text
-    agent = program(f'if ask("Hi", temperature=1) == {first!r}: ask("Again", max_tokens=20)')
+    first = cftokens.record("", model, program=program('print(ascii(ask("Hi", max_tokens=9)))')).text.strip()
+    agent = program(f'if ask("Hi", max_tokens=9) == {first}: ask("Again", max_tokens=20)')
     episode = cftokens.record("", model, program=agent)
     old = episode.calls[1].text
     with pytest.warns(Notice, match="`replace` had no effect: it edits call 1"):

@@ -79,7 +79,7 @@ def test_no_word_is_taken_from_the_recording_once_a_reply_or_the_program_has_cha
 
 
 def test_timings_and_our_own_fields_are_no_difference_but_a_score_that_varies_is(coin):
-    command = program('print(post({"messages": [user("Toss")]}), f"took {time.time() % 1} s")')
+    command = program('print(post({"messages": [user("Toss")]}), f"\\ntook {time.time() % 1} s")')
     episode = cftokens.record("", coin, program=command)
     again = cftokens.counterfactual(episode, program=command)
     assert again.unrepeatable is None and again.counterfactual.text.split("took")[0] == episode.text.split("took")[0]

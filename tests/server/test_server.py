@@ -287,8 +287,8 @@ def test_bodies_and_routes_that_are_unusable_get_openais_form_too(client):
     for body, status in ((b"{", 400), (b"[]", 400), (b"[" * 5000, 400), (b" " * (MAX_BODY_BYTES + 1), 413)):
         response = post(client, body)
         assert (response.status_code, bool(response.json()["error"]["message"])) == (status, True)
-    with pytest.raises(openai.NotFoundError, match="chat completions"):
-        client.post("/responses", cast_to=object, body={})
+    with pytest.raises(openai.NotFoundError, match="--upstream"):
+        client.post("/embeddings", cast_to=object, body={})
 
 
 @pytest.mark.parametrize("headers", [{"Host": "example.test"}, {"Origin": "http://example.test"}])

@@ -162,7 +162,7 @@ def _terms(values: tl.tensor) -> tuple:
 
 
 @triton.jit
-def _times(terms: tuple, weights: tl.tensor) -> tl.tensor:
+def _times(terms: tl.tensor, weights: tl.tensor) -> tl.tensor:
     """On tensor cores. The caller adds up the blocks, since those cut their sums off where they should round them."""
     high, middle, low = terms
     product = tl.dot(low, weights)
