@@ -73,6 +73,7 @@ install_floors() {
 
 scripts/install-dev.sh
 unset PYTHONDONTWRITEBYTECODE
+export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1  # a plugin of .venv may be missing from the older release that hides it
 [ $# -gt 0 ] || set -- gguf vllm triton servers harnesses agents floors
 for name in "$@"; do
     environment=$PWD/build/environments/$name

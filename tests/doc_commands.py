@@ -205,8 +205,9 @@ def _smaller(arguments):
         at = words.index("--replace")
         words[at : at + 3] = ["--replace", "(?s).", "x", "--regex"]
         words = [word for word in words if word != "--whole-word"]
-    if "python agent.py" in words:
-        words[words.index("python agent.py")] = shlex.join([sys.executable, str(ROOT / "examples/agent.py")])
+    agent = shlex.join([sys.executable, str(ROOT / "examples/agent.py")])  # it needs no framework
+    words = [agent if re.fullmatch(r"python \S*agent.py", word) else word for word in words]
+    words = [str(ROOT / word) if word.startswith("examples/") else word for word in words]
     if "--hold-until" in words:
         at = words.index("--hold-until")
         del words[at : at + 2]
