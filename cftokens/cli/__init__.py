@@ -48,7 +48,11 @@ _COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
         '"Why is the sky blue?" --from smol --to smol:4bit',
     ),
     "replay": (stored.replay, "model json", "last --model smol:8bit"),
-    "explain": (explain.explain, "of scorer answer program budget html json", "last --scorer number --answer 42"),
+    "explain": (
+        explain.explain,
+        "of scorer answer program samples budget html json",
+        "last --scorer number --answer 42",
+    ),
     "locate": (
         locate.locate,
         "first to by limit max_new_tokens html json",
@@ -70,7 +74,7 @@ _COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
     "serve": (serve.serve, "model host port api_key no_store", "--model smol --port 8000"),
     "record": (
         episodes.record,
-        "program model output temperature html json",
+        "program model output seed temperature max_new_tokens html json",
         '"What is 7 times 14?" --program "python agent.py" -o episode.json',
     ),
     "explore": (explore.explore, "models port", "run.jsonl --models smol-135m"),

@@ -21,7 +21,7 @@ def explain(
     samples: Annotated[int, typer.Option(help="The most other tokens to try at a step, or fresh draws of a call.")] = 8,
     budget: Annotated[
         int | None,
-        typer.Option(help="The most tokens to generate. By default, a tenth of trying every step, or 64 parts."),
+        typer.Option(help="For one text: the most tokens to generate in all tries. By default it is chosen for you."),
     ] = None,
     html: o.Html = None,
     json: o.Json = False,

@@ -68,7 +68,7 @@ class Settings(Options):
     max_new_tokens: int | None = _sampling(
         None,
         int,
-        f"The most tokens to generate: {CHAT_LIMIT:,} for a chat model, and {RAW_LIMIT} otherwise.",
+        f"The most tokens to generate. By default {CHAT_LIMIT:,} for a chat model, and {RAW_LIMIT} otherwise.",
         range=_COUNT,
         spellings=("--max_length",),
     )

@@ -35,7 +35,7 @@ def outline(audit: Audit) -> Outline:
             Note(f"Left out, since they may be copies of an earlier reply to their prompt: {audit.repeats:,}.")
         )
     if audit.split_by_us:
-        parts.append(Note("Some texts came without token ids, so an unlikely token may only be split in another way."))
+        parts.append(Note("Texts without token ids were split by the tokenizer, which can make a token look unlikely."))
     return Outline("Audit", parts, [audit.model, audit.best_fit, *audit.ruled_out])
 
 
@@ -58,7 +58,7 @@ def _finding(audit: Audit) -> str:
     else:
         sentences = ["Another system prompt, chat template or sampler would show like this too."]
     if audit.best_fit != audit.model:
-        sentences.insert(0, f"The best fit is {audit.best_fit}.")
+        sentences.insert(0, f"Of the rivals and settings that were tried, {audit.best_fit} fits best.")
     if audit.consistent and audit.ruled_out:
         sentences.append(f"Ruled out: {', '.join(audit.ruled_out)}.")
     return " ".join(sentences)

@@ -75,8 +75,8 @@ def _usage(arm: ArmPreview) -> str:
 def _limits(limits: Limits, prompts: int) -> str:
     counted = "" if limits.clusters == prompts else f"They count as {limits.clusters:,}, since some belong together. "
     return (
-        f"{counted}With so many, no arm can pass a --max-drop below {limits.smallest:.2g}. If a tenth of the scores"
-        f" change, an equally good arm needs about {limits.usual:.2g} to pass four times in five."
+        f"{counted}No gate on these prompts can pass with a --max-drop below {limits.smallest:.2g}. If a tenth of the"
+        f" scores change, an equally good arm passes four times in five at a --max-drop of about {limits.usual:.2g}."
     )
 
 

@@ -78,7 +78,7 @@ def answer(explanation: EpisodeExplanation) -> str:
     sentence = f"Call {top.call} did most to decide the score: with other random numbers there,"
     sentence += f" {average_instead(explanation.score, top.effect)}"
     if top.ci is None or top.ci[0] <= 0 <= top.ci[1]:
-        sentence += ", though so few tries cannot rule out that it had no effect"
+        sentence += ". That may be chance, and more --samples would tell"
     return f"{sentence}."
 
 
