@@ -21,8 +21,9 @@ def promised(release, part):
     return json.loads((release / f"{part}.json").read_bytes())
 
 
-def test_the_names_that_the_last_releases_docs_show_are_kept():
-    assert set(promised(FOLDERS[-1], "names")) <= releases.names()
+def test_the_names_that_the_docs_have_shown_are_kept():
+    shown = {name for folder in FOLDERS if (folder / "names.json").exists() for name in promised(folder, "names")}
+    assert shown and shown <= releases.names()
 
 
 @pytest.mark.parametrize("settings", [PLAIN, SPECULATIVE, POWER | {"max_new_tokens": 4}])

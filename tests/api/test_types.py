@@ -69,6 +69,8 @@ def test_a_function_declares_just_the_options_that_it_takes(name):
         declared.remove("jobs")  # they run one program
     if name == "evaluate":
         declared |= {f"to_{option}" for option in VARYING}
+    if name == "counterfactual":
+        declared |= {f"to_{option}" for option in (*VARYING, "prompt") if option not in ("template", "shots")}
     assert typed == declared - hints.keys()
 
 

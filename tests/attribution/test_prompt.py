@@ -193,7 +193,7 @@ def test_the_command_leads_with_the_part_that_matters_most(cli):
     (found,) = cli("explain last --of prompt --json").json
     assert found["parts"][0].keys() >= {"text", "logprob_drop", "counterfactual_text"}
     shown = cli("explain last --of prompt --scorer length --html page.html").out
-    assert "text depends most on “" in shown.splitlines()[0]
+    assert "The score depends most on “" in shown.splitlines()[0]
     assert "Effect" in shown
     assert SENTENCES[1] in Path("page.html").read_text()
     refusals = {

@@ -174,3 +174,11 @@ def test_a_failed_write_leaves_the_old_file(monkeypatch):
     with pytest.raises(cftokens.Error, match="No space"):
         cftokens.Trace.load(FIXTURES / "step.json").save("t.json")
     assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("t.json", "old")]
+
+
+def test_a_folder_with_a_history_keeps_its_rows_and_adds_a_line():
+    stored = FIXTURES.with_name("format-2") / "eval"
+    shutil.copytree(stored, "old")
+    first, second = fixture_study("old").history
+    assert [arm.mean for arm in first.arms] == [arm.mean for arm in second.arms]
+    assert Path("old/runs/flat.jsonl").read_bytes() == (stored / "runs/flat.jsonl").read_bytes()
