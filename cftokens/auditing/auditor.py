@@ -88,7 +88,7 @@ class Auditor:
             gains.append(ratios - allowance * text.is_split_by_us)
         settings = self._texts[0].settings
         names = [_in_words(other, settings) for other in other_settings(settings)]
-        bets = Bets(np.concatenate(gains), weights_for(len(names), len(self._rivals)))
+        bets = Bets(np.concatenate(gains), weights_for(len(names), len(self._rivals)), not found.split_by_us)
         names += self._rivals
         return replace(
             found,

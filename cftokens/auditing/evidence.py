@@ -30,6 +30,9 @@ class Bets:
     gains: np.ndarray
     #: Each alternative's share of the stake.
     weights: np.ndarray
+    #: Whether the highest value on the way counts, and not only the last. In texts that we split, a few wrong splits
+    #: close together can make a peak.
+    counts_peak: bool = True
 
     @property
     def _logs_of_average(self) -> np.ndarray:
@@ -37,7 +40,8 @@ class Bets:
 
     @property
     def p_value(self) -> float:
-        return math.exp(-float(self._logs_of_average.max(initial=0)))
+        logs = self._logs_of_average if self.counts_peak else self._logs_of_average[-1:]
+        return math.exp(-float(logs.max(initial=0)))
 
     @property
     def best(self) -> int | None:

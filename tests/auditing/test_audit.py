@@ -142,3 +142,8 @@ def test_top_logprobs_are_the_models_own_and_change_no_token(model, options):
     best = trace.steps[0].top_logprobs[0]
     assert (best.token_id, best.logprob) == (greedy.token_ids[0], pytest.approx(greedy.steps[0].logprob, abs=1e-4))
     assert "top_logprobs" not in json.dumps(plain.to_dict())
+
+
+def test_an_early_peak_is_no_evidence_in_texts_that_we_split():
+    gains = np.array([[2.0]] * 3 + [[-0.01]] * 900)
+    assert Bets(gains, np.ones(1)).p_value < 0.01 and Bets(gains, np.ones(1), counts_peak=False).p_value == 1
