@@ -54,7 +54,7 @@ def test_a_prompts_parts_are_shown_as_text_in_their_order(page):
     )
     open_report(page, PromptExplanation(1, parts, 3, 30, written("The| same"), 3, "contains", HEBREW))
     check_page(page)
-    expect(page.locator(".lead")).to_contain_text("8,103 times less likely")
+    expect(page.locator(".lead")).to_contain_text("without which it is 0 and not 1")
     assert page.locator(".part").all_inner_texts() == [parts[1].text, "Idle.", HEBREW]
     assert page.locator("summary").count() == 2
     expect(page.locator("summary").last).to_contain_text("cut off by --budget")

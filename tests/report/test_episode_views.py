@@ -142,7 +142,7 @@ def test_an_explanation_names_the_call_and_admits_doubt(explanation):
     assert "the table lacks 1 call" in text
     assert printed(view(replace(explanation, calls=()))).startswith("The tries were stopped")
     unsure = replace(explanation, calls=(replace(explanation.calls[0], ci=(-1.0, 0.1)),))
-    assert "cannot rule out" in printed(view(unsure)).splitlines()[0]
+    assert "may be chance" in printed(view(unsure)).splitlines()[0]
     assert printed(view(replace(explanation, calls=explanation.calls[1:]))).startswith("None of the other")
 
 
