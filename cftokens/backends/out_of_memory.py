@@ -12,7 +12,7 @@ _SIGNS = ("out of memory", "allocate memory", "not enough memory", "bad_alloc", 
 
 
 @contextlib.contextmanager
-def explaining_memory(remedy: str) -> Iterator[None]:
+def explaining_memory(remedy: str = "Try a shorter text, or a smaller or :4bit model.") -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:

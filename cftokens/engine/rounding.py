@@ -32,9 +32,8 @@ def rounding(model: Model, trace: Trace) -> float:
     if model.info.kv_cache and not model.keeps_tokens:
         return _COARSE
     # Each release may sum in another order.
-    is_as_then = model.info.device == trace.model.device and trace.versions.get("cftokens") == versions().get(
-        "cftokens"
-    )
+    is_same_release = trace.versions.get("cftokens") == versions().get("cftokens")
+    is_as_then = is_same_release and model.info.device == trace.model.device
     if model.info.quantization == "8bit" and not (model.keeps_tokens and is_as_then):
         return _REQUANTIZED
     infos = (model.info, trace.model)

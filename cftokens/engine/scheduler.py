@@ -12,7 +12,6 @@ from cftokens.engine.processors.batch import ProcessedBatch, adjusting
 from cftokens.engine.row import Row
 from cftokens.engine.teacher_forcing import forced_text
 
-_MEMORY_ADVICE = "Try a shorter text, or a smaller or :4bit model."
 #: While it waits for a server, the engine looks after its other work this often.
 _WAIT_SECONDS = 0.05
 
@@ -32,7 +31,7 @@ class Scheduler:
         return sum(len(one.rows) for one in self._groups.values()) < self.batch_size and (not group or group.is_open)
 
     @torch.inference_mode()
-    @explaining_memory(_MEMORY_ADVICE)
+    @explaining_memory()
     def admit(self, row: Row) -> None:
         key = row.model, row.decoder
         if key not in self._groups:
@@ -47,7 +46,7 @@ class Scheduler:
         self._remove([row])
 
     @torch.inference_mode()
-    @explaining_memory(_MEMORY_ADVICE)
+    @explaining_memory()
     def step(self) -> list[Row]:
         """Take every row a round further. Returns the rows that finished."""
         finished = [row for group in self._groups.values() for row in group.step()]

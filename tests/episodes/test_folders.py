@@ -113,8 +113,10 @@ def test_a_broken_import_makes_the_episodes_again(place, outside):
         assert outcome(gate(model, model, **job, markdown="summary.md")) == "worse"
 
 
-def test_a_program_that_answers_from_its_cache_does_not_pass(outside):
+@pytest.mark.parametrize("first", ["pass", 'ask("Is this safe?", max_tokens=1)'], ids=["alone", "after another call"])
+def test_a_program_that_answers_from_its_cache_does_not_pass(outside, first):
     agent = program(f"""
+        {first}
         cache = {str(outside)!r} + "/" + PROMPT.split()[1]
         if not os.path.exists(cache):
             open(cache, "w").write(ask(PROMPT))
@@ -136,17 +138,6 @@ def test_rows_that_say_nothing_of_the_model_do_not_thin_out_a_drop(others):
             toys.scripted(RIGHT), toys.scripted(WRONG), program=agent, max_drop=0.9 if "42" in others else 0.2
         )
     assert outcome(result) == "undecided" and "In 6 of 8 rows" in result.gates[0].message
-
-
-def test_a_cache_is_seen_though_another_call_reaches_the_model(outside):
-    agent = program(f"""
-        ask("Is this safe?", max_tokens=1)
-        cache = {str(outside)!r} + "/" + PROMPT.split()[1]
-        if not os.path.exists(cache):
-            open(cache, "w").write(ask(PROMPT))
-        print(open(cache).read())""")
-    result = gate(toys.scripted(RIGHT), toys.scripted(WRONG), program=agent)
-    assert (outcome(result), result.models[1].unknown) == ("undecided", 1) and "cache" in result.gates[0].message
 
 
 def test_a_package_outside_needs_no_init_file(outside):

@@ -20,7 +20,6 @@ from cftokens.sampling.logit_columns import LogitColumns
 _CPU_CHUNK, _GPU_CHUNK = 256, 2048  # tokens in a pass that reads prompts
 _PASS = 16  # what a pass costs by itself, in tokens
 _PADDING = 512  # positions of padding a row that are cheaper than a second lane
-_ADVICE = "Try a shorter text, or a smaller or :4bit model."
 
 Rows = dict[Hashable, Tokens]
 _first, _tokens = itemgetter(0), attrgetter("tokens")
@@ -74,7 +73,7 @@ class LaneBatch:
                 self._slots[object()], self._ahead = slot, None
             return True
         lane = slot.lane if slot and is_own else Lane(self._network, self._rules)
-        with explaining_memory(_ADVICE):
+        with explaining_memory():
             lane.read([prompt[: shared + most]], [slot], 1)
         (self._ahead,) = lane.slots
         return False
@@ -91,7 +90,7 @@ class LaneBatch:
         return (Lane if self._network.rewinds else StateLane)(self._network, self._rules)
 
     def _pass(self, lane: Lane, rows: Rows, last: int) -> torch.Tensor:
-        with explaining_memory(_ADVICE):
+        with explaining_memory():
             logits = lane.read(list(rows.values()), [self._slots.get(key) for key in rows], last)
         self._slots |= dict(zip(rows, lane.slots, strict=True))
         logits = logits.to(self._columns.device)

@@ -1,4 +1,4 @@
-"""What the CPU's tuning and CUDA's fusions both know of a model's layers."""
+"""What we know of a model's layers, in order to give them kernels of our own."""
 
 from collections.abc import Callable
 from typing import Any

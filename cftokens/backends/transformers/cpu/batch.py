@@ -15,7 +15,6 @@ from cftokens.sampling.logit_columns import LogitColumns
 _TOKENS_A_PASS = 256
 #: What a pass costs by itself, in tokens.
 _PASS = 16
-_ADVICE = "Try a shorter text, or a smaller or :4bit model."
 _tokens = attrgetter("tokens")
 
 Blocks = Iterator[tuple[Hashable, torch.Tensor]]
@@ -44,7 +43,7 @@ class StepBatch:
             if source is ahead:
                 self._caches[object()], self._ahead = ahead, self._step.new_cache()
             return True
-        with explaining_memory(_ADVICE):
+        with explaining_memory():
             ahead.go_on_from(source or ahead, shared, len(prompt))
             self._step.logits([Stretch(ahead, prompt[shared : shared + most], 0)], self._directions)
         return False
@@ -57,7 +56,7 @@ class StepBatch:
 
         def line_up(key: Hashable, source: TextCache | None, shared: int) -> None:
             cache = self._caches.get(key) or self._step.new_cache()
-            with explaining_memory(_ADVICE):
+            with explaining_memory():
                 cache.go_on_from(source or cache, shared, len(rows[key]))
             self._caches[key] = cache
             waiting[key] = Stretch(cache, rows[key][shared:], texts[key].last)
@@ -92,7 +91,7 @@ class StepBatch:
                     del waiting[key]
                 if not (room := room - len(now)):
                     break
-            with explaining_memory(_ADVICE):
+            with explaining_memory():
                 logits = self._step.logits(list(taken.values()), self._directions)
             if len(self._columns.unused_ids):
                 logits.index_fill_(1, self._columns.unused_ids, -torch.inf)
