@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 
 from cftokens.options.settings import Settings
@@ -51,8 +52,16 @@ def _keep(p: torch.Tensor, floor: torch.Tensor) -> torch.Tensor:
 
 def _nucleus_floor(p: torch.Tensor, mass: float) -> torch.Tensor:
     """The least probability in the smallest set of likeliest tokens that holds `mass`."""
-    top = p.topk(min(_USUAL_NUCLEUS, p.shape[-1])).values if p.is_cpu else None
-    if top is None or bool((top.sum(-1) < mass).any()):
-        top = p.sort(descending=True).values
+    top = _likeliest(p, mass)
     last = (top.cumsum(-1) < mass).sum(-1, keepdim=True)
     return top.gather(-1, last.clamp_(max=top.shape[-1] - 1))
+
+
+def _likeliest(p: torch.Tensor, mass: float) -> torch.Tensor:
+    """Each row's highest probabilities in falling order, at least as many as hold `mass`."""
+    if not p.is_cpu:
+        return p.sort(descending=True).values
+    top = p.topk(min(_USUAL_NUCLEUS, p.shape[-1])).values
+    if bool((top.sum(-1) >= mass).all()):
+        return top
+    return torch.from_numpy(np.sort(p.numpy())).flip(-1)  # many times as fast as torch's sort
