@@ -9,8 +9,9 @@ from itertools import cycle, islice
 import numpy as np
 
 from cftokens.auditing import greedy
-from cftokens.auditing.evidence import ALPHA, Bets, log_ratios, weights_for
-from cftokens.auditing.readings import Reading, logprob_errors, other_settings, read
+from cftokens.auditing.evidence import ALPHA, RIVALS_SHARE, Bets, log_ratios, weights_for
+from cftokens.auditing.logprobs import logprob_fit
+from cftokens.auditing.readings import Reading, other_settings, read
 from cftokens.auditing.results import Audit, Misfit
 from cftokens.auditing.texts import Claim, GivenTokens, in_tokens
 from cftokens.backends.protocol import Model
@@ -53,7 +54,6 @@ class Auditor:
 
     def result(self) -> Audit:
         tokens = sum(len(text.tokens) - text.forced for text in self._texts)
-        errors = logprob_errors(self._texts, self._readings) or (None, None, None)
         found = Audit(
             model=self._label,
             consistent=True,
@@ -65,9 +65,10 @@ class Auditor:
             detectable_kl=None,
             strays=None,
             detectable_strays=None,
-            logprob_error=errors[0],
-            kl=errors[1],
-            logprobs_taken_as=errors[2],
+            logprob_error=None,
+            kl=None,
+            logprobs_taken_as=None,
+            logprob_strays=None,
             worst=self._worst(),
             split_by_us=sum(text.is_split_by_us for text in self._texts),
         )
@@ -77,7 +78,21 @@ class Auditor:
             found = self._by_bets(found, _LEAST_ALLOWANCE)
             if found.p_value <= ALPHA and found.split_by_us:
                 found = self._by_bets(found, _LEAST_ALLOWANCE + self._gain_from_splitting(self._load_model()))
+        found = self._by_logprobs(found)
         return replace(found, consistent=found.p_value > ALPHA)
+
+    def _by_logprobs(self, found: Audit) -> Audit:
+        fit = logprob_fit(self._texts, self._readings)
+        if fit is None:
+            return found
+        return replace(
+            found,
+            p_value=min(found.p_value, fit.p_value),
+            logprob_error=fit.error,
+            kl=fit.kl,
+            logprobs_taken_as=fit.taken_as,
+            logprob_strays=fit.strays,
+        )
 
     def _by_bets(self, found: Audit, allowance: float) -> Audit:
         """The `allowance` is taken off each gain in a text that we split."""
@@ -95,7 +110,7 @@ class Auditor:
             p_value=bets.p_value,
             best_fit=self._label if bets.best is None else names[bets.best],
             ruled_out=tuple(names[at] for at in bets.ruled_out),
-            detectable_kl=math.log(2 / ALPHA) / found.tokens + allowance * bool(found.split_by_us),
+            detectable_kl=math.log(1 / (RIVALS_SHARE * ALPHA)) / found.tokens + allowance * bool(found.split_by_us),
         )
 
     def _by_strays(self, found: Audit) -> Audit:

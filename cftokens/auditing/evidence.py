@@ -13,6 +13,8 @@ ALPHA = 0.05
 #: The most that one token can multiply a product by. It is less for a token that we split off, which may be no token
 #: that the model wrote.
 MOST_RATIO, MOST_RATIO_IF_SPLIT = 50, 8
+#: Whoever names a rival suspects it, so the rivals get most of the stake.
+RIVALS_SHARE = 0.8
 #: This share of each bet is held back, so that one token cannot ruin it.
 _KEPT_BACK = 0.02
 
@@ -55,7 +57,6 @@ class Bets:
 
 
 def weights_for(settings: int, rivals: int) -> np.ndarray:
-    """Whoever names a rival suspects it, so the rivals get half of the stake."""
     if not rivals:
         return np.full(settings, 1 / settings)
-    return np.concatenate([np.full(settings, 0.5 / settings), np.full(rivals, 0.5 / rivals)])
+    return np.concatenate([np.full(settings, (1 - RIVALS_SHARE) / settings), np.full(rivals, RIVALS_SHARE / rivals)])

@@ -19,10 +19,10 @@ _TEXTS_AT_ONCE = 32
 _LONGEST_PIECE = 256
 
 
-def p_value(strays: int, tokens: int) -> float:
+def p_value(strays: int, tokens: int, usual_share: float = _USUAL_STRAYS) -> float:
     from scipy.special import bdtrc  # slow to import, and few commands need it
 
-    return float(bdtrc(strays - 1, tokens, _USUAL_STRAYS)) if strays else 1.0
+    return float(bdtrc(strays - 1, tokens, usual_share)) if strays else 1.0
 
 
 def fewest_to_fail(tokens: int) -> int:

@@ -1,6 +1,5 @@
 """What a model makes of each token of the given texts."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,8 +17,6 @@ from cftokens.sampling.race import parts_of
 
 #: The other temperatures that are tried, as multiples of the given one.
 FACTORS = (0.7, 0.8, 0.9, 1.12, 1.25, 1.45)
-#: In nats. Servers write minus infinity as -9999, which must not swamp a mean.
-_FAR = 30
 
 
 @dataclass(frozen=True)
@@ -84,22 +81,3 @@ def _reading(model: Model, logits: torch.Tensor, tokens: torch.Tensor, tried: li
     top, own = logits.max(1), logits.gather(1, tokens)[:, 0]
     arrays = torch.cat(chances, 1), own - logits.logsumexp(1), sampled[:, 0], top.indices, top.values - own
     return Reading(*(array.cpu().numpy() for array in arrays))
-
-
-def logprob_errors(texts: Sequence[GivenTokens], readings: Sequence[Reading]) -> tuple[float, float, str] | None:
-    """The mean absolute error of the given logprobs, the KL a token, and what they were taken as.
-
-    The KL is Schulman's k3, from the given probabilities to the model's.
-    """
-    pairs = [(text.logprobs, reading) for text, reading in zip(texts, readings, strict=True) if text.logprobs]
-    if not pairs:
-        return None
-    given = np.concatenate([logprobs for logprobs, _ in pairs])
-    found = []
-    for name, field in (("raw", "raw"), ("after_temperature", "sampled")):
-        ours = np.concatenate([getattr(reading, field) for _, reading in pairs])
-        # A token at the edge of a filter has no probability after it, and then its raw one stands in.
-        ours = np.where(ours > -math.inf, ours, np.concatenate([reading.raw for _, reading in pairs]))
-        gaps = (ours - given).clip(-_FAR, _FAR)
-        found.append((float(np.abs(gaps).mean()), float((np.expm1(gaps) - gaps).mean()), name))
-    return min(found, key=lambda figures: figures[0])

@@ -40,11 +40,12 @@ class Audit(Viewable):
     #: Of greedy texts: at how many steps the token was not the model's best, and how many would have failed the audit.
     strays: int | None
     detectable_strays: int | None
-    #: If the file has logprobs: their mean absolute error, the KL a token, and whether they were taken as `raw` or
-    #: as `after_temperature`.
+    #: If the file has logprobs: their mean absolute error, the KL a token, whether they were taken as `raw` or as
+    #: `after_temperature`, and how many are off by more than rounding.
     logprob_error: float | None
     kl: float | None
     logprobs_taken_as: str | None
+    logprob_strays: int | None
     #: The least likely first.
     worst: tuple[Misfit, ...]
     #: How many texts were left out, since their prompt had one already.

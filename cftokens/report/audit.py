@@ -15,6 +15,7 @@ def outline(audit: Audit) -> Outline:
         parts.append(
             f"The file's logprobs, taken as {taken}, are off by {phrases.number(audit.logprob_error, 3)} on average."
             f" Their KL is {phrases.number(audit.kl, 3)} nats a token."
+            f" Off by more than rounding: {audit.logprob_strays:,}."
         )
     if audit.worst:
         rows = [
@@ -59,8 +60,8 @@ def _finding(audit: Audit) -> str:
         sentences = ["Another system prompt, chat template or sampler would show like this too."]
     if audit.best_fit != audit.model:
         sentences.insert(0, f"Of the rivals and settings that were tried, {audit.best_fit} fits best.")
-    if audit.consistent and audit.ruled_out:
-        sentences.append(f"Ruled out: {', '.join(audit.ruled_out)}.")
+    if audit.ruled_out:
+        sentences.append(f"{'Ruled out' if audit.consistent else 'Also ruled out'}: {', '.join(audit.ruled_out)}.")
     return " ".join(sentences)
 
 

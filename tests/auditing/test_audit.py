@@ -93,6 +93,23 @@ def test_logprobs_are_compared_as_what_they_are(folders, kind):
     assert (result.logprob_error, result.kl) == pytest.approx((0.01, math.expm1(0.01) - 0.01), rel=0.02)
 
 
+def test_logprobs_of_another_model_fail_texts_that_would_pass_and_a_few_odd_ones_do_not(folders):
+    traces = toys.batch(folders["a"], PROMPTS, range(24), **SHORT)
+
+    def audited(changed):
+        rollouts = []
+        for trace in traces:
+            logprobs = [changed(at, step.logprob) for at, step in enumerate(trace.steps)]
+            rollouts.append({"prompt": trace.prompt.question, "token_ids": trace.token_ids, "logprobs": logprobs})
+        return cftokens.audit(rollouts, folders["a"])
+
+    far = audited(lambda at, logprob: logprob - (at % 4 == 0))
+    assert not far.consistent and far.logprob_strays > far.tokens / 5
+    assert audited(lambda at, logprob: logprob - (5 if at == 0 else 0.2)).consistent
+    zeros = audited(lambda at, logprob: 0)
+    assert zeros.consistent and zeros.logprob_error is None
+
+
 def test_the_entries_of_an_apis_logprobs_tell_the_tokens(model):
     trace = cftokens.generate("Hi", model, **SHORT)
     pieces = [model.table.pieces[token] or model.table.spellings[token].encode() for token in trace.token_ids]
