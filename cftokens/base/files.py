@@ -1,6 +1,5 @@
 """Reading and writing whole files, so that nothing is lost and failures are explained."""
 
-import codecs
 import json
 import os
 import re
@@ -16,7 +15,7 @@ from cftokens.base.errors import Error, InputError, warn
 
 PathLike = str | os.PathLike[str]
 
-#: What older editors and spreadsheets write, by Python's name for it. With more to choose from, chardet guesses worse.
+#: What older editors and spreadsheets write, by Python's name for it. A file that looks like another is refused.
 _CODE_PAGES = {"cp1252": "Windows-1252", "cp1251": "Windows-1251", "cp932": "Shift JIS", "shift_jis": "Shift JIS"}
 
 
@@ -45,7 +44,7 @@ def decode(data: bytes, name: PathLike) -> str:
     if text is None or "\0" in text:
         if kind := next((kind for start, kind in _BINARY.items() if data.startswith(start)), None):
             raise InputError(f"{name} is {kind}, which cannot be used here. Check that it is the file that you mean.")
-        raise InputError(f"{name} is not a text file. Save it as UTF-8.")
+        raise InputError(f"{name} is not a text file, or its encoding cannot be told. Save it as UTF-8.")
     return text.replace("\r\n", "\n")
 
 
@@ -53,14 +52,12 @@ def _in_code_page(data: bytes, name: PathLike) -> str | None:
     """Only what is not Unicode comes here. lm-eval needs chardet 6, which takes some UTF-8 for Windows-1252."""
     import chardet
 
-    guesses = (guess["encoding"] for guess in chardet.detect_all(data, ignore_threshold=True, max_bytes=len(data) + 1))
-    encodings = (codecs.lookup(guess).name for guess in guesses if guess)
-    encoding = next((one for one in encodings if one in _CODE_PAGES), None)
-    if encoding is None or b"\0" in data:
-        return None
-    text = data.decode(encoding, errors="replace")
+    guess = chardet.detect(data, max_bytes=len(data) + 1)["encoding"]
+    text = data.decode(guess, errors="replace") if guess and b"\0" not in data else ""
     found = re.search(r"[^\0-\x7f]", text)
-    if found is None or "\ufffd" in text:
+    # Several code pages may give the same text, and chardet names any one of them.
+    encoding = next((one for one in _CODE_PAGES if data.decode(one, errors="replace") == text), None)
+    if encoding is None or found is None or "\ufffd" in text:
         return None
     start, number = text.rfind("\n", 0, found.start()) + 1, text.count("\n", 0, found.start()) + 1
     line = text[max(start, found.start() - 40) : found.end() + 40].splitlines()[0]

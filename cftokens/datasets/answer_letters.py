@@ -74,7 +74,7 @@ def _meanings(choices: Choices, answer: Any, has_zero: bool) -> Meanings:
     if text.upper() in list(letters):
         return {"": text.upper()}
     if text not in choices.texts:
-        decorated = re.fullmatch(r"\(?([A-Za-z])[.)]", text)
+        decorated = re.fullmatch(r"[(\[]?([A-Za-z])[.)\]]", text)
         if decorated and decorated[1].upper() in letters:
             return {"": decorated[1].upper()}
         text = without_label(text)

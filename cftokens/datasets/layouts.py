@@ -5,23 +5,25 @@ from dataclasses import replace
 
 from cftokens.datasets import conversations
 from cftokens.datasets.reading import Reading
-from cftokens.datasets.records import Record, column_key, quoted
+from cftokens.datasets.records import Record, as_text, column_key, quoted
 
 PROMPT_COLUMNS = ("prompt", "messages", "question", "text")
 #: These count only where a record has none of the above, or no `answer` or `id`.
 OTHER_PROMPTS = ("turns", "conversations", "conversation", "problem", "instruction", "input", "query")
-OTHER_ANSWERS = ("answerkey", "target", "solution", "output")
+OTHER_ANSWERS = ("answerkey", "target", "ideal", "solution", "output")
 OTHER_IDS = ("custom_id", "question_id")
 LAYOUT_COLUMNS = {*OTHER_PROMPTS, *OTHER_ANSWERS}
 
 #: The usual names of a column that holds what the question is about.
 PASSAGE_COLUMN = re.compile(r"(?:.*[ _-])?(?:context|ctx|passage|article|paragraph|story|document|premise|dialogue)s?")
 _NO_PASSAGE = re.compile(r"(?:^|[ _-])(?:answer|solution|explanation|target|output|reference|source|num|n|has|is)[ _-]")
+# A table holds these as text, as in a column false_premise. They say something of a record, and are no passage.
+_FLAG_OR_NUMBER = re.compile(r"true|false|yes|no|\d+", re.IGNORECASE)
 _SHORT_ANSWER = re.compile(r"(?:final|short|expected|correct|gold|gt|numeric)[ _-]?(?:answers?|ans)|ground[ _-]?truth")
 # In a record with options, these say which one is right.
 _RIGHT_OPTION = re.compile(
     r"label|gold|cop|correct|answer[ _-]key"
-    r"|(?:answer|correct|correct[ _-]?answer|right)[ _-]?(?:index|idx|num|number|option|choice|letter)"
+    r"|(?:answer|correct|correct[ _-]?answer|right)[ _-]?(?:index|idx|num|number|(?:option|choice|letter)s?)"
 )
 
 
@@ -82,7 +84,8 @@ def prompt_column(row: Record, reading: Reading) -> str:
 
 def passage_columns(row: Record) -> list[str]:
     names = {key: column_key(key) for key in row.value}
-    return [key for key, name in names.items() if PASSAGE_COLUMN.fullmatch(name) and not _NO_PASSAGE.search(name)]
+    named = [key for key, name in names.items() if PASSAGE_COLUMN.fullmatch(name) and not _NO_PASSAGE.search(name)]
+    return [key for key in named if not _FLAG_OR_NUMBER.fullmatch(as_text(row.cell(key)).strip())]
 
 
 def answer_column(row: Record, reading: Reading, has_options: bool) -> str | None:
@@ -92,7 +95,7 @@ def answer_column(row: Record, reading: Reading, has_options: bool) -> str | Non
     if row.columns("answer") and not is_elsewhere:
         column = "answer"
     else:
-        candidates = [row.first_filled("answerkey", "target"), *short]
+        candidates = [row.first_filled("answerkey", "target", "ideal"), *short]
         if has_options:
             candidates += _filled(row, _RIGHT_OPTION)
         candidates.append(row.first_filled("solution", "output"))

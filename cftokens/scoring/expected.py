@@ -31,7 +31,7 @@ def letters(item: Item) -> list[str]:
         return [item.letter]
     found = []
     for answer in _answers(item):
-        match = re.fullmatch(r"\(?([A-Za-z])(?:[.):](?:\s.*)?)?", unicodedata.normalize("NFKC", answer))
+        match = re.fullmatch(r"[(\[]?([A-Za-z])(?:[.):\]](?:\s.*)?)?", unicodedata.normalize("NFKC", answer))
         if not match:
             wanted = "a letter, or else one option's text or its index counted from 0, but not what could be either"
             raise _unusable(item, wanted)

@@ -7,15 +7,13 @@ from typing import Any
 
 from cftokens.base.errors import InputError
 from cftokens.datasets.items import Item
-from cftokens.scoring import expected, latex
-from cftokens.scoring.answers import own_part, statements
+from cftokens.scoring import expected, latex, yes_no
+from cftokens.scoring.answers import own_part
 from cftokens.scoring.letters import letter_in, letters_in
 from cftokens.scoring.numbers import number_in, number_text
 from cftokens.scoring.user_functions import call, load_function
 
 BUILT_IN = "exact, contains, choice, number, math, length, regex:PATTERN or "
-
-_OPPOSITES = (("yes", "no"), ("true", "false"))
 
 Scorer = Callable[[str, Item], float]
 Judge = Callable[[str, str, Item], int]
@@ -94,6 +92,9 @@ def _exact(reply: str, item: Item) -> bool | None:
     answers = expected.texts(item)
     if not reply:
         return None
+    said = yes_no.MEANINGS.get(reply.casefold())
+    if said is not None and said in (yes_no.MEANINGS.get(answer.casefold()) for answer in answers):
+        return True
     return reply in (*answers, *map(expected.short_form, answers), item.letter)
 
 
@@ -110,9 +111,8 @@ def _occurs(answer: str, reply: str) -> bool:
     """A number is no part of a longer one. A word begins where a word does, and a short one ends there too."""
     answer, reply = _plain(answer), _plain(reply)
     answer = answer.strip('"') or answer
-    for pair in _OPPOSITES:
-        if answer in pair:  # "Yes, and no exception applies" says yes
-            return _first_word_among(pair, reply) == answer
+    if answer in yes_no.MEANINGS:
+        return yes_no.meaning_of(reply, answer) == yes_no.MEANINGS[answer]
     before = after = ""
     if answer[:1].isdigit():
         before = r"(?<!\d)(?<!\d[.,/])(?<!(?<![\w)])[-−.])"
@@ -129,14 +129,6 @@ def _plain(text: str) -> str:
     """Without letter case, bold type, or differences among spaces and quotation marks."""
     text = unicodedata.normalize("NFKC", text).casefold().translate(str.maketrans("“”‘’", "\"\"''"))
     return " ".join((text.replace("**", "") or text).split())
-
-
-def _first_word_among(words: tuple[str, str], text: str) -> str | None:
-    """A line that announces the answer counts before the rest."""
-    for part in (*reversed([line for _, line in statements(text)]), text):
-        if found := re.search(rf"\b(?:{'|'.join(words)})\b", part):
-            return found[0]
-    return None
 
 
 def _choice(reply: str, item: Item) -> bool | None:

@@ -12,6 +12,7 @@ from cftokens.datasets.items import Item
 from cftokens.scoring import expected
 from cftokens.scoring.numbers import Value, expected_number
 from cftokens.scoring.scorers import built_in
+from cftokens.scoring.yes_no import MEANINGS
 
 _TRIED = 40
 #: Any large file has a few odd records. They lower every arm's score alike.
@@ -101,6 +102,8 @@ def _is_wrong(name: str, answer: str, item: Item) -> bool:
         wrong, *right = (expected_number(expected.short_form(one)) for one in (answer, *expected.expressions(item)))
         return all(_are_far_apart(wrong, one) for one in right)
     words = set(re.findall(r"\w+", answer.casefold()))
+    meant = {MEANINGS[word] for word in words if word in MEANINGS}
+    words |= {word for word, meaning in MEANINGS.items() if meaning in meant}
     return not any(_shares_a_word(expected.short_form(one), words) for one in expected.texts(item))
 
 

@@ -76,10 +76,9 @@ def test_other_formats_are_named(name, data, message):
         read_prompts(name)
 
 
-@pytest.mark.parametrize(("name", "line"), [("one-bad-byte.txt", "Line 1 .*Caf"), ("gbk.csv", "Line 2 ")])
-def test_a_guessed_code_page_is_shown(name, line):
-    with pytest.warns(UserWarning, match=f"read as (Windows-125.|Shift JIS). {line}"):
-        read_prompts(FILES / name)
+def test_a_guessed_code_page_is_shown():
+    with pytest.warns(UserWarning, match="read as Windows-1252. Line 1 .*Caf"):
+        read_prompts(FILES / "one-bad-byte.txt")
 
 
 def test_a_headerless_table_takes_its_columns():
@@ -240,3 +239,17 @@ def test_a_prefill_keeps_the_braces_of_json_and_latex(prefill, filled):
 def test_a_table_is_read_in_its_own_encoding(encoding, prompt):
     Path("p.csv").write_bytes(f"prompt,answer\n{prompt},4\n".encode(encoding))
     assert read_prompts("p.csv")[0].prompt == prompt
+
+
+@pytest.mark.parametrize(
+    ("encoding", "prompt"),
+    [
+        ("cp1250", "Ile wynosi sześć razy siedem?"),
+        ("cp1253", "Πόσο κάνει έξι επί επτά;"),
+        ("gbk", "六乘以七等于多少？"),
+    ],
+)
+def test_a_table_in_another_encoding_is_refused_and_not_garbled(encoding, prompt):
+    Path("p.csv").write_bytes(f"prompt,answer\n{prompt},4\n".encode(encoding))
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        read_prompts("p.csv")

@@ -59,3 +59,15 @@ def test_no_option_that_is_given_twice_is_dropped(cli):
 def test_the_answer_of_a_file_for_reinforcement_learning_is_found():
     record = {"prompt": [{"role": "user", "content": "How many?"}], "reward_model": {"ground_truth": "9"}}
     assert read_prompts([record])[0].answer == "9"
+
+
+@pytest.mark.parametrize("cell", ["TRUE", "no", "12", True])
+def test_a_flag_or_a_number_is_no_passage(cell):
+    assert read_prompts([{"question": "How many?", "false_premise": cell}])[0].prompt == "How many?"
+
+
+def test_an_ideal_answer_and_a_list_of_correct_options_are_found():
+    asked = {"input": [{"role": "user", "content": "Which?"}], "ideal": "[B]"}
+    assert read_prompts([asked])[0].answer == "[B]" and cftokens.scorer("choice")("B", {"answer": "[B]"}) == 1
+    several = {"question": "Which?", "options": ["one", "two", "three"], "correct_options": ["A", "C"]}
+    assert read_prompts([several])[0].letter == "A, C"

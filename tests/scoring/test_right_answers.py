@@ -46,6 +46,8 @@ def test_every_spelling_of_a_number_is_that_number_and_no_other(scorer):
         ("18", ["It is 18.", "$18.00", "3-18", "(18)"], ["180", "118", "18.5", "0.18", "-18", "18,000", "18/5"]),
         ("no", ["No.", "no, never"], ["I know.", "not yet"]),
         ("No", ["No, though yes is tempting.", "Yes? The answer is no."], ["Yes, and no exception applies."]),
+        (True, ["Yes, it is.", "No factor exists, so true."], ["No, that is not true.", "It is not true.", "No idea"]),
+        ("FALSE", ["No.", "That is not true.", "The answer is no."], ["Yes.", "There is no telling."]),
         ("54\u00a0Mbit/s", ["54 Mbit/s."], ["154 Mbit/s"]),
         ("James I", ["James **I**."], ["James II"]),
         ('"Fix You"', ["“Fix You.”"], ["Fix Me"]),
@@ -56,6 +58,11 @@ def test_every_spelling_of_a_number_is_that_number_and_no_other(scorer):
 )
 def test_contains_finds_the_answer_and_no_longer_one(answer, right, wrong):
     assert [reply for reply in right + wrong if score("contains", reply, answer)] == right
+
+
+@pytest.mark.parametrize("answer", [True, "TRUE", "yes"])
+def test_exact_takes_yes_for_true(answer):
+    assert [score("exact", reply, answer) for reply in ("Yes", "true", "No", "False", "Yes or no")] == [1, 1, 0, 0, 0]
 
 
 def test_a_pattern_reads_only_the_reply():
