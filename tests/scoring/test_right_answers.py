@@ -80,6 +80,7 @@ def test_equal_answers_get_one_spelling_so_that_their_votes_count_together():
     ("scorer", "answers", "shown"),
     [
         ("contains", ["A", "B"], "1 to the wrong reply"),
+        ("contains", ["entailment", "not_entailment"] * 10, "1 to the wrong reply"),
         ("contains", ["Paris; City of Light", "Rome; Roma"], "0 to the right reply"),
         ("exact", ["Paris|paris", "Rome|Roma"], "0 to the right reply"),
         ("contains", ["18 dollars", "3 km"], "0 to the right reply"),
