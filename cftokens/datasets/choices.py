@@ -72,6 +72,15 @@ def without_label(text: str) -> str:
     return text[found.end() :] if found else text
 
 
+def label_in(prompt: str, option: str) -> str | None:
+    """The letter or number under which a prompt's own text lists this option."""
+    for line in reversed(prompt.splitlines()):
+        found = _OWN_LABEL.match(line)
+        if found and option in (line.strip(), line[found.end() :].strip()):
+            return found[1]
+    return None
+
+
 def option_columns(row: Record) -> list[list[str]]:
     """Each series of columns that could hold an option each."""
     return [[key for key, _ in series] for series in _series(tuple(row.value)).values()]

@@ -5,6 +5,7 @@ import reprlib
 import unicodedata
 
 from cftokens.base.errors import InputError, warn
+from cftokens.datasets.choices import label_in
 from cftokens.datasets.items import Item
 from cftokens.datasets.records import as_text, literal, quoted
 from cftokens.scoring.answers import boxes
@@ -12,6 +13,8 @@ from cftokens.scoring.numbers import Value, expected_number
 
 # What a failed formula leaves in its cell, in Excel, Sheets and LibreOffice, in any language: #DIV/0!, #WERT!, Err:502.
 _SPREADSHEET_ERROR = re.compile(r"#[¡¿]?[A-ZÀ-ÞА-Я][A-ZÀ-ÞА-Я\d_/]*[!?]|#N/[ADB]|#NV|(?:Err|Fehler) ?:\d{3}")
+# A number, and in brackets what it counts: "9 (apples)".
+_WITH_NOTE = re.compile(r"(-?\d[\d,./]*) \([^\d()]+\)")
 
 
 def texts(item: Item) -> list[str]:
@@ -19,10 +22,17 @@ def texts(item: Item) -> list[str]:
     answers = _answers(item)
     for answer in filter(_SPREADSHEET_ERROR.fullmatch, answers):  # it could be meant
         warn(f"An answer is {answer!r}, which looks like a spreadsheet's error. If it is one, mend its formula.")
+    answers += [found[1] for found in map(_WITH_NOTE.fullmatch, answers) if found]
     listed = literal(item.answer)
     if isinstance(item.answer, str) and isinstance(listed, list) and all(isinstance(one, str) for one in listed):
         answers += filter(None, (one.strip() for one in listed))
     return answers
+
+
+def labels(item: Item) -> list[str]:
+    """Where the prompt's text lists the answer among options, its label. Among numbers, a number would be unclear."""
+    found = [(label_in(item.prompt_text, answer), answer) for answer in _answers(item)]
+    return [label for label, answer in found if label and not (label.isdecimal() and answer.isdecimal())]
 
 
 def letters(item: Item) -> list[str]:

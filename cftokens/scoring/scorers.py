@@ -8,7 +8,7 @@ from typing import Any
 from cftokens.base.errors import InputError
 from cftokens.datasets.items import Item
 from cftokens.scoring import expected, latex, yes_no
-from cftokens.scoring.answers import own_part
+from cftokens.scoring.answers import own_part, statements
 from cftokens.scoring.letters import letter_in, letters_in
 from cftokens.scoring.numbers import number_in, number_text
 from cftokens.scoring.user_functions import call, load_function
@@ -95,7 +95,7 @@ def _exact(reply: str, item: Item) -> bool | None:
     said = yes_no.MEANINGS.get(reply.casefold())
     if said is not None and said in (yes_no.MEANINGS.get(answer.casefold()) for answer in answers):
         return True
-    return reply in (*answers, *map(expected.short_form, answers), item.letter)
+    return reply in (*answers, *map(expected.short_form, answers), item.letter, *expected.labels(item))
 
 
 def _contains(reply: str, item: Item) -> bool | None:
@@ -103,6 +103,9 @@ def _contains(reply: str, item: Item) -> bool | None:
     if not reply:
         return None
     if item.letter and _choice(reply, item):
+        return True
+    stated = [reply, *(line for _, line in statements(reply))][-1]
+    if stated.strip("().* ") in expected.labels(item):
         return True
     return any(_occurs(expected.short_form(answer), reply) for answer in answers)
 

@@ -102,6 +102,8 @@ def _is_wrong(name: str, answer: str, item: Item, are_labels: bool) -> bool:
     """Whether another record's answer is surely none of this one's."""
     if name == "choice" or (item.letter and name in ("exact", "contains")):
         return answer not in expected.letters(item)
+    if answer in expected.labels(item):
+        return False
     if name in ("number", "math"):
         wrong, *right = (expected_number(expected.short_form(one)) for one in (answer, *expected.expressions(item)))
         return all(_are_far_apart(wrong, one) for one in right)

@@ -48,6 +48,7 @@ def test_every_spelling_of_a_number_is_that_number_and_no_other(scorer):
         ("No", ["No, though yes is tempting.", "Yes? The answer is no."], ["Yes, and no exception applies."]),
         (True, ["Yes, it is.", "No factor exists, so true."], ["No, that is not true.", "It is not true.", "No idea"]),
         ("FALSE", ["No.", "That is not true.", "The answer is no."], ["Yes.", "There is no telling."]),
+        ("9 (apples)", ["There are 9.", "9 apples"], ["19 (apples)", "Apples."]),
         ("54\u00a0Mbit/s", ["54 Mbit/s."], ["154 Mbit/s"]),
         ("James I", ["James **I**."], ["James II"]),
         ('"Fix You"', ["“Fix You.”"], ["Fix Me"]),
@@ -58,6 +59,20 @@ def test_every_spelling_of_a_number_is_that_number_and_no_other(scorer):
 )
 def test_contains_finds_the_answer_and_no_longer_one(answer, right, wrong):
     assert [reply for reply in right + wrong if score("contains", reply, answer)] == right
+
+
+@pytest.mark.parametrize("scorer", ["exact", "contains"])
+@pytest.mark.parametrize(
+    ("options", "answer", "right", "wrong"),
+    [
+        ("A. Venus\nB. Mars", "B. Mars", "B", "A"),
+        ("1) Venus\n2) Mars", "Mars", "2", "1"),
+        ("1. 2\n2. 3", "3", "3", "2"),
+    ],
+)
+def test_the_label_of_an_option_that_the_prompt_lists_counts(scorer, options, answer, right, wrong):
+    items = read_prompts([{"prompt": f"Which?\n{options}", "answer": answer}])
+    assert [make_scorer(scorer, items)(reply, items[0]) for reply in (right, wrong)] == [1, 0]
 
 
 @pytest.mark.parametrize("answer", [True, "TRUE", "yes"])
