@@ -17,7 +17,7 @@ from cftokens.base.outputs import refuse_replacing, refuse_study_file
 from cftokens.engine.session import session
 from cftokens.evaluation.arms import Arms, Models, plan_arms
 from cftokens.evaluation.breakdown import Breakdown, Metrics
-from cftokens.evaluation.dry_run import preview_study
+from cftokens.evaluation.dry_run import limits_for, preview_study
 from cftokens.evaluation.gates import GateOptions
 from cftokens.evaluation.history import add_to_history
 from cftokens.evaluation.plan import StudyPlan
@@ -114,6 +114,7 @@ def evaluate(
 
     study = Study(session, prompts, plan, grader)
     breakdown.check(study.runs[0].plan.items, study.whole.samples)
+    _warn_if_too_small(study)
     study.set_aside_stale_rows()
     with closing(study):
         if gates.sequential:
@@ -135,6 +136,16 @@ def evaluate(
         raise Interrupted(None, evaluation)
     study.finish()
     return evaluation
+
+
+def _warn_if_too_small(study: Study) -> None:
+    """It comes before any text is made. The study goes on, since it may still show that an arm is worse."""
+    limit = study.plan.gates.max_drop
+    smallest = limits_for(study.plan, study.clusters).smallest
+    if limit is not None and limit < smallest:
+        warn(
+            f"On so few prompts, a gate needs a --max-drop of {smallest:.2g} or more to pass. Add prompts, or raise it."
+        )
 
 
 def _warn_of_cut_outputs(evaluation: Evaluation) -> None:

@@ -164,11 +164,14 @@ TraceArgument = Annotated[str, typer.Argument(help="A trace's file or id, `last`
 
 
 class ShortHelp(typer.core.TyperCommand):
-    """Its --help shows only the common options, which are those without a panel."""
+    """Its --help shows only the common options, which are those without a panel, in their usual spelling."""
 
     def format_help(self, context: Any, formatter: Any) -> None:
-        for one in cast(Any, self.params):
-            one.hidden = bool(one.rich_help_panel) and "help_all" not in context.meta
+        cast(Any, self.get_help_option(context)).metavar = ""  # typer would show <bool>
+        if "help_all" not in context.meta:
+            for one in cast(Any, self.params):
+                one.hidden = bool(one.rich_help_panel)
+                one.opts = [name for name in one.opts if not (name.startswith("--") and "_" in name)]
         super().format_help(context, formatter)
 
 

@@ -175,14 +175,16 @@ def _advice(estimate: Estimate, room: float, alpha: float, fixed: bool) -> str:
     samples = _fewest(lambda n: decides(estimate.prompts, n), estimate.samples, _MOST_ROWS // estimate.prompts)
     if estimate.samples == 1 and not fixed:
         samples = None  # one sample does not tell how much of the spread more samples would remove
-    aim = "rule it out" if room > 0 else "show that it is over"
     if fixed and samples:
-        return f"About {samples:,} samples of each prompt would {aim}."
-    if prompts and samples:
-        return f"About {prompts:,} such prompts, or {samples:,} samples of each of these, would {aim}."
-    if prompts:
-        return f"About {prompts:,} such prompts would {aim}."
-    return "It lies at the limit, so no practical study would decide."
+        size = f"{samples:,} samples of each prompt"
+    elif prompts and samples:
+        size = f"{prompts:,} such prompts, or {samples:,} samples of each of these,"
+    elif prompts:
+        size = f"{prompts:,} such prompts"
+    else:
+        return "It lies at the limit, so no practical study would decide."
+    aim = "rule it out" if room > 0 else "show that it is over"
+    return f"If the estimate holds, about {size} would {aim}."
 
 
 def _fewest(is_enough: Callable[[int], bool], now: int, most: int) -> int | None:

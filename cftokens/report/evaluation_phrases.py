@@ -37,9 +37,10 @@ def _gates_answer(evaluation: Evaluation) -> str:
     if evaluation.passed:
         return f"Passed: {_what_a_gate_forbids(evaluation, gates[0])} is ruled out."
     failed = [gate for gate in evaluation.gates_by_outcome if gate.outcome != "passed"]
-    finding = "there is" if failed[0].outcome == "worse" else "this study cannot rule out"
+    is_worse = failed[0].outcome == "worse"
+    finding = "Failed: there is" if is_worse else "Undecided, so it fails: this study cannot rule out"
     others = f", and {phrases.count(len(failed) - 1, 'other gate')} failed too" if len(failed) > 1 else ""
-    return f"Failed: {finding} {_what_a_gate_forbids(evaluation, failed[0])}{others}."
+    return f"{finding} {_what_a_gate_forbids(evaluation, failed[0])}{others}."
 
 
 def _what_a_gate_forbids(evaluation: Evaluation, gate: Gate) -> str:
@@ -124,7 +125,7 @@ def arm_terms(evaluation: Evaluation) -> list[str]:
     models = evaluation.models
     notes = ["An arm is one of the things compared: a model, with its prompt and settings."]
     if len({model.rank for model in models}) < len(models):
-        notes.append("Arms that this study cannot tell apart share a rank, which = marks.")
+        notes.append("Arms that this study cannot tell apart are tied.")
     if any(model.win_rate is not None for model in models):
         notes.append("Wins is the share of its comparisons in which the judge preferred an arm. A tie counts as half.")
     if any(model.truncated for model in models):

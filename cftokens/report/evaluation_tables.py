@@ -21,7 +21,7 @@ def arms(evaluation: Evaluation) -> Table:
     ranks = [model.rank for model in models]
     columns = {
         "Arm": [model.name for model in models],
-        "Rank": [f"{rank}=" if ranks.count(rank) > 1 else str(rank) for rank in ranks],
+        "Rank": [f"{rank} (tied)" if ranks.count(rank) > 1 else str(rank) for rank in ranks],
     }
     if evaluation.ranked_by != "judge":
         means = [wording.mean_and_interval(model.mean, model.ci, _largest(evaluation.models)) for model in models]

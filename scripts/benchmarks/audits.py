@@ -19,7 +19,7 @@ from cftokens.options.names import ALIASES
 MODEL = "smol-135m"
 SETTINGS = ({"temperature": 0}, {"temperature": 0.7}, {"temperature": 1}, {"temperature": 1, "top_p": 0.9})
 TOKENS_A_TEXT, TEXTS_AN_AUDIT, AUDITS = 50, 20, 10
-CATCHES = 15
+CATCHES = 9
 _ASKS = (
     "Tell me a story about",
     "Explain to a child what is special about",
@@ -59,7 +59,7 @@ def tokens_to_catch(repeats: int) -> None:
     """An audit is given one more text at a time, until it fails."""
     for variant, is_rival in (("4bit", False), ("4bit", True), ("8bit", True)):
         writer, model = cftokens.load(f"{MODEL}:{variant}"), cftokens.load(MODEL)
-        records = _records(writer, PROMPTS[: CATCHES * 13], tokens=25)
+        records = _records(writer, PROMPTS[: CATCHES * 12], tokens=25)
         rival = writer if is_rival else None
         needed = [_tokens_until_failed(records[at::CATCHES], model, rival) for at in range(CATCHES)]
         print(

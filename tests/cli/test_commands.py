@@ -301,7 +301,7 @@ def test_help_fits_two_screens_and_help_all_has_the_rest(cli, monkeypatch, comma
     monkeypatch.setattr("typer.rich_utils.MAX_WIDTH", 200)
     every, options = cli(f"{command} --help-all").out, typer.main.get_command(app).commands[command].params
     assert all(one.opts[0] in every for one in options if one.opts[0].startswith("--"))
-    assert not [line for line in lines if "<bool>" in line and "--help" not in line]
+    assert not [line for line in lines if "<bool>" in line or "…" in line]
 
 
 def test_the_shell_completes_the_options_that_help_leaves_out(cli, monkeypatch):

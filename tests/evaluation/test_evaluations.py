@@ -72,7 +72,7 @@ def test_a_gate_tells_worse_from_too_few_samples(cli):
     assert "is ruled out" in cli(f"{line} --max-drop {high + 0.01}").out
     assert "worse than long" in cli(f"{line} --max-drop {low - 0.01}", status=3).out
     undecided = cli(f"{line} --max-drop {high - 0.01}", status=3).out
-    assert "too few samples to say" in undecided and "About 33 samples" in undecided
+    assert "too few samples to say" in undecided and "about 33 samples" in undecided
 
 
 def test_the_kl_gate_raises_nothing_in_python(folders):

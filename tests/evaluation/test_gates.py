@@ -168,3 +168,11 @@ def test_a_kl_gate_is_undecided_on_a_few_tokens():
 
 def test_a_second_scorer_is_refused(cli):
     assert "only once" in cli("eval - --models a b --scorer length --scorer=exact -o e", status=2).err
+
+
+def test_a_file_on_which_no_gate_can_pass_is_told_before_any_text_is_made(monkeypatch):
+    monkeypatch.setattr("cftokens.evaluation.study.fill", lambda *_: 1 / 0)
+    prompts = [{"prompt": f"Question {number}", "answer": 1} for number in range(37)]
+    models = [toys.scripted("1"), toys.scripted("2")]
+    with pytest.warns(UserWarning, match="needs a `?max.drop`? of 0.1 or more"), pytest.raises(ZeroDivisionError):
+        cftokens.evaluate(prompts, models, scorer="number", max_drop=0.05, output="study")

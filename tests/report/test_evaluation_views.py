@@ -84,7 +84,10 @@ def cross_scored():
         (lambda: gated(evaluation_of(GOOD, GOOD), max_drop=0.05), r"Passed: a drop .* 0\.05 from a to b is ruled out"),
         (lambda: gated(evaluation_of(BAD, BAD, GOOD), max_drop=0.05), r"Passed: each of the 2 gates"),
         (lambda: gated(evaluation_of(GOOD, GOOD, BAD), max_drop=0.05), r"Failed: there is a drop .* from a to c\."),
-        (lambda: gated(evaluation_of(GOOD, GOOD), max_drop=0.001), r"Failed: this study cannot rule out a drop"),
+        (
+            lambda: gated(evaluation_of(GOOD, GOOD), max_drop=0.001),
+            r"Undecided, so it fails: this study cannot rule out a drop",
+        ),
         (lambda: gated(evaluation_of(GOOD, BAD), max_drop=0.1, max_kl=1), r"Failed: .*, and 1 other gate failed too"),
     ],
 )

@@ -162,7 +162,7 @@ def test_figures_do_not_round_a_difference_away(page):
     texts = np.full(scores.shape, "a", dtype=object)
     texts[1, 0, 0] = "b"
     open_report(page, evaluation_of(*scores, texts=texts))
-    for words in ("20,036", "20,042", "99.8%", "1="):
+    for words in ("20,036", "20,042", "99.8%", "1 (tied)"):
         expect(page.locator("main")).to_contain_text(words)
 
 
