@@ -24,9 +24,12 @@ transformers.utils.logging.disable_progress_bar()
 
 
 def pytest_collection_finish():
-    """Each change of model collects garbage. That is quick if it skips the libraries' million lasting objects."""
-    toys.tiny()  # it imports the parts of transformers that are left until a model is built
     entry_address()  # or the first test to load a model would be told of the compilation
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_garbage_collection():
+    """Each change of model collects garbage. That is quick if it skips the libraries' million lasting objects."""
     gc.collect()
     gc.freeze()
 

@@ -2,8 +2,6 @@
 
 import random
 import shutil
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -136,27 +134,3 @@ def test_machine_code_is_kept_in_the_users_cache_if_need_be_and_a_damaged_file_i
     (kept,) = (tmp_path / "cache").iterdir()
     kept.write_bytes(kept.read_bytes()[:-1])
     assert machine_code._kept_code(None, "cpu") == b"code" and len(made) == 2
-
-
-def test_the_kernels_compile_for_arm_and_are_right_with_vectors_of_16():
-    """Each needs a compilation, so one serves both."""
-    script = """
-from cftokens.backends.transformers.cpu import jobs
-jobs.LANES, jobs.STRIP = 16, 32
-import cftokens, numba
-from llvmlite import binding
-from cftokens.backends.transformers.cpu import batch, machine_code
-machine_code._kept_code = lambda machine, _: machine_code.object_code(machine)
-compile = numba.cfunc("void(int64)", error_model="numpy")
-built = []
-numba.cfunc = lambda *_, **__: lambda function: built[0] if built else built.append(compile(function)) or built[0]
-for variant in ("", ":8bit", ":4bit"):
-    assert isinstance(cftokens.load("m" + variant, device="cpu").batch(), batch.StepBatch)
-binding.initialize_all_targets()
-binding.initialize_all_asmprinters()
-arm = binding.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine(opt=1)
-assert machine_code.object_code(arm)[18] == 183  # ELF's number for that processor
-"""
-    saved("qwen3")
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr

@@ -103,7 +103,7 @@ def gate_of(a, b, limit=LIMIT, fixed=False, **more):
 
 
 def asked_for(gate, what):
-    return int(re.search(rf"([\d,]+) {what}", gate.message.partition("About")[2])[1].replace(",", ""))
+    return int(re.search(rf"([\d,]+) {what}", gate.message.partition("holds, about")[2])[1].replace(",", ""))
 
 
 def test_the_gate_asks_for_as_many_prompts_as_it_takes():

@@ -40,7 +40,7 @@ def test_the_kl_gates_alone_and_greedy_arms_still_get_their_table(cli):
     Path("p.txt").write_text("One\nTwo\nThree\n")
     line = "eval p.txt --models a b --samples 2 --max-new-tokens 8 -o e"
     assert "Passed" in cli(f"{line} --max-kl 50 --sequential").out
-    assert "Failed" in cli(f"{line} --max-kl 0.00001", status=3).out
+    assert "so it fails" in cli(f"{line} --max-kl 0.00001", status=3).out
     shown = cli(f"{line} --temperature 0").out
     assert "No KL can be had" in shown and "Flips" in shown
     assert "--scorer" in cli(f"{line} --max-drop 0.1", status=2).err
