@@ -79,7 +79,10 @@ class Auditor:
             if found.p_value <= ALPHA and found.split_by_us:
                 found = self._by_bets(found, _LEAST_ALLOWANCE + self._gain_from_splitting(self._load_model()))
         found = self._by_logprobs(found)
-        return replace(found, consistent=found.p_value > ALPHA)
+        if found.p_value > ALPHA:
+            return found
+        # Once the model has failed, it says little that the model with other settings fails too.
+        return replace(found, consistent=False, ruled_out=tuple(one for one in found.ruled_out if one in self._rivals))
 
     def _by_logprobs(self, found: Audit) -> Audit:
         fit = logprob_fit(self._texts, self._readings)

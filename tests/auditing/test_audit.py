@@ -62,7 +62,7 @@ def test_a_models_own_texts_pass_and_another_models_fail(with_ids, options):
 
 def test_the_best_fit_is_the_temperature_or_the_rival_that_wrote_the_texts(folders):
     hot = cftokens.audit(records(folders["a"], True, temperature=1), folders["a"])
-    assert (hot.consistent, hot.best_fit) == (False, "temperature 1")
+    assert (hot.consistent, hot.best_fit, hot.ruled_out) == (False, "temperature 1", ())
     near = records(folders["b"], True)
     assert cftokens.audit(near, folders["a"], rival=folders["b"]).best_fit == folders["b"]
     assert folders["a"] in cftokens.audit(near, folders["b"], rival=[folders["a"]]).ruled_out
