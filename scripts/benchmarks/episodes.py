@@ -21,6 +21,7 @@ MODEL = "smol-135m"
 #: Its own clock starts once the client is imported and made, which leaves the program's start out.
 PROGRAM = f"""
 import sys, time
+from pathlib import Path
 import openai
 
 completions = openai.OpenAI().chat.completions
@@ -30,7 +31,7 @@ for question in sys.stdin.read().splitlines():
     messages.append({{"role": "user", "content": question}})
     reply = completions.create(model="any", messages=messages, max_tokens={TOKENS}).choices[0].message.content
     messages.append({{"role": "assistant", "content": reply}})
-open(sys.argv[1], "w").write(str(time.perf_counter() - started))
+Path(__file__).with_name("seconds").write_text(str(time.perf_counter() - started))
 """
 QUESTIONS = [f"Write part {number + 1} of a long story about a captain and a storm." for number in range(CALLS)]
 
@@ -43,7 +44,7 @@ def conversation(repeats: int) -> None:
         script = Path(folder, "conversation.py")
         script.write_text(PROGRAM)
         clock = Path(folder, "seconds")
-        program = [sys.executable, script, clock]
+        program = [sys.executable, script]
         for _ in range(repeats):
             chat = cftokens.Chat(model, max_new_tokens=TOKENS)
             started = time.perf_counter()
