@@ -141,8 +141,10 @@ def evaluate(
 def _warn_if_too_small(study: Study) -> None:
     """It comes before any text is made. The study goes on, since it may still show that an arm is worse."""
     limit = study.plan.gates.max_drop
+    if limit is None:
+        return
     smallest = limits_for(study.plan, study.clusters).smallest
-    if limit is not None and limit < smallest:
+    if limit < smallest:
         warn(
             f"On so few prompts, a gate needs a --max-drop of {smallest:.2g} or more to pass. Add prompts, or raise it."
         )

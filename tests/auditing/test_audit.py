@@ -110,6 +110,14 @@ def test_logprobs_of_another_model_fail_texts_that_would_pass_and_a_few_odd_ones
     assert zeros.consistent and zeros.logprob_error is None
 
 
+def test_logprobs_that_were_taken_before_a_penalty_fail_no_text(folders):
+    rollouts = records(folders["a"], True, repetition_penalty=1.5)
+    for one in rollouts:
+        one["logprobs"] = [-0.01] * len(one["token_ids"])
+    result = cftokens.audit(rollouts, folders["a"], repetition_penalty=1.5)
+    assert result.consistent and result.logprob_strays > result.tokens / 5
+
+
 def test_the_entries_of_an_apis_logprobs_tell_the_tokens(model):
     trace = cftokens.generate("Hi", model, **SHORT)
     pieces = [model.table.pieces[token] or model.table.spellings[token].encode() for token in trace.token_ids]
