@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from unittest import mock
 
 import pytest
 import torch
@@ -29,15 +30,15 @@ FAMILIES = {
 
 
 @pytest.fixture(autouse=True)
-def one_thread_afterwards(monkeypatch):
-    monkeypatch.setitem(toys.ARCHITECTURES, "qwen3", _SHAPE)
+def one_thread_afterwards():
     yield
     torch.set_num_threads(1)
 
 
 def saved(family):
     """Biases and the norms' weights are random too, so that leaving one out shows."""
-    network, tokenizer = toys.tiny(family, **FAMILIES[family])
+    with mock.patch.dict(toys.ARCHITECTURES, qwen3=_SHAPE):
+        network, tokenizer = toys.tiny(family, **FAMILIES[family])
     for weight in network.parameters():
         if weight.dim() == 1:
             weight.data += 0.3 * torch.randn_like(weight)

@@ -21,7 +21,7 @@ def test_this_is_the_floor(name):
     assert wanted.partition(",")[0] == f"{name}>={version(name).rpartition('.')[0]}"
 
 
-@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "qwen3"])
+@pytest.mark.parametrize("family", FAMILIES)
 def test_the_compiled_step_passes_its_check(family):
     assert isinstance(cftokens.load(saved(family), device="cpu").batch(), StepBatch)
 
