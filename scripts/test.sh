@@ -13,5 +13,4 @@ ruff format --check .
 mypy
 lint-imports
 wait
-workers=$(($(getconf _NPROCESSORS_ONLN) + 1))  # one more than the cores, since tests also wait for programs
-OMP_NUM_THREADS=1 pytest --numprocesses "$workers" --maxprocesses 4 --dist worksteal "$@"
+OMP_NUM_THREADS=1 pytest --numprocesses auto --maxprocesses 4 --dist worksteal "$@"
