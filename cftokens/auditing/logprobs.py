@@ -9,7 +9,6 @@ import numpy as np
 from cftokens.auditing import greedy
 from cftokens.auditing.readings import Reading
 from cftokens.auditing.texts import GivenTokens
-from cftokens.options.settings import Settings
 
 #: In nats. Servers write minus infinity as -9999, which must not swamp a mean.
 _FAR = 30
@@ -43,11 +42,9 @@ def logprob_fit(texts: Sequence[GivenTokens], readings: Sequence[Reading]) -> Lo
     as_sampled = _fit("after_temperature", sampled - given, greedy.ROUNDING / temperature)
     fit = min(as_raw, as_sampled, key=lambda fit: fit.error)
     # Our logits come after any penalty or constraint, and a server's may come before. Then a gap proves nothing.
-    return replace(fit, p_value=1) if any(_changes_logits(text.settings) for text, _ in pairs) else fit
-
-
-def _changes_logits(settings: Settings) -> bool:
-    return bool(settings.repetition_penalty != 1 or settings.presence_penalty or settings.constraint)
+    if any(text.settings.has_penalty or text.settings.constraint for text, _ in pairs):
+        return replace(fit, p_value=1)
+    return fit
 
 
 def _fit(taken_as: str, gaps: np.ndarray, rounding: float) -> LogprobFit:

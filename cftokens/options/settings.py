@@ -145,6 +145,10 @@ class Settings(Options):
         return self.decoder != "power" and self.accept == "coupled" and self.coupling != SERVER_NOISE
 
     @property
+    def has_penalty(self) -> bool:
+        return bool(self.repetition_penalty != 1 or self.presence_penalty)
+
+    @property
     def filters(self) -> bool:
         return bool(self.top_k or self.top_p < 1 or self.min_p)
 

@@ -17,8 +17,8 @@ from cftokens.scoring.yes_no import MEANINGS
 _TRIED = 40
 #: Any large file has a few odd records. They lower every arm's score alike.
 _SHARE_ALLOWED = 0.05
-#: Answers that repeat so often are labels. Any two of those differ, even "toxic" and "non-toxic".
-_RECORDS_A_LABEL = 4
+#: Answers that repeat so often are classes. Any two of those differ, even "toxic" and "non-toxic".
+_RECORDS_A_CLASS = 4
 _MOST_WORDS = 30  # a longer answer is an explanation, which no reply holds word for word
 
 _REPLIES = {
@@ -45,9 +45,9 @@ def try_scorer(name: str | None, items: Sequence[Item]) -> None:
         return
     tried = random.Random(0).sample(list(items), min(len(items), _TRIED))
     others = [*tried[1:], *tried[:1]]
-    are_labels = len({_answer(name, item).casefold() for item in tried}) <= len(tried) / _RECORDS_A_LABEL
+    are_classes = len({_answer(name, item).casefold() for item in tried}) <= len(tried) / _RECORDS_A_CLASS
     pairs = zip(tried, others, strict=True)
-    mistakes = [next(_mistakes(name, item, other, are_labels), None) for item, other in pairs]
+    mistakes = [next(_mistakes(name, item, other, are_classes), None) for item, other in pairs]
     found = [mistake for mistake in mistakes if mistake]
     if len(found) > _SHARE_ALLOWED * len(tried):
         first = found[0]
@@ -59,7 +59,7 @@ def try_scorer(name: str | None, items: Sequence[Item]) -> None:
         )
 
 
-def _mistakes(name: str, item: Item, other: Item, are_labels: bool) -> Iterator[_Mistake]:
+def _mistakes(name: str, item: Item, other: Item, are_classes: bool) -> Iterator[_Mistake]:
     check = built_in(name)
     assert check
     own, wrong = _answer(name, item), _answer(name, other)
@@ -67,7 +67,7 @@ def _mistakes(name: str, item: Item, other: Item, are_labels: bool) -> Iterator[
         for answer in _spellings(name, own):
             if not check(form.format(answer), item):
                 yield _Mistake(item, form.format(answer), is_right=True)
-        if _is_wrong(name, wrong, item, are_labels) and check(form.format(wrong), item):
+        if _is_wrong(name, wrong, item, are_classes) and check(form.format(wrong), item):
             yield _Mistake(item, form.format(wrong), is_right=False)
 
 
@@ -98,7 +98,7 @@ def _spellings(name: str, answer: str) -> Iterator[str]:
         yield rf"{number[1]} \times 10^{{{int(number[2])}}}"
 
 
-def _is_wrong(name: str, answer: str, item: Item, are_labels: bool) -> bool:
+def _is_wrong(name: str, answer: str, item: Item, are_classes: bool) -> bool:
     """Whether another record's answer is surely none of this one's."""
     if name == "choice" or (item.letter and name in ("exact", "contains")):
         return answer not in expected.letters(item)
@@ -107,13 +107,13 @@ def _is_wrong(name: str, answer: str, item: Item, are_labels: bool) -> bool:
     if name in ("number", "math"):
         wrong, *right = (expected_number(expected.short_form(one)) for one in (answer, *expected.expressions(item)))
         return all(_are_far_apart(wrong, one) for one in right)
-    if are_labels or answer.casefold() in MEANINGS:
-        return _label(answer) not in map(_label, expected.texts(item))
+    if are_classes or answer.casefold() in MEANINGS:
+        return _class_of(answer) not in map(_class_of, expected.texts(item))
     words = set(re.findall(r"\w+", answer.casefold()))
     return not any(_shares_a_word(expected.short_form(one), words) for one in expected.texts(item))
 
 
-def _label(answer: str) -> str | bool:
+def _class_of(answer: str) -> str | bool:
     words = " ".join(re.findall(r"\w+", expected.short_form(answer).casefold()))
     return MEANINGS.get(words, words)
 

@@ -17,7 +17,7 @@ from cftokens.text.prompt import Prompt
 def processors_for(model: Model, settings: Settings, prompt_ids: Tokens, prompt: Prompt | None) -> list[Processor]:
     """New ones, for a text that has no token yet. Only a constraint needs `prompt`, to tell where the reply begins."""
     processors: list[Processor] = []
-    if settings.repetition_penalty != 1 or settings.presence_penalty:
+    if settings.has_penalty:
         seen = model.decoder_start or prompt_ids  # an encoder's tokens are not penalised
         processors.append(Penalties(settings.repetition_penalty, settings.presence_penalty, seen))
     if settings.constraint:
